@@ -1,0 +1,1 @@
+//! A software Intel PT unit for QEMU.

@@ -1,0 +1,51 @@
+//! The list of commands. Each command's flags and help live beside its code.
+
+use crate::{doctor, export, record, stat, views, vm};
+use clap::{Parser, Subcommand};
+use std::process::ExitCode;
+
+/// Trace, explain and count single system calls with Intel PT, or without it
+#[derive(Parser)]
+#[command(version, max_term_width = 120, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  ptslice record -s uname -- uname         trace one call with Intel PT
+  ptslice record --vm -s uname -- uname    the same without PT hardware
+  ptslice show -w 1                        its call tree
+  ptslice stat -s write -- make            count events inside write only";
+
+#[derive(Subcommand)]
+enum Command {
+    Record(Box<record::Args>),
+    Show(views::show::Args),
+    Why(views::why::Args),
+    Diff(views::diff::Args),
+    Export(export::Args),
+    Stat(Box<stat::Args>),
+    Vm(vm::Args),
+    Doctor(doctor::Args),
+    List(doctor::list::Args),
+    Clock(stat::clock::Args),
+}
+
+impl Cli {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self.command {
+            Command::Record(args) => record::run(*args),
+            Command::Show(args) => views::show::run(args),
+            Command::Why(args) => views::why::run(args),
+            Command::Diff(args) => views::diff::run(args),
+            Command::Export(args) => export::run(args),
+            Command::Stat(args) => stat::run(*args),
+            Command::Vm(args) => vm::run(args),
+            Command::Doctor(args) => doctor::run(args),
+            Command::List(args) => doctor::list::run(args),
+            Command::Clock(args) => stat::clock::run(args),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! What a traced program can use to relate its own log to a recording.

@@ -1,0 +1,1 @@
+//! The kernel interfaces that `record`, `stat` and `doctor` share.

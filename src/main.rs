@@ -1,0 +1,23 @@
+//! The `ptslice` command: parses the command line, runs one command, and maps its result to an exit code.
+
+mod cli;
+mod doctor;
+mod exit;
+mod export;
+mod linux;
+mod record;
+mod stat;
+mod terminal;
+mod views;
+mod vm;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    // As a guest's first process we are given kernel parameters, not a command line.
+    if let Some(code) = vm::run_as_init() {
+        return code;
+    }
+    cli::Cli::parse().run().unwrap_or_else(|error| exit::report(&error))
+}

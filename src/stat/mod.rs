@@ -1,0 +1,7 @@
+pub mod clock;
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("this build has no `stat` command")
+}

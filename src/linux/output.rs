@@ -125,7 +125,10 @@ impl Directory {
 fn keep_as_old(parent: &OwnedFd, name: &OsStr, is_ours: impl Fn(&Path) -> bool) -> Result<()> {
     let through_parent =
         |name| PathBuf::from(format!("/proc/self/fd/{}", parent.as_raw_fd())).join(name);
-    ensure!(is_ours(&through_parent(name)), "it exists and is not a recording; choose another name");
+    ensure!(
+        is_ours(&through_parent(name)),
+        "it exists and is not a recording; choose another name"
+    );
     let mut old = name.to_owned();
     old.push(".old");
     if let Ok(found) = fstatat(parent, &*old, AtFlags::AT_SYMLINK_NOFOLLOW) {

@@ -45,7 +45,8 @@ impl Ring {
         let mut options = MmapOptions::new();
         options.offset(offset).len(size);
         let fd = event.as_fd().as_raw_fd();
-        self.aux = Some(if overwrite { options.map_raw_read_only(fd) } else { options.map_raw(fd) }?);
+        self.aux =
+            Some(if overwrite { options.map_raw_read_only(fd) } else { options.map_raw(fd) }?);
         Ok(())
     }
 
@@ -133,7 +134,9 @@ pub fn split_records([first, second]: Parts<'_>, mut visit: impl FnMut(&[u8])) {
     let cut = visit_whole(first, &mut visit);
     let mut rest = second;
     // Records are multiples of 8 bytes, so a header never wraps.
-    if let Some((end, after)) = record_size(cut).and_then(|n| second.split_at_checked(n - cut.len())) {
+    if let Some((end, after)) =
+        record_size(cut).and_then(|n| second.split_at_checked(n - cut.len()))
+    {
         visit(&[cut, end].concat());
         rest = after;
     }

@@ -1,0 +1,244 @@
+//! One CPU: works out what retired from the emulator's callbacks, and feeds the PT unit and the counters.
+//!
+//! QEMU calls back before a run starts and never after it. So a run stays pending until the next
+//! callback tells where control went, and what QEMU answered to CPUID or RDMSR is amended then too.
+
+mod counters;
+mod cpuid;
+pub mod machine;
+pub mod run;
+#[cfg(test)]
+mod tests;
+
+use crate::pt::{Log, Options, Tracer};
+use counters::{Counters, Event};
+use machine::{Context, Machine, Register};
+use run::{Branch, Intercept, Kind, Run};
+
+/// What to do once the pending instruction has run.
+#[derive(Clone, Copy)]
+enum Sequel {
+    AmendCpuid { leaf: u32, subleaf: u32 },
+    Answer(u64),
+    SampleTsc,
+    StartTracing { control: u64, wrmsr: u64 },
+}
+
+/// How control came to the address of a callback.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub address: u64,
+    /// The pending run got as far as its branch. A loop looks like a restart without this.
+    pub reached_branch: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cause {
+    Flow,
+    Interrupt,
+    Exception,
+}
+
+pub struct Cpu<M> {
+    pub machine: M,
+    tracer: Tracer,
+    counters: Counters,
+    context: Context,
+    pending: Option<(u64, &'static Run)>,
+    sequel: Option<Sequel>,
+    offers_mtc: bool,
+    rdtscs: u64,
+    /// Times that control left a run with neither a branch nor an interrupt.
+    pub unexplained_jumps: u64,
+}
+
+impl<M: Machine> Cpu<M> {
+    pub fn new(machine: M, options: Options, log: Log) -> Self {
+        Self {
+            machine,
+            tracer: Tracer::new(options, log),
+            counters: Counters::default(),
+            context: Context::default(),
+            pending: None,
+            sequel: None,
+            offers_mtc: options.mtc,
+            rdtscs: 0,
+            unexplained_jumps: 0,
+        }
+    }
+
+    /// Whether runs without an intercepted instruction need their callback.
+    pub fn is_watching(&self) -> bool {
+        self.sequel.is_some() || self.is_following()
+    }
+
+    fn is_following(&self) -> bool {
+        self.tracer.is_enabled() || self.counters.are_running()
+    }
+
+    /// `run` is about to start. Returns where to go instead, if we have done its work.
+    pub fn enter(&mut self, run: &'static Run, arrival: Arrival) -> Option<u64> {
+        self.settle(arrival, Cause::Flow);
+        let start = arrival.address;
+        let done = matches!(run.last, Kind::Intercepted(what) if self.intercept(what, start));
+        self.pending = self.is_following().then_some((start, run));
+        self.forward_pmi();
+        done.then_some(start + u64::from(run.size))
+    }
+
+    /// An interrupt or exception has been delivered, and `handler` is next.
+    pub fn divert(&mut self, arrival: Arrival, handler: u64, exception: bool) {
+        self.settle(arrival, if exception { Cause::Exception } else { Cause::Interrupt });
+        if self.is_following() {
+            self.context = Context::of(&mut self.machine);
+            self.tracer.interrupt(&mut self.machine, arrival.address, handler, self.context);
+            self.forward_pmi();
+        }
+    }
+
+    pub fn flush_log(&mut self) {
+        self.tracer.flush_log();
+    }
+
+    fn settle(&mut self, arrival: Arrival, cause: Cause) {
+        if let Some((start, run)) = self.pending.take() {
+            self.retire(start, run, arrival, cause);
+        }
+        if let Some(sequel) = self.sequel.take() {
+            // Only RDTSC can fault here. Other exceptions belong to the next instruction.
+            if cause != Cause::Exception || !matches!(sequel, Sequel::SampleTsc) {
+                self.finish(sequel, arrival.address);
+            }
+        }
+    }
+
+    fn retire(&mut self, start: u64, run: &Run, arrival: Arrival, cause: Cause) {
+        let (to, end) = (arrival.address, start.wrapping_add(run.size.into()));
+        let whole = match run.last {
+            Kind::Branch(branch) => {
+                let last = end.wrapping_sub(run.lengths[run.lengths.len() - 1].into());
+                // QEMU restarts a call whose push hits a page of translated code.
+                let can_repeat = matches!(branch, Branch::Call | Branch::IndirectCall);
+                arrival.reached_branch && !(to == last && (cause == Cause::Exception || can_repeat))
+            }
+            _ => to == end,
+        };
+        let count =
+            if whole { Some(run.lengths.len()) } else { run.count_before(to.wrapping_sub(start)) };
+        let Some(count) = count else {
+            self.unexplained_jumps += 1;
+            return;
+        };
+        let user = self.context.user;
+        self.tracer.executed(start, &run.lengths[..count]);
+        self.counters.count(&mut self.machine, Event::Instructions, user, count as u64);
+        match run.last {
+            Kind::Branch(branch) if whole => {
+                self.counters.count(&mut self.machine, Event::Branches, user, 1);
+                if branch == Branch::Far {
+                    self.follow_far_branch(to, cause);
+                }
+                self.tracer.branch(&mut self.machine, branch, end, to, self.context);
+            }
+            Kind::MovToCr3 if whole => {
+                self.context.cr3 = self.machine.register(Register::Cr3);
+                self.tracer.switch_address_space(&mut self.machine, to, self.context);
+            }
+            _ => {}
+        }
+    }
+
+    fn follow_far_branch(&mut self, to: u64, cause: Cause) {
+        if cause == Cause::Flow {
+            self.context = Context::of(&mut self.machine);
+        } else {
+            // CS is the handler's by now, and only the target tells which ring the branch reached.
+            self.context.user = to >> 63 == 0;
+            self.context.compat &= self.context.user;
+        }
+    }
+
+    /// True if QEMU must not run the instruction.
+    fn intercept(&mut self, what: Intercept, address: u64) -> bool {
+        const PLATFORM_INFO: u32 = 0xce;
+        const CR4_PCE: u64 = 1 << 8;
+        if what == Intercept::Rdtsc {
+            self.rdtscs += 1;
+            let wanted = self.rdtscs < 4096 || self.rdtscs.is_multiple_of(256);
+            self.sequel = wanted.then_some(Sequel::SampleTsc);
+            return false;
+        }
+        let ecx = self.machine.register(Register::Rcx) as u32;
+        let user = self.machine.register(Register::Cs) & 3 != 0;
+        match what {
+            Intercept::Cpuid => {
+                let leaf = self.machine.register(Register::Rax) as u32;
+                self.sequel = Some(Sequel::AmendCpuid { leaf, subleaf: ecx });
+            }
+            Intercept::Rdmsr if !user => {
+                let value = match ecx {
+                    PLATFORM_INFO => Some(u64::from(self.tracer.bus_ratio()) << 8),
+                    _ => self.tracer.read_msr(&mut self.machine, ecx),
+                };
+                self.sequel = value.or_else(|| self.counters.read_msr(ecx)).map(Sequel::Answer);
+            }
+            Intercept::Wrmsr if !user => self.write_msr(ecx, address),
+            // QEMU's RDPMC is an invalid opcode.
+            Intercept::Rdpmc if !user || self.machine.register(Register::Cr4) & CR4_PCE != 0 => {
+                self.set_edx_eax(self.counters.rdpmc(ecx));
+                return true;
+            }
+            _ => {}
+        }
+        false
+    }
+
+    fn write_msr(&mut self, msr: u32, address: u64) {
+        let value = self.edx_eax();
+        if !self.is_following() {
+            self.context = Context::of(&mut self.machine);
+        }
+        if self.tracer.is_started_by(msr, value) {
+            self.sequel = Some(Sequel::StartTracing { control: value, wrmsr: address });
+        } else if !self.counters.write_msr(msr, value) {
+            self.tracer.write_msr(&mut self.machine, msr, value, address);
+        }
+    }
+
+    fn finish(&mut self, sequel: Sequel, next: u64) {
+        match sequel {
+            Sequel::AmendCpuid { leaf, subleaf } => {
+                let registers = [Register::Rax, Register::Rbx, Register::Rcx, Register::Rdx];
+                let answer = registers.map(|register| self.machine.register(register) as u32);
+                let amended = cpuid::amend(leaf, subleaf, answer, self.offers_mtc);
+                for (register, value) in registers.into_iter().zip(amended) {
+                    self.machine.set_register(register, value.into());
+                }
+            }
+            Sequel::Answer(value) => self.set_edx_eax(value),
+            Sequel::SampleTsc => {
+                let value = self.edx_eax();
+                self.machine.saw_tsc(value);
+            }
+            Sequel::StartTracing { control, wrmsr } => {
+                self.tracer.start(&mut self.machine, control, wrmsr, next, self.context);
+            }
+        }
+    }
+
+    fn forward_pmi(&mut self) {
+        if self.tracer.take_pmi() {
+            self.counters.raise_topa_pmi(&mut self.machine);
+        }
+    }
+
+    fn edx_eax(&mut self) -> u64 {
+        let low = self.machine.register(Register::Rax) & 0xffff_ffff;
+        self.machine.register(Register::Rdx) << 32 | low
+    }
+
+    fn set_edx_eax(&mut self, value: u64) {
+        self.machine.set_register(Register::Rax, value & 0xffff_ffff);
+        self.machine.set_register(Register::Rdx, value >> 32);
+    }
+}

@@ -1,0 +1,104 @@
+//! The emulated machine, as QEMU's plugin interface shows it.
+#![allow(unsafe_code)]
+
+use super::abi::{self, Array, Handle};
+use crate::cpu::machine::{Machine, Register};
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+/// The guest's TSC is the host's plus this. Each sample comes a little late, so the largest is the best.
+static TSC_OFFSET: AtomicI64 = AtomicI64::new(i64::MIN);
+
+pub struct Qemu {
+    index: u32,
+    registers: [Handle; Register::NAMES.len()],
+    scratch: *mut Array<u8>,
+}
+
+impl Qemu {
+    /// # Safety
+    /// Call this, and later the methods, only in callbacks of CPU `index` that may write registers.
+    pub unsafe fn new(index: u32) -> Self {
+        // SAFETY: in a CPU's callback QEMU returns an array of `len` descriptors, which we never free.
+        let known = unsafe {
+            let array = &*abi::qemu_plugin_get_registers();
+            std::slice::from_raw_parts(array.data, array.len as usize)
+        };
+        let registers = Register::NAMES.map(|name| {
+            // SAFETY: a descriptor's name is a C string that lives as long as QEMU.
+            let found =
+                known.iter().find(|r| unsafe { CStr::from_ptr(r.name) }.to_str() == Ok(name));
+            found.expect("an x86-64 CPU has this register").handle
+        });
+        // SAFETY: it has no preconditions.
+        Self { index, registers, scratch: unsafe { abi::g_byte_array_new() } }
+    }
+
+    /// Lets `fill` append to the empty scratch array, and takes its first 8 bytes.
+    fn read(&mut self, fill: impl FnOnce(*mut Array<u8>) -> bool) -> Option<u64> {
+        // SAFETY: the array is ours alone, and GLib keeps its capacity apart from its length.
+        unsafe { (*self.scratch).len = 0 };
+        fill(self.scratch).then(|| {
+            // SAFETY: QEMU has put `len` bytes there.
+            let bytes = unsafe {
+                std::slice::from_raw_parts((*self.scratch).data, (*self.scratch).len as usize)
+            };
+            let short = || bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte));
+            bytes.first_chunk().map_or_else(short, |word| u64::from_le_bytes(*word))
+        })
+    }
+}
+
+/// For functions that only read the array.
+fn borrowed(bytes: &[u8]) -> Array<u8> {
+    Array { data: bytes.as_ptr().cast_mut(), len: bytes.len() as u32 }
+}
+
+fn host_tsc() -> u64 {
+    // SAFETY: every x86-64 CPU has RDTSC.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+impl Machine for Qemu {
+    fn register(&mut self, register: Register) -> u64 {
+        let handle = self.registers[register as usize];
+        // SAFETY: the handle is QEMU's and the array GLib's; see also `new`.
+        let value = self.read(|array| unsafe { abi::qemu_plugin_read_register(handle, array) });
+        value.expect("this callback may read registers")
+    }
+
+    fn set_register(&mut self, register: Register, value: u64) {
+        let (handle, bytes) = (self.registers[register as usize], value.to_le_bytes());
+        // SAFETY: QEMU reads at most 8 bytes for the general registers, the only ones that we set.
+        let written = unsafe { abi::qemu_plugin_write_register(handle, &mut borrowed(&bytes)) };
+        assert!(written, "this callback may write registers");
+    }
+
+    fn read_physical(&mut self, address: u64) -> Option<u64> {
+        // SAFETY: QEMU checks the address and grows the array.
+        self.read(|array| unsafe { abi::qemu_plugin_read_memory_hwaddr(address, array, 8) } == 0)
+    }
+
+    fn write_physical(&mut self, address: u64, bytes: &[u8]) -> bool {
+        // SAFETY: QEMU checks the address and only reads the array.
+        unsafe { abi::qemu_plugin_write_memory_hwaddr(address, &mut borrowed(bytes)) == 0 }
+    }
+
+    fn tsc(&mut self) -> u64 {
+        host_tsc().wrapping_add_signed(TSC_OFFSET.load(Relaxed))
+    }
+
+    fn saw_tsc(&mut self, value: u64) {
+        TSC_OFFSET.fetch_max(value.wrapping_sub(host_tsc()) as i64, Relaxed);
+    }
+
+    /// A plugin can't interrupt, but it can write an MSI. Linux takes its PMIs as NMIs.
+    fn raise_pmi(&mut self) {
+        const MSI_ADDRESS: u64 = 0xfee0_0000;
+        const DELIVER_AS_NMI: u32 = 0x400;
+        self.write_physical(
+            MSI_ADDRESS | u64::from(self.index) << 12,
+            &DELIVER_AS_NMI.to_le_bytes(),
+        );
+    }
+}

@@ -1,12 +1,13 @@
 //! The traced command: forked at once, and held before its exec until the events are open.
 #![allow(unsafe_code)]
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{self, ForkResult, Pid, User};
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
 pub struct Child {
@@ -23,6 +24,11 @@ impl Child {
     /// Call before starting threads. With `user`, the command drops root's rights for theirs.
     pub fn hold(words: &[OsString], user: Option<&User>) -> Result<Self> {
         let (program, arguments) = words.split_first().context("no command was given")?;
+        ensure!(
+            find_program(program).is_some(),
+            "can't run {}: no such command",
+            program.display()
+        );
         let mut command = Command::new(program);
         command.args(arguments);
         if let Some(user) = user {
@@ -93,6 +99,15 @@ impl Drop for Child {
         }
         self.terminate();
     }
+}
+
+/// Where a shell would find `program`.
+pub fn find_program(program: &OsStr) -> Option<PathBuf> {
+    if program.as_encoded_bytes().contains(&b'/') {
+        return Some(PathBuf::from(program)).filter(|path| path.exists());
+    }
+    let search = std::env::var_os("PATH").unwrap_or("/bin:/usr/bin".into());
+    std::env::split_paths(&search).map(|place| place.join(program)).find(|path| path.is_file())
 }
 
 fn become_user(user: &User) -> io::Result<()> {

@@ -4,6 +4,7 @@
 pub mod command;
 pub mod cpus;
 pub mod event;
+pub mod kallsyms;
 pub mod output;
 pub mod pmu;
 pub mod rights;

@@ -6,9 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, readlinkat, renameat};
 use nix::sys::stat::{FileStat, Mode, SFlag, fstat, fstatat, mkdirat};
-use nix::unistd::{UnlinkatFlags, fchown, geteuid, unlinkat};
+use nix::unistd::{AccessFlags, UnlinkatFlags, access, fchown, geteuid, unlinkat};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 
@@ -81,14 +82,10 @@ impl<'a> Destination<'a> {
 pub struct Directory(OwnedFd);
 
 impl Directory {
-    /// Creates the directory. What had that name becomes `NAME.old`, in place of the one before;
-    /// both must pass `is_replaceable`, so that a slip of the hand destroys nothing.
+    /// Creates the directory, after [`make_room`].
     pub fn replace(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result<Self> {
         let replace = || {
-            let (parent, name) = locate(path)?;
-            if look_at(&parent, name)?.is_some() {
-                keep_as_old(&parent, name, is_replaceable)?;
-            }
+            let (parent, name) = vacate(path, is_replaceable)?;
             mkdirat(&parent, name, Mode::S_IRWXU)?;
             let directory = enter(parent.as_fd(), name)?;
             give_to_user(&directory);
@@ -97,10 +94,13 @@ impl Directory {
         replace().with_context(|| cannot_write(path))
     }
 
-    /// Opens a directory that [`Self::replace`] made.
-    pub fn open(path: &Path) -> Result<Self> {
-        let open = || locate(path).and_then(|(parent, name)| Ok(enter(parent.as_fd(), name)?));
-        open().map(Self).with_context(|| cannot_write(path))
+    /// Holds disk space until the returned file is dropped.
+    pub fn reserve(&self, bytes: usize) -> Result<File> {
+        let name = OsStr::new(".reserve");
+        let mut file = new_file(self.0.as_fd(), name)?;
+        unlinkat(&self.0, name, UnlinkatFlags::NoRemoveDir)?;
+        file.write_all(&vec![0; bytes])?;
+        Ok(file)
     }
 
     /// Creates a new file at a path inside, and the directories that lead to it.
@@ -122,26 +122,59 @@ impl Directory {
     }
 }
 
-fn keep_as_old(parent: &OwnedFd, name: &OsStr, is_ours: impl Fn(&Path) -> bool) -> Result<()> {
-    let through_parent =
-        |name| PathBuf::from(format!("/proc/self/fd/{}", parent.as_raw_fd())).join(name);
-    ensure!(
-        is_ours(&through_parent(name)),
-        "it exists and is not a recording; choose another name"
-    );
-    let mut old = name.to_owned();
-    old.push(".old");
-    if let Ok(found) = fstatat(parent, &*old, AtFlags::AT_SYMLINK_NOFOLLOW) {
-        let path = through_parent(&old);
-        let expendable = kind(&found) == SFlag::S_IFLNK || is_ours(&path);
-        ensure!(expendable, "{} is in the way and is not a recording", old.display());
-        match kind(&found) {
-            SFlag::S_IFDIR => std::fs::remove_dir_all(path),
-            _ => std::fs::remove_file(path),
+/// Renames what is at `path` to `NAME.old`, in place of the one before. Both must pass
+/// `is_replaceable`, so that a slip of the hand destroys nothing.
+pub fn make_room(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result<()> {
+    vacate(path, is_replaceable).map(drop).with_context(|| cannot_write(path))
+}
+
+/// Fails if [`make_room`] would, and changes nothing.
+pub fn check_room(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result<()> {
+    let check = || {
+        let (parent, name) = locate(path)?;
+        access(&within(&parent, "".as_ref()), AccessFlags::W_OK)?;
+        is_taken(&parent, name, is_replaceable).map(drop)
+    };
+    check().with_context(|| cannot_write(path))
+}
+
+fn vacate(path: &Path, is_ours: impl Fn(&Path) -> bool) -> Result<(OwnedFd, &OsStr)> {
+    let (parent, name) = locate(path)?;
+    if is_taken(&parent, name, is_ours)? {
+        let old = old_name(name);
+        match within(&parent, &old) {
+            path if path.is_symlink() || path.is_file() => std::fs::remove_file(path),
+            path if path.is_dir() => std::fs::remove_dir_all(path),
+            _ => Ok(()),
         }
         .with_context(|| format!("can't remove {}", old.display()))?;
+        renameat(&parent, name, &parent, &*old)?;
     }
-    Ok(renameat(parent, name, parent, &*old)?)
+    Ok((parent, name))
+}
+
+/// Whether something must be moved aside. It is an error if it may not be.
+fn is_taken(parent: &OwnedFd, name: &OsStr, is_ours: impl Fn(&Path) -> bool) -> Result<bool> {
+    if look_at(parent, name)?.is_none() {
+        return Ok(false);
+    }
+    ensure!(
+        is_ours(&within(parent, name)),
+        "it exists and is not a recording; choose another name"
+    );
+    let old = within(parent, &old_name(name));
+    let expendable = old.is_symlink() || !old.exists() || is_ours(&old);
+    ensure!(expendable, "{} is in the way and is not a recording", old_name(name).display());
+    Ok(true)
+}
+
+fn old_name(name: &OsStr) -> OsString {
+    [name, ".old".as_ref()].join(OsStr::new(""))
+}
+
+/// A path that reaches `name` through the open directory, whatever has been renamed since.
+fn within(directory: &OwnedFd, name: &OsStr) -> PathBuf {
+    Path::new(&format!("/proc/self/fd/{}", directory.as_raw_fd())).join(name)
 }
 
 /// What has this name, if anything. A link is an error.
@@ -215,7 +248,6 @@ fn is_trusted(found: &FileStat) -> bool {
 mod tests {
     use super::*;
     use std::fs;
-    use std::io::Write;
     use std::os::unix::fs::{PermissionsExt, symlink};
 
     #[test]

@@ -228,6 +228,11 @@ impl Target {
         })
     }
 
+    /// Whether [`Self::wait`] has seen this event's tasks end, after which it wakes nobody.
+    pub fn has_hung_up(&self, event: BorrowedFd<'_>) -> bool {
+        self.hung_up.contains(&event.as_raw_fd())
+    }
+
     /// Ends a command that still runs. Returns its exit code if it ended by itself, or else 0.
     pub fn finish(mut self) -> u8 {
         let Some(mut child) = self.child.take() else { return 0 };
@@ -248,7 +253,7 @@ impl Target {
 
     /// Returns whether a signal came.
     fn sleep(&mut self, events: &[BorrowedFd<'_>], timeout: Duration) -> Result<bool> {
-        let live = events.iter().copied().filter(|fd| !self.hung_up.contains(&fd.as_raw_fd()));
+        let live = events.iter().copied().filter(|&fd| !self.has_hung_up(fd));
         let all = std::iter::once(self.signals.as_fd()).chain(live);
         let mut polled: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let milliseconds = timeout.as_micros().div_ceil(1000);

@@ -6,7 +6,7 @@ use super::{names_in, rights, suggestion};
 use crate::exit::Unsupported;
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::PathBuf;
 
@@ -50,6 +50,11 @@ impl Tracefs {
     /// A file under tracefs, such as `events/header_page`.
     pub fn read(&self, file: &str) -> std::io::Result<String> {
         std::fs::read_to_string(self.root.join(file))
+    }
+
+    /// Writes one command to a control file, such as `kprobe_events`, leaving the rest of it alone.
+    pub fn append(&self, file: &str, line: &str) -> std::io::Result<()> {
+        std::fs::File::options().append(true).open(self.root.join(file))?.write_all(line.as_bytes())
     }
 
     /// The tracepoint `system:event`, or `None` if this kernel lacks it.

@@ -1,1 +1,5 @@
-//! Decodes Intel PT recordings.
+//! Decodes Intel PT recordings into one exact window per system call.
+
+#[doc(hidden)]
+pub mod format;
+pub mod syscall;

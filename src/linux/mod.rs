@@ -10,6 +10,7 @@ pub mod pmu;
 pub mod rights;
 pub mod ring;
 pub mod signals;
+pub mod syscalls;
 pub mod target;
 pub mod tracefs;
 

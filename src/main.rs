@@ -8,6 +8,7 @@ mod linux;
 mod record;
 mod stat;
 mod terminal;
+mod timeline;
 mod views;
 mod vm;
 

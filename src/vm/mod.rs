@@ -1,44 +1,51 @@
 //! Running a command in an emulated guest that has a software PT unit.
-#![allow(dead_code, unused_imports)]
+//!
+//! `debian` fetches QEMU and a kernel into the `cache`, `host` drives QEMU, and `guest` is what
+//! ptslice does inside. The two sides share only the `protocol`.
 
+mod cache;
+mod command;
+mod debian;
+mod guest;
+mod host;
+mod kernel;
 mod options;
+mod protocol;
+mod qemu;
+mod tether;
 
+pub use command::{Args, run};
+pub use guest::run_as_init;
 pub use options::VmOptions;
 
-use anyhow::Result;
-use std::path::Path;
-use std::process::ExitCode;
-
-/// Set for every process in the guest.
-const GUEST_VARIABLE: &str = "PTSLICE_GUEST";
-
-#[derive(clap::Args)]
-pub struct Args {}
-
-pub fn run(_: Args) -> Result<ExitCode> {
-    anyhow::bail!("this build has no `vm` command")
-}
-
-pub fn run_as_init() -> Option<ExitCode> {
-    None
-}
+use anyhow::{Context, Result};
+use std::path::{Path, PathBuf};
 
 /// Whether this process runs in one of our guests.
 pub fn in_guest() -> bool {
-    std::env::var_os(GUEST_VARIABLE).is_some()
+    std::env::var_os(protocol::GUEST_VARIABLE).is_some()
+}
+
+/// In a guest booted from a build tree, that tree's vmlinux. The path holds on the host too.
+#[allow(dead_code)]
+pub fn guest_vmlinux() -> Option<PathBuf> {
+    std::env::var_os(protocol::VMLINUX_VARIABLE).map(PathBuf::from)
 }
 
 /// Runs this program again in a guest, with the same arguments, directory and environment, and
 /// returns its exit status. Each of `outputs` that it wrote there comes back.
+#[allow(dead_code)]
 pub fn rerun_in_guest(options: &VmOptions, outputs: &[&Path]) -> Result<u8> {
     rerun_in_guest_with(options, outputs, &mut |_| Ok(()))
 }
 
 /// As `rerun_in_guest`, and calls `make_room` just before an output is put in its place.
 pub fn rerun_in_guest_with(
-    _options: &VmOptions,
-    _outputs: &[&Path],
-    _make_room: &mut dyn FnMut(&Path) -> Result<()>,
+    options: &VmOptions,
+    outputs: &[&Path],
+    make_room: &mut dyn FnMut(&Path) -> Result<()>,
 ) -> Result<u8> {
-    anyhow::bail!("this build can't start a guest")
+    let program = std::env::current_exe().context("can't find this program's file")?;
+    let command = std::iter::once(program.into()).chain(std::env::args_os().skip(1)).collect();
+    host::run(&options.guest, command, outputs, make_room)
 }

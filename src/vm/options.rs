@@ -32,10 +32,34 @@ pub struct GuestOptions {
     /// QEMU's CPU model, which decides the mitigations [default: Skylake-Client-v4]
     #[arg(long, value_name = "MODEL")]
     pub cpu: Option<String>,
+    /// Memory, which also holds every file that the guest writes [default: 2048]
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(256..))]
+    pub memory: Option<u32>,
     /// Kernel parameters, such as 'mitigations=off'
     #[arg(long, value_name = "PARAMETERS")]
     pub append: Vec<String>,
     /// File system image to mount at /mnt/disk; changes to it are thrown away
     #[arg(long, value_name = "IMAGE")]
     pub disk: Option<PathBuf>,
+    /// Boot anew instead of resuming a saved boot
+    #[arg(long)]
+    pub fresh_boot: bool,
+    /// Copy the kernel's console to stderr
+    #[arg(long)]
+    pub console: bool,
+    /// Give up on a guest that shows no sign of life for this long [default: 120]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub hang_timeout: Option<u32>,
+    /// Settings of the software PT unit: timing=0, psb=1, quirks=1, ovf=N
+    #[arg(long, value_name = "SETTINGS", value_delimiter = ',', hide_short_help = true)]
+    pub softpt: Vec<String>,
+    /// Write the address of every traced instruction to DIR/truth.cpuN
+    #[arg(long, value_name = "DIR", hide_short_help = true)]
+    pub execution_log: Option<PathBuf>,
+}
+
+impl GuestOptions {
+    pub fn cpu_model(&self) -> &str {
+        self.cpu.as_deref().unwrap_or("Skylake-Client-v4")
+    }
 }

@@ -1,0 +1,92 @@
+//! `ptslice vm`: setting the guest up, and running any command in it.
+
+use super::cache::Cache;
+use super::debian::{self, Flavour, Part};
+use super::kernel::{self, Kernel};
+use super::options::GuestOptions;
+use super::{host, qemu::Qemu};
+use anyhow::Result;
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Set up the emulated guest, or run a command in it
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    Setup(Setup),
+    Run(Box<Run>),
+    /// Print the options that a kernel needs, as a config fragment
+    Config,
+}
+
+/// Fetch QEMU and a kernel from Debian into the cache, and print where they are
+///
+/// The first use of a guest does this by itself. It needs no root and changes nothing outside the
+/// cache, which is $PTSLICE_CACHE or ~/.cache/ptslice. The mirror is $PTSLICE_DEBIAN_MIRROR, or else
+/// the one in apt's sources. $PTSLICE_QEMU names a QEMU to use instead of Debian's.
+#[derive(clap::Args)]
+struct Setup {
+    /// Fetch the newest builds even if the cache has some
+    #[arg(long)]
+    update: bool,
+    /// Which of Debian's kernels to fetch; give its path to --kernel
+    #[arg(long, value_enum, default_value_t)]
+    flavour: Flavour,
+    /// Also fetch stock perf, which runs on the host and in the guest
+    #[arg(long)]
+    perf: bool,
+}
+
+/// Run a command as root in a guest that has a software PT unit
+///
+/// The guest sees the host's files under a writable layer that is thrown away, and has no network.
+#[derive(clap::Args)]
+struct Run {
+    /// Bring back what the command writes to this file or directory
+    #[arg(short, long, value_name = "PATH")]
+    output: Vec<PathBuf>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+    #[command(flatten, next_help_heading = "Guest")]
+    guest: GuestOptions,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    match args.action {
+        Action::Setup(setup) => set_up(&setup)?,
+        Action::Config => std::io::stdout().write_all(kernel::FRAGMENT.as_bytes())?,
+        Action::Run(run) => {
+            let outputs: Vec<_> = run.output.iter().map(PathBuf::as_path).collect();
+            return Ok(host::run(&run.guest, run.command, &outputs, &mut |_| Ok(()))?.into());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn set_up(setup: &Setup) -> Result<()> {
+    let cache = Cache::open()?;
+    let mut parts = vec![Part::Kernel(setup.flavour)];
+    if Qemu::find(&cache)?.is_none_or(|qemu| qemu.is_cached()) {
+        parts.insert(0, Part::Qemu);
+    }
+    parts.extend(setup.perf.then_some(Part::Perf));
+    debian::provide(&cache, &parts, setup.update)?;
+
+    let mut out = std::io::stdout().lock();
+    writeln!(out, "qemu    {}", Qemu::require(&cache)?.program().display())?;
+    let kernel = Kernel::at(&Part::Kernel(setup.flavour).program(&cache))?;
+    writeln!(out, "kernel  {}", kernel.image.display())?;
+    writeln!(out, "release {}", kernel.release)?;
+    if setup.perf {
+        writeln!(out, "perf    {}", Part::Perf.program(&cache).display())?;
+    }
+    Ok(())
+}

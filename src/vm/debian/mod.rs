@@ -118,6 +118,7 @@ pub fn provide(cache: &Cache, parts: &[Part], update: bool) -> Result<()> {
     if !wanted.is_empty() {
         bail!(Unsupported(explain(cache, &wanted, &failures)));
     }
+    failures.iter().for_each(terminal::warn);
     // Until here the downloads stay, for the next try.
     let _ = fs::remove_dir_all(state);
     Ok(())

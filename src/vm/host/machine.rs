@@ -14,6 +14,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
+use std::time::Duration;
 
 const MESSAGES: &str = "qemu.log";
 
@@ -81,14 +82,16 @@ impl<'a> Machine<'a> {
     /// Ends QEMU in good order, so that the plugin closes its logs and reports any holes.
     pub fn shut_down(mut self) {
         self.monitor.quit();
-        while wait_a_second([self.console.as_fd()]) == [false] && self.is_running() {}
+        for _ in 0..u64::from(self.hang_timeout()) * 200 {
+            if !matches!(self.process.0.try_wait(), Ok(None)) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let _ = self.process.0.kill();
         while self.console.read() {}
         let said = messages_of(self.plan);
         said.iter().filter(|line| line.starts_with("softpt:")).for_each(terminal::warn);
-    }
-
-    fn is_running(&mut self) -> bool {
-        matches!(self.process.0.try_wait(), Ok(None))
     }
 
     pub fn hang(self) -> anyhow::Error {

@@ -17,7 +17,7 @@ pub fn missing(config: &str, has_modules: bool, has_several_cpus: bool) -> Vec<&
     let needed = FRAGMENT.lines().take_while(|line| !line.starts_with("# Optional"));
     let needed = needed.chain(has_several_cpus.then_some("CONFIG_SMP=y"));
     let has = |line: &str| config.lines().any(|present| present == line);
-    let is_module = |option| {
+    let is_module = |option: &str| {
         has_modules
             && BOOT_MODULES.iter().any(|(known, _)| *known == option)
             && has(&format!("{option}=m"))

@@ -26,6 +26,12 @@ pub fn dummy() -> Attr {
     attr(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into())
 }
 
+/// Makes a PT event start paused, or a member of its group pause or resume it.
+pub fn set_aux_action(attr: &mut Attr, action: u32) {
+    // The bindings predate the field.
+    attr.__reserved_3 = action;
+}
+
 pub fn bytes_of(attr: &Attr) -> &[u8] {
     // SAFETY: the attr is plain integers without padding, and starts out zeroed.
     unsafe { std::slice::from_raw_parts(std::ptr::from_ref(attr).cast(), size_of::<Attr>()) }

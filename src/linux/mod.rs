@@ -9,6 +9,7 @@ pub mod output;
 pub mod pmu;
 pub mod rights;
 pub mod ring;
+pub mod scheduling;
 pub mod signals;
 pub mod syscalls;
 pub mod target;

@@ -29,6 +29,17 @@ pub struct TimeConversion {
     pub zero: u64,
 }
 
+impl TimeConversion {
+    pub fn to_perf(self, tsc: u64) -> u64 {
+        self.zero.wrapping_add(((u128::from(tsc) * u128::from(self.mult)) >> self.shift) as u64)
+    }
+}
+
+pub fn tsc() -> u64 {
+    // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
 impl Ring {
     /// Maps a ring of `size` bytes, a power of two of at least a page.
     /// [`super::rights::explain_map`] words a failure.
@@ -80,6 +91,11 @@ impl Ring {
         let head = self.aux_head();
         let [older, newer] = span(aux, 0, head, head.wrapping_add(aux.len() as u64));
         if newer.is_empty() { [&[], older] } else { [older, newer] }
+    }
+
+    /// The memory that it locks.
+    pub fn size(&self) -> usize {
+        self.map.len() + self.aux.as_ref().map_or(0, MmapRaw::len)
     }
 
     pub fn aux_head(&self) -> u64 {

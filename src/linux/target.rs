@@ -181,6 +181,16 @@ impl Target {
         }
     }
 
+    /// The watched processes that ran before we did: all on the machine if CPU-wide.
+    pub fn running_processes(&self) -> Vec<i32> {
+        each_once(match &self.tasks {
+            Tasks::Command(_) => Vec::new(),
+            Tasks::Processes(pids) => pids.clone(),
+            Tasks::Threads(tids) => tids.iter().filter_map(|&tid| process_of(tid).ok()).collect(),
+            Tasks::All => names_in("/proc").iter().filter_map(|name| name.parse().ok()).collect(),
+        })
+    }
+
     /// One scope for each CPU, times each thread unless CPU-wide; a thread's scopes are adjacent.
     pub fn scopes(&self) -> Vec<Scope> {
         let tasks = match self.tasks {

@@ -30,6 +30,8 @@ pub struct Setup {
     pub cpu_description: String,
     pub kernel_release: String,
     pub command: Vec<String>,
+    /// The file that the guest's kernel was built as, if it came from a build tree.
+    pub vmlinux: Option<String>,
     /// In the order of the attrs.
     pub events: Vec<EventNote>,
 }

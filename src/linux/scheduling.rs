@@ -1,0 +1,46 @@
+//! The recorder's own place on the CPU.
+#![allow(unsafe_code)]
+
+/// `struct sched_attr` as Linux 3.14 defined it.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct SchedAttr {
+    size: u32,
+    policy: u32,
+    flags: u64,
+    nice: i32,
+    priority: u32,
+    runtime: u64,
+    deadline: u64,
+    period: u64,
+}
+
+/// While this lives, the thread runs as soon as a ring wakes it, even on a busy machine: it has the
+/// highest weight and the shortest slice. A real-time policy would take the traced task's CPU while
+/// others are idle.
+pub struct Urgency(Option<SchedAttr>);
+
+impl Urgency {
+    /// Leaves alone a policy that the user chose, and does nothing without the right to.
+    pub fn claim() -> Self {
+        let mut usual = SchedAttr::default();
+        // SAFETY: the kernel writes at most the size that it is given.
+        let result = unsafe {
+            libc::syscall(libc::SYS_sched_getattr, 0, &raw mut usual, size_of::<SchedAttr>(), 0)
+        };
+        let usual = (result == 0 && usual.policy == libc::SCHED_OTHER as u32).then_some(usual);
+        usual.inspect(|&usual| set(SchedAttr { nice: -20, runtime: 100_000, ..usual }));
+        Self(usual)
+    }
+}
+
+impl Drop for Urgency {
+    fn drop(&mut self) {
+        self.0.inspect(|&usual| set(usual));
+    }
+}
+
+fn set(attr: SchedAttr) {
+    // SAFETY: the kernel only reads `attr`.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
+}

@@ -11,6 +11,7 @@ use std::path::Path;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Capability {
+    IpcLock = 14,
     SysRawio = 17,
     SysAdmin = 21,
     Perfmon = 38,

@@ -9,6 +9,9 @@ use ptslice_decoder::syscall::parse_errno;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub const DEFAULT_BUFFER: usize = 8 << 20;
+pub const DEFAULT_SAMPLE_BUFFER: usize = 2 << 20;
+
 /// Record Intel PT only while a system call, a function or another window runs
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -106,10 +109,12 @@ pub struct TraceArgs {
     #[arg(long)]
     pub no_return_compression: bool,
     /// Size of each CPU's trace buffer
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "8M")]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(default_value = format!("{}M", DEFAULT_BUFFER >> 20))]
     pub buffer: usize,
     /// Size of each CPU's buffer for trigger samples and task events
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "2M")]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(default_value = format!("{}M", DEFAULT_SAMPLE_BUFFER >> 20))]
     pub sample_buffer: usize,
 }
 

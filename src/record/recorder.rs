@@ -3,9 +3,9 @@
 use super::args::Args;
 use super::calls::Calls;
 use super::code::kcore::LiveKernel;
-use super::code::kernel;
 use super::code::late::LateCode;
 use super::code::user::{self, UserFiles};
+use super::code::{kernel, uprobes};
 use super::file::Recording;
 use super::file::preamble::{self, TraceInfo};
 use super::file::records::Records;
@@ -13,6 +13,7 @@ use super::intake::Intake;
 use super::plan::{Place, Plan};
 use super::session::{Lane, Session};
 use super::snapshot::{Backlog, Remains};
+use crate::linux::kallsyms::Kallsyms;
 use crate::linux::pmu::Pmu;
 use crate::linux::ring::{self, TimeConversion};
 use crate::linux::scheduling::Urgency;
@@ -79,8 +80,9 @@ impl<'a> Recorder<'a> {
         let mut records = Records::default();
         preamble::id_index(&mut records, &session);
         preamble::trace_info(&mut records, &TraceInfo { pmu, plan, time, cpu_wide, snapshot });
-        let symbols =
-            kernel::save(&live_kernel, &recording.directory, &mut records).with_context(|| {
+        let kallsyms = Kallsyms::read()?;
+        let symbols = kernel::save(&live_kernel, &kallsyms, &recording.directory, &mut records)
+            .with_context(|| {
                 format!("can't save the kernel's code in {}", args.output.display())
             })?;
 
@@ -92,6 +94,7 @@ impl<'a> Recorder<'a> {
         preamble::running_tasks(&mut records, target, user_files.as_mut());
         if let Some(files) = &mut user_files {
             user::save_vdso(&recording.directory)?;
+            uprobes::save(&plan.uprobe_sites, &live_kernel, &kallsyms, &recording.directory)?;
             while files.save_one(&recording.directory)? {}
         }
         records.push(record::FINISHED_INIT, &[]);

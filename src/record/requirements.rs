@@ -1,13 +1,19 @@
 //! What a machine needs for recording. `record` stops at the first that fails; `doctor` shows all.
 
+use super::args::{DEFAULT_BUFFER, DEFAULT_SAMPLE_BUFFER};
 use super::code::kcore::LiveKernel;
+use super::session::MACHINE_RING;
 use crate::exit::Unsupported;
 use crate::linux::event::{self, Event, Scope, abi};
 use crate::linux::kallsyms::Kallsyms;
 use crate::linux::pmu::Pmu;
+use crate::linux::rights::Capability;
+use crate::linux::ring::PAGE;
 use crate::linux::tracefs::{self, Tracefs};
 use crate::linux::{self, cpus, rights};
 use anyhow::{Result, bail};
+use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit};
 use ptslice_decoder::format::layout::aux_action;
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
@@ -138,6 +144,20 @@ fn tracepoints() -> Result<String> {
         Some(_) => format!("in {place}"),
         None => format!("in {place}; without CONFIG_FTRACE_SYSCALLS, --where knows no arguments"),
     })
+}
+
+/// Whether the default buffers fit. Smaller ones may, so this is not among [`ALL`].
+pub fn locked_memory() -> Result<String> {
+    if rights::has(Capability::IpcLock) || rights::sysctl("perf_event_paranoid") == Some(-1) {
+        return Ok("no limit on locked memory applies".into());
+    }
+    let needed = DEFAULT_BUFFER + DEFAULT_SAMPLE_BUFFER + MACHINE_RING + 2 * PAGE;
+    let for_perf = rights::sysctl("perf_event_mlock_kb").unwrap_or(0).unsigned_abs() << 10;
+    let for_process = getrlimit(Resource::RLIMIT_MEMLOCK)?.0 / cpus::online()?.len() as u64;
+    if for_perf.saturating_add(for_process) < needed as u64 {
+        return Err(rights::explain_map(Errno::EPERM.into(), needed));
+    }
+    Ok("the limit on locked memory has room for them".into())
 }
 
 fn kernel_symbols() -> Result<String> {

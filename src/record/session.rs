@@ -4,7 +4,7 @@ use super::args::Args;
 use super::plan::{Place, Plan, Planned};
 use crate::exit::Unsupported;
 use crate::linux::event::{self, Event, Scope, abi};
-use crate::linux::ring::Ring;
+use crate::linux::ring::{PAGE, Ring};
 use crate::linux::target::Target;
 use crate::linux::{cpus, rights};
 use anyhow::{Context, Result, ensure};
@@ -12,7 +12,7 @@ use ptslice_decoder::format::notes::Role;
 use std::os::fd::{AsFd, BorrowedFd};
 
 /// Room for the pokes of a few thousand call sites between two wakeups.
-const MACHINE_RING: usize = 256 << 10;
+pub const MACHINE_RING: usize = 256 << 10;
 
 pub struct Session {
     pub lanes: Vec<Lane>,
@@ -70,7 +70,7 @@ impl Session {
         let lane = shared.unwrap_or(self.lanes.len());
         if shared.is_none() {
             let (trace, samples) = (args.trace.buffer, args.trace.sample_buffer);
-            let explain = |error| rights::explain_map(error, trace + samples + MACHINE_RING);
+            let explain = |error| rights::explain_map(error, trace + samples + MACHINE_RING + PAGE);
             let mut ring = Ring::map(&event, samples).map_err(explain)?;
             ring.map_aux(&event, trace, args.keep.is_snapshot()).map_err(explain)?;
             self.lanes.push(Lane { ring, scope, traces: true, heads: Vec::new() });

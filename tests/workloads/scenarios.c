@@ -106,7 +106,8 @@ static void bpf(void) {
     nap(200);
 }
 
-volatile int opened, closed;
+/* Not zero, or the kernel would write to them when it clears .bss. */
+volatile int opened = -1, closed = -1;
 
 static void watched(void) {
     for (int i = 0; i < count; i++) {

@@ -21,15 +21,19 @@ const PADDING: [u8; 32] = [0xcc; 32];
 const WIDEST_HOLE: u64 = 7 << 20;
 
 /// Writes `kcore_dir`, and describes it in `records`. Returns the copy of kallsyms, to append to.
-pub fn save(kernel: &LiveKernel, directory: &Directory, records: &mut Records) -> Result<File> {
+pub fn save(
+    kernel: &LiveKernel,
+    kallsyms: &Kallsyms,
+    directory: &Directory,
+    records: &mut Records,
+) -> Result<File> {
     let create = |name| directory.create(Path::new(file::KCORE_DIR).join(name));
     let modules = std::fs::read_to_string("/proc/modules").unwrap_or_default();
-    let kallsyms = Kallsyms::read()?;
     let first = if kallsyms.find("_text").is_some() { "_text" } else { "_stext" };
     let text = kallsyms.address_of(first)?..kallsyms.address_of("_etext")?;
 
     let mut ranges = vec![whole_pages(text.clone())];
-    ranges.extend(dynamic_code(kernel, &kallsyms, text.end)?);
+    ranges.extend(dynamic_code(kernel, kallsyms, text.end)?);
     kernel.copy(&ranges, &mut create(file::KCORE)?)?;
     create(file::MODULES)?.write_all(modules.as_bytes())?;
     let mut symbols = create(file::KALLSYMS)?;

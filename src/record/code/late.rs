@@ -86,7 +86,13 @@ impl LateCode {
                 taken.iter().any(|newer| newer.start < range.end && range.start < newer.end);
             let code = self.kernel.read(range.clone()).ok().filter(|code| !is_blank(code));
             match code {
-                Some(code) if !replaced => records.code(program.when, range.start, &code),
+                Some(code) if !replaced => {
+                    // perf takes bytes only for a region of this kind, and the first record decides.
+                    let mut before = program.when;
+                    before.origin.time -= 1;
+                    records.code_region(before, range.start, code.len(), &program.name);
+                    records.code(program.when, range.start, &code);
+                }
                 None if !replaced && program.heard_at.elapsed() < PATIENCE => {
                     self.programs.push(program)
                 }

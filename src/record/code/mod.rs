@@ -3,4 +3,5 @@
 pub mod kcore;
 pub mod kernel;
 pub mod late;
+pub mod uprobes;
 pub mod user;

@@ -35,6 +35,8 @@ pub struct Plan {
     pub per_thread: bool,
     /// The calls of 32-bit tasks will be missed.
     pub misses_32_bit: bool,
+    /// The code at each uprobe.
+    pub uprobe_sites: Vec<Vec<u8>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +114,7 @@ impl Plan {
         }
         events.extend(code_changes(tracefs)?);
         let misses_32_bit = args.windows.syscalls.named().is_some() && !compat;
-        Ok(Self { events, per_thread, misses_32_bit })
+        Ok(Self { events, per_thread, misses_32_bit, uprobe_sites: probes.uprobe_sites.clone() })
     }
 
     pub fn leader(&self) -> &Planned {

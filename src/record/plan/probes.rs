@@ -15,6 +15,7 @@ use anyhow::{Context, Result, anyhow};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -25,6 +26,7 @@ const KERNEL_LIST: &str = "kprobe_events";
 const USER_LIST: &str = "uprobe_events";
 /// How many tasks may sleep in the function at once. The kernel's default misses returns past 10.
 const MAX_ACTIVE: u32 = 2048;
+const LONGEST_INSTRUCTION: usize = 15;
 const ARGUMENT_REGISTERS: &str = "arg1=%di arg2=%si arg3=%dx arg4=%cx arg5=%r8 arg6=%r9";
 
 /// Drop this after the events that use the probes: the kernel keeps a busy one.
@@ -33,6 +35,8 @@ pub struct Probes<'a> {
     group: String,
     names: Vec<String>,
     guard: Option<Child>,
+    /// The code at each uprobe.
+    pub uprobe_sites: Vec<Vec<u8>>,
 }
 
 impl<'a> Probes<'a> {
@@ -40,7 +44,7 @@ impl<'a> Probes<'a> {
         let group = format!("{GROUP_PREFIX}{}", std::process::id());
         let is_orphan = |owner: &str| !Path::new("/proc").join(owner).exists();
         remove(tracefs, |found| found == group || is_orphan(&found[GROUP_PREFIX.len()..]));
-        Self { tracefs, group, names: Vec::new(), guard: None }
+        Self { tracefs, group, names: Vec::new(), guard: None, uprobe_sites: Vec::new() }
     }
 
     pub fn define(
@@ -55,6 +59,10 @@ impl<'a> Probes<'a> {
         let (list, place) = match file.as_ref().zip(opened.as_ref()) {
             Some((path, opened)) => {
                 let offset = program::extent_of(path, &function.name)?.start.saturating_add(offset);
+                let mut code = vec![0; LONGEST_INSTRUCTION];
+                let length = opened.read_at(&mut code, offset)?;
+                code.truncate(length);
+                self.uprobe_sites.push(code);
                 (USER_LIST, format!("/proc/self/fd/{}:{offset:#x}", opened.as_raw_fd()))
             }
             None => (KERNEL_LIST, format!("{}+{offset}", function.name)),

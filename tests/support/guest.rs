@@ -29,9 +29,18 @@ pub fn rt_kernel() -> &'static Path {
     &KERNEL
 }
 
-fn set_up(flags: &[&str], key: &str) -> PathBuf {
+/// The path that `ptslice vm setup` prints after `key`.
+pub fn set_up(flags: &[&str], key: &str) -> PathBuf {
     let report = stdout_of(ptslice().args(["vm", "setup"]).args(flags));
     report.lines().find_map(|line| line.strip_prefix(key)).expect("setup names it").trim().into()
+}
+
+/// The start of a bzImage: enough to be recognised, but not to boot.
+pub fn kernel_header(release: &str) -> Vec<u8> {
+    let mut header = vec![0; 0x300];
+    header[0x202..0x206].copy_from_slice(b"HdrS");
+    header[0x20e..0x210].copy_from_slice(&0x100u16.to_le_bytes());
+    [&header, release.as_bytes(), b" (builder)\0"].concat()
 }
 
 /// A guest to be started. `ptslice` and the compiled workloads are on its PATH.

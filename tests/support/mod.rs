@@ -4,7 +4,7 @@
 mod guest;
 mod log;
 
-pub use guest::{Guest, GuestRun, Step, perf, rt_kernel};
+pub use guest::{Guest, GuestRun, Step, kernel_header, perf, rt_kernel, set_up};
 pub use log::{ExecutionLog, Stretch};
 
 use std::io::Write;

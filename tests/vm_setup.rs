@@ -1,0 +1,179 @@
+//! `ptslice vm setup`, against a mirror in a temporary directory.
+
+mod support;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use support::{ptslice, skip, stdout_of};
+use tempfile::TempDir;
+
+/// Makes a signed suite whose QEMU and kernel are stand-ins. $1 is QEMU's exit status.
+const PUBLISH: &str = r#"
+export GNUPGHOME=$PWD/keys
+if ! [ -d keys ]; then
+    mkdir -m 700 keys
+    for name in archive stranger; do
+        gpg -q --batch --passphrase '' --quick-generate-key $name ed25519 sign never
+        gpg --export $name > $name.gpg
+    done
+fi
+rm -rf tree mirror; mkdir -p mirror/dists/test/main/binary-amd64
+put() { mkdir -p "$(dirname "tree/$1")"; cat > "tree/$1"; chmod 755 "tree/$1"; }
+printf '#!/bin/sh\necho "build %s" >&2; exit %s\n' $1 $1 |
+    put qemu-system-x86/usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2
+put linux-binary-9/usr/lib/modules/9/vmlinuz < vmlinuz
+"$PTSLICE" vm config | put linux-base-9/usr/lib/modules/9/config
+: | put linux-modules-9/usr/lib/modules/9/modules.order
+for package in qemu-system-x86 linux-image-amd64 linux-binary-9 linux-base-9 linux-modules-9; do
+    { printf 'Package: %s\nVersion: 1.%s\nArchitecture: amd64\n' $package $1
+      printf 'Maintainer: none\nDescription: a stand-in\n'
+      [ $package != linux-image-amd64 ] || echo 'Depends: linux-image-9'
+    } | put $package/DEBIAN/control
+    dpkg-deb --build tree/$package mirror/$package.deb > /dev/null
+    cat tree/$package/DEBIAN/control
+    printf 'Filename: %s\nSize: %s\nSHA256: %s\n\n' $package.deb \
+        $(wc -c < mirror/$package.deb) $(sha256sum < mirror/$package.deb | cut -c-64)
+done > mirror/dists/test/main/binary-amd64/Packages
+cd mirror/dists/test; list=main/binary-amd64/Packages
+printf 'Suite: test\nDate: %s\nComponents: main\nArchitectures: amd64\nSHA256:\n %s %s %s\n' \
+    "$(date -Ru)" $(sha256sum < $list | cut -c-64) $(wc -c < $list) $list > Release
+gpg -q -u archive --clearsign -o InRelease Release
+gpgconf --kill gpg-agent
+"#;
+
+struct Mirror(TempDir);
+
+impl Mirror {
+    fn new() -> Option<Self> {
+        if ["gpg", "apt-get"].iter().any(|tool| Command::new(tool).arg("--version").output().is_err()) {
+            skip("a test mirror needs gpg and apt");
+            return None;
+        }
+        let mirror = Self(tempfile::tempdir().unwrap());
+        fs::write(mirror.path("vmlinuz"), support::kernel_header("9")).unwrap();
+        mirror.publish(0);
+        Some(mirror)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn publish(&self, qemu_status: u8) {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", PUBLISH, "sh", &qemu_status.to_string()]).current_dir(&self.0);
+        stdout_of(shell.env("PTSLICE", support::PTSLICE));
+    }
+
+    fn setup(&self) -> Command {
+        let mut command = setup(&self.path("cache"));
+        command.arg("--update").env("PTSLICE_DEBIAN_SUITE", "test");
+        command.env("PTSLICE_DEBIAN_MIRROR", format!("file:{}", self.path("mirror").display()));
+        command.env("PTSLICE_DEBIAN_KEYRING", self.path("archive.gpg"));
+        // A QEMU of the system's would be taken instead.
+        fs::create_dir_all(self.path("bin")).unwrap();
+        write_program(&self.path("bin/qemu-system-x86_64"), "exit 1");
+        command.env("PATH", format!("{}:/usr/bin:/bin", self.path("bin").display()));
+        command
+    }
+}
+
+fn setup(cache: &Path) -> Command {
+    let mut command = ptslice();
+    command.args(["vm", "setup"]).env("PTSLICE_CACHE", cache).env_remove("PTSLICE_QEMU");
+    command
+}
+
+/// Through another process, since a descriptor that our other threads' children inherit makes it busy.
+fn write_program(path: &Path, script: &str) {
+    let mut shell = Command::new("sh");
+    stdout_of(shell.args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" > "$0""#]).arg(path).arg(script));
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+}
+
+#[track_caller]
+fn assert_fails(command: &mut Command, causes: &[&str]) {
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(3), "{said}");
+    assert!(causes.iter().all(|cause| said.contains(cause)), "{said}");
+}
+
+#[test]
+fn an_update_that_does_not_load_the_plugin_leaves_the_working_qemu() {
+    let Some(mirror) = Mirror::new() else { return };
+    assert!(stdout_of(&mut mirror.setup()).ends_with("cache/kernel/vmlinuz\nrelease 9\n"));
+    mirror.publish(1);
+    assert_fails(&mut mirror.setup(), &["plugin API 7", "build 1", "The earlier qemu is kept"]);
+    stdout_of(&mut Command::new(mirror.path("cache/qemu/qemu-system-x86_64")));
+}
+
+#[test]
+fn nothing_is_taken_without_debian_s_signature() {
+    let Some(mirror) = Mirror::new() else { return };
+    let mut with_other_key = mirror.setup();
+    with_other_key.env("PTSLICE_DEBIAN_KEYRING", mirror.path("stranger.gpg"));
+    assert_fails(&mut with_other_key, &["not signed"]);
+
+    let package = mirror.path("mirror/linux-binary-9.deb");
+    let mut bytes = fs::read(&package).unwrap();
+    // This is the archive member's time, which dpkg would not mind.
+    bytes[30] ^= 1;
+    fs::write(package, bytes).unwrap();
+    assert_fails(&mut mirror.setup(), &["Hash Sum mismatch", "--kernel"]);
+
+    // Not even if the host's apt is told to be lenient.
+    fs::remove_file(mirror.path("mirror/dists/test/InRelease")).unwrap();
+    fs::remove_dir_all(mirror.path("cache")).unwrap();
+    let lenient = "Acquire::AllowInsecureRepositories true; APT::Get::AllowUnauthenticated true;";
+    fs::write(mirror.path("apt.conf"), lenient).unwrap();
+    assert_fails(mirror.setup().env("APT_CONFIG", mirror.path("apt.conf")), &["not signed"]);
+    assert!(!mirror.path("cache/kernel").exists() && !mirror.path("cache/qemu").exists());
+}
+
+#[test]
+fn a_killed_setup_leaves_nothing_half_done_and_runs_no_hook_of_the_host_s() {
+    let Some(mirror) = Mirror::new() else { return };
+    let hook = format!("APT::Update::Post-Invoke {{ \"touch {}\"; }};", mirror.path("ran").display());
+    fs::write(mirror.path("apt.conf"), hook).unwrap();
+    let mut command = mirror.setup();
+    command.env("APT_CONFIG", mirror.path("apt.conf"));
+    let killer = r#"/usr/bin/dpkg-deb "$@"; case $2 in *linux-binary*) kill -9 $PPID; esac"#;
+    write_program(&mirror.path("bin/dpkg-deb"), killer);
+    assert_eq!(command.output().unwrap().status.code(), None);
+    assert!(!mirror.path("cache/kernel").exists());
+
+    fs::remove_file(mirror.path("bin/dpkg-deb")).unwrap();
+    assert!(stdout_of(&mut command).contains("release 9"));
+    assert_eq!(fs::read_dir(mirror.path("cache/runs")).unwrap().count(), 0);
+    assert!(!mirror.path("ran").exists());
+}
+
+#[test]
+fn a_host_without_apt_is_told_its_choices() {
+    let cache = tempfile::tempdir().unwrap();
+    let causes = ["needs apt", "PTSLICE_QEMU", "--kernel"];
+    assert_fails(setup(cache.path()).env("PATH", cache.path()), &causes);
+    assert_fails(setup(cache.path()).env("PTSLICE_QEMU", "false"), &["plugin API 7"]);
+    assert_fails(&mut setup(Path::new("/dev/null/cache")), &["PTSLICE_CACHE"]);
+}
+
+#[test]
+fn the_system_s_qemu_and_a_kernel_of_one_s_own_need_no_download() {
+    let place = tempfile::tempdir().unwrap();
+    let (qemu, kernel) = (support::set_up(&[], "qemu"), support::set_up(&[], "kernel"));
+    let launcher = format!("exec '{}' \"$@\"", qemu.display());
+    write_program(&place.path().join("qemu-system-x86_64"), &launcher);
+    let mut command = ptslice();
+    command.args(["vm", "run", "--kernel"]).arg(kernel).args(["/bin/echo", "works"]);
+    command.env("PTSLICE_CACHE", place.path().join("cache")).env("PATH", place.path());
+    assert_eq!(stdout_of(&mut command), "works\n");
+
+    // A saved boot that is damaged is made again.
+    let saved = fs::read_dir(place.path().join("cache/boots")).unwrap().next().unwrap().unwrap();
+    fs::File::options().write(true).open(saved.path()).unwrap().set_len(1 << 20).unwrap();
+    assert_eq!(stdout_of(&mut command), "works\n");
+    assert!(saved.metadata().unwrap().len() > 1 << 20);
+}

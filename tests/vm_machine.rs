@@ -81,7 +81,8 @@ fn another_kernel_boots_on_the_hardware_that_was_asked_for() {
         echo /sys/bus/event_source/devices/intel_p*; grep -c 'MemTotal: *6..... kB' /proc/meminfo
         echo changed > /mnt/disk/hello; sync /mnt/disk/hello",
     );
-    let expected = "rt-amd64\n2\nVulnerable\nfrom the disk\n/sys/bus/event_source/devices/intel_pt\n1\n";
+    let expected =
+        "rt-amd64\n2\nVulnerable\nfrom the disk\n/sys/bus/event_source/devices/intel_pt\n1\n";
     assert_eq!(run.stdout, expected);
     assert!(fs::read(&image).unwrap() == before);
 }
@@ -90,7 +91,8 @@ fn another_kernel_boots_on_the_hardware_that_was_asked_for() {
 #[track_caller]
 fn refusal(directory: &Path, flags: &[&str]) -> String {
     let mut command = ptslice();
-    let output = command.args(["vm", "run"]).args(flags).arg("true").current_dir(directory).output();
+    let output =
+        command.args(["vm", "run"]).args(flags).arg("true").current_dir(directory).output();
     let output = output.unwrap();
     assert_eq!(output.status.code(), Some(2), "{output:?}");
     String::from_utf8_lossy(&output.stderr).into_owned()

@@ -57,7 +57,10 @@ fn arguments_environment_and_directory_need_not_be_text() {
     let mut command = in_guest(&[], r#"printf '%s|' "$0" "$@" "$ODD" "$(pwd -P)""#);
     command.args([odd, "".as_ref(), "--cpus".as_ref()]).env("ODD", odd).current_dir(&directory);
     let expected = [odd, "".as_ref(), "--cpus".as_ref(), odd, directory.as_os_str(), "".as_ref()];
-    assert_eq!(OsStr::from_bytes(&command.output().unwrap().stdout), expected.join(OsStr::new("|")));
+    assert_eq!(
+        OsStr::from_bytes(&command.output().unwrap().stdout),
+        expected.join(OsStr::new("|"))
+    );
 }
 
 #[test]
@@ -94,7 +97,8 @@ fn output_that_is_lost_is_an_error() {
 
 #[test]
 fn signals_reach_the_command_which_may_finish_its_work() {
-    let script = "trap 'echo usr2' USR2; trap 'echo int; exit 7' INT; echo; while :; do sleep .1; done";
+    let script =
+        "trap 'echo usr2' USR2; trap 'echo int; exit 7' INT; echo; while :; do sleep .1; done";
     let (mut child, mut stdout) = started(script);
     let mut said = String::new();
     kill(pid(&child), Signal::SIGUSR2).unwrap();
@@ -186,7 +190,8 @@ fn a_panic_shows_the_console() {
 fn a_hang_shows_the_console_and_a_quiet_command_is_no_hang() {
     // The shape's first boot may take longer than this timeout.
     stdout_of(&mut in_guest(&[], ""));
-    let script = "sleep 12; echo awake; echo '<0>last words' > /dev/kmsg; echo freeze > /sys/power/state";
+    let script =
+        "sleep 12; echo awake; echo '<0>last words' > /dev/kmsg; echo freeze > /sys/power/state";
     let output = in_guest(&["--hang-timeout", "8"], script).output().unwrap();
     let said = stderr(&output);
     assert_eq!((output.status.code(), &*output.stdout), (Some(3), &b"awake\n"[..]), "{said}");

@@ -47,7 +47,10 @@ struct Mirror(TempDir);
 
 impl Mirror {
     fn new() -> Option<Self> {
-        if ["gpg", "apt-get"].iter().any(|tool| Command::new(tool).arg("--version").output().is_err()) {
+        if ["gpg", "apt-get"]
+            .iter()
+            .any(|tool| Command::new(tool).arg("--version").output().is_err())
+        {
             skip("a test mirror needs gpg and apt");
             return None;
         }
@@ -136,7 +139,8 @@ fn nothing_is_taken_without_debian_s_signature() {
 #[test]
 fn a_killed_setup_leaves_nothing_half_done_and_runs_no_hook_of_the_host_s() {
     let Some(mirror) = Mirror::new() else { return };
-    let hook = format!("APT::Update::Post-Invoke {{ \"touch {}\"; }};", mirror.path("ran").display());
+    let hook =
+        format!("APT::Update::Post-Invoke {{ \"touch {}\"; }};", mirror.path("ran").display());
     fs::write(mirror.path("apt.conf"), hook).unwrap();
     let mut command = mirror.setup();
     command.env("APT_CONFIG", mirror.path("apt.conf"));

@@ -1,7 +1,7 @@
 //! apt with a state of its own: it needs no root, and neither reads nor changes what is installed.
 
 use crate::linux::command::find_program;
-use crate::vm::tether::Tethered;
+use crate::vm::{cache, tether::Tethered};
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::ffi::OsString;
@@ -59,7 +59,6 @@ impl Apt {
             "Debian's signatures can't be checked without {keyring}. Install \
              debian-archive-keyring, or name its file in PTSLICE_DEBIAN_KEYRING."
         );
-        // The downloads of one suite would be taken for another's.
         let apt = Self { state: state.join(suite), suite: suite.into() };
         for directory in ["lists/partial", "empty"] {
             fs::create_dir_all(apt.state.join(directory))?;
@@ -84,36 +83,37 @@ impl Apt {
     /// The names that the suite's `package` depends on.
     pub fn dependencies(&self, package: &str) -> Result<Vec<String>> {
         let package = format!("{package}/{}", self.suite);
-        let shown = self.command("apt-cache").args(["depends", &package]).output()?;
-        ensure!(shown.status.success(), "there is no {package}");
-        let name = |line: &str| Some(line.split_once("Depends: ")?.1.to_owned());
-        Ok(String::from_utf8_lossy(&shown.stdout).lines().filter_map(name).collect())
+        let lines = self.ask(self.command("apt-cache").args(["depends", &package]))?;
+        let name =
+            |line: &String| Some(line.split_once("Depends: ")?.1.trim_matches(['<', '>']).into());
+        Ok(lines.iter().filter_map(name).collect())
     }
 
-    pub fn unpack_with_dependencies(&self, package: &str, root: &Path) -> Result<()> {
-        let downloads = self.downloads(package)?;
+    /// `package` and all that it needs, each as NAME=VERSION.
+    pub fn with_dependencies(&self, package: &str) -> Result<Vec<String>> {
         let mut command = self.command("apt-get");
-        command.args(option("Dir::Cache::archives", &downloads));
-        command.args(["install", "--yes", "--download-only", "-t", &self.suite, package]);
-        self.fetch(&mut command, package)?;
-        self.extract(&downloads, root)
+        let lines =
+            self.ask(command.args(["install", "--simulate", "-t", &self.suite, package]))?;
+        let exact = |line: &String| {
+            let (name, rest) = line.strip_prefix("Inst ")?.split_once(" (")?;
+            Some(format!("{name}={}", rest.split(' ').next()?))
+        };
+        Ok(lines.iter().filter_map(exact).collect())
     }
 
+    /// Fetches the packages, which apt checks against the signed lists, and unpacks them below `root`.
     pub fn unpack(&self, packages: &[String], root: &Path) -> Result<()> {
-        let downloads = self.downloads(&packages[0])?;
-        let mut command = self.command("apt-get");
-        self.fetch(command.arg("download").args(packages).current_dir(&downloads), "kernel")?;
+        let download = |directory: &Path| {
+            let mut command = self.command("apt-get");
+            command.arg("download").args(packages).current_dir(directory);
+            command
+        };
+        // An interrupted download is taken up again as long as it is of the same files.
+        let files = self.ask(download(&self.state.join("empty")).arg("--print-uris"))?;
+        let downloads = self.state.join(cache::key(files));
+        fs::create_dir_all(&downloads)?;
+        self.fetch(&mut download(&downloads), "packages")?;
         self.extract(&downloads, root)
-    }
-
-    /// Where an interrupted download is taken up again, as long as the lists are the same.
-    fn downloads(&self, name: &str) -> Result<PathBuf> {
-        let lists = fs::read_dir(self.state.join("lists"))?.flatten();
-        let newest = lists.filter_map(|list| list.metadata().ok().filter(|list| list.len() > 4096));
-        let newest = newest.filter_map(|list| list.modified().ok()).max();
-        let path = self.state.join(format!("{name}-{}", crate::vm::cache::key(newest)));
-        fs::create_dir_all(path.join("partial"))?;
-        Ok(path)
     }
 
     fn extract(&self, downloads: &Path, root: &Path) -> Result<()> {
@@ -156,8 +156,13 @@ impl Apt {
         })
     }
 
-    /// The error is the end of what the program said.
-    fn run(&self, command: &mut Command, on_line: impl Fn(&str)) -> Result<()> {
+    fn ask(&self, command: &mut Command) -> Result<Vec<String>> {
+        let mut lines = Vec::new();
+        self.run(command, |line| lines.push(line.to_owned())).map(|()| lines)
+    }
+
+    /// A failure quotes the program's first error, and the warning that explains it.
+    fn run(&self, command: &mut Command, mut on_line: impl FnMut(&str)) -> Result<()> {
         let log = self.state.join("stderr");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(&log)?);
         let mut child = Tethered::spawn(command, Vec::new())?;
@@ -169,7 +174,14 @@ impl Apt {
         let status = child.0.wait()?;
         let said = String::from_utf8_lossy(&fs::read(log)?).into_owned();
         let lines: Vec<_> = said.lines().collect();
-        let end = lines[lines.len().saturating_sub(4)..].join("\n");
+        let start = lines.iter().position(|line| line.starts_with("E: ")).unwrap_or(0);
+        let end = lines
+            .iter()
+            .skip(start.saturating_sub(1))
+            .take(4)
+            .copied()
+            .collect::<Vec<_>>()
+            .join("\n");
         ensure!(status.success(), "{}, {status}\n{end}", command.get_program().display());
         Ok(())
     }

@@ -63,13 +63,13 @@ impl Part {
         let program = self.program_in(draft);
         match self {
             Self::Qemu => {
-                apt.unpack_with_dependencies("qemu-system-x86", draft)?;
+                apt.unpack(&apt.with_dependencies("qemu-system-x86")?, draft)?;
                 let firmware = r#"-L "$root/usr/share/qemu" -L "$root/usr/share/seabios""#;
                 write_launcher(&program, &format!("{} {firmware}", qemu::PROGRAM))?;
                 qemu::probe(cache, &program)
             }
             Self::Perf => {
-                apt.unpack_with_dependencies("linux-perf", draft)?;
+                apt.unpack(&apt.with_dependencies("linux-perf")?, draft)?;
                 write_launcher(&program, "perf")?;
                 let works = Command::new(&program).arg("version").output()?.status.success();
                 ensure!(works, "it does not start");

@@ -15,7 +15,8 @@ pub const BOOT_MODULES: [(&str, &str); 6] = [
 /// The lines of the fragment that `config` needs and lacks.
 pub fn missing(config: &str, has_modules: bool, has_several_cpus: bool) -> Vec<&'static str> {
     let needed = FRAGMENT.lines().take_while(|line| !line.starts_with("# Optional"));
-    let needed = needed.chain(["CONFIG_SMP=y", "CONFIG_ACPI=y"].into_iter().filter(|_| has_several_cpus));
+    let needed =
+        needed.chain(["CONFIG_SMP=y", "CONFIG_ACPI=y"].into_iter().filter(|_| has_several_cpus));
     let has = |line: &str| config.lines().any(|present| present == line);
     let is_module = |option: &str| {
         has_modules

@@ -19,6 +19,7 @@ static USUAL: LazyLock<GuestRun> = LazyLock::new(|| {
         step remove sh -ec 'rmmod vfat; modprobe -r fat; ! grep fat /proc/modules'
         step autoload sh -ec 'mkdir /dev/b; mount -t binfmt_misc none /dev/b; cat /dev/b/status'
         step unknown modprobe no-such-module
+        echo '<4>WARNING: at a test' > /dev/kmsg
         step nested ptslice vm run true
         "#,
     )
@@ -55,6 +56,20 @@ fn modules_load_with_their_dependencies_and_parameters() {
 #[test]
 fn the_kernel_loads_modules_by_their_aliases() {
     assert_eq!(USUAL.step("autoload").ok().stdout, "enabled\n");
+}
+
+#[test]
+fn a_kernel_warning_is_passed_on_and_the_whole_console_on_request() {
+    assert!(USUAL.stderr.contains("WARNING: at a test"), "{}", USUAL.stderr);
+    let run = Guest::new().flags(["--console"]).run("echo '<7>a detail' > /dev/kmsg; sleep .2");
+    assert!(run.stderr.contains("] a detail\n"), "{}", run.stderr);
+}
+
+#[test]
+fn a_lone_copy_of_debian_s_image_finds_its_modules() {
+    let guest = Guest::new();
+    fs::copy(support::set_up(&[], "kernel"), guest.directory().join("bzImage")).unwrap();
+    guest.flags(["--kernel", "bzImage"]).run("modprobe dummy");
 }
 
 #[test]

@@ -31,6 +31,7 @@ pub struct Job {
     /// The directory that holds the kernel's modules.
     pub modules: Option<OsString>,
     pub has_disk: bool,
+    pub shows_console: bool,
     pub streams: Streams,
 }
 

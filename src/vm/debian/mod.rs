@@ -173,5 +173,5 @@ fn unpack_kernel(apt: &Apt, flavour: Flavour, draft: &Path) -> Result<()> {
     apt.unpack(&packages, &root)?;
     fs::rename(root.join("usr/lib/modules").join(release), draft)?;
     terminal::note("indexing the kernel's modules");
-    Modules::in_directory(draft)?.write_index()
+    Modules::in_directory(draft).write_index()
 }

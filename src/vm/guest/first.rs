@@ -23,6 +23,8 @@ const MOUNT: usize = 165;
 const REBOOT: usize = 169;
 const FINIT_MODULE: usize = 313;
 
+const ENOENT: isize = 2;
+const ENODEV: isize = 19;
 const MS_RDONLY: usize = 1;
 const MS_MOVE: usize = 0x2000;
 
@@ -71,6 +73,10 @@ fn load_modules() {
 fn mount(source: &CStr, place: &CStr, kind: &CStr, flags: usize, options: &CStr) {
     call(MKDIR, [text(place), 0o755]);
     let result = call(MOUNT, [text(source), text(place), text(kind), flags, text(options)]);
+    if result == -ENODEV || result == -ENOENT {
+        say(b"ptslice: the kernel lacks one of CONFIG_9P_FS, CONFIG_NET_9P_VIRTIO,\n");
+        say(b"CONFIG_VIRTIO_PCI, CONFIG_OVERLAY_FS and CONFIG_TMPFS, or its modules weren't found\n");
+    }
     check(result, b"mount", kind);
 }
 

@@ -28,6 +28,8 @@ pub fn run_as_init() -> Option<ExitCode> {
 /// The working directory is the session's share. An error from here goes to the console.
 fn init() -> Result<()> {
     let job: Job = serde_json::from_slice(&fs::read(protocol::JOB_FILE)?)?;
+    // It holds the environment, and would outlast a killed host.
+    fs::remove_file(protocol::JOB_FILE)?;
     system::mount_pseudo_file_systems(&job)?;
     let port = open_port()?;
     let sender = Sender::new(&port)?;

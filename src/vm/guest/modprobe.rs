@@ -32,7 +32,7 @@ pub fn install(modules: &Path) -> Result<()> {
 }
 
 pub fn run(program: &str) -> Result<()> {
-    // The kernel starts us with no environment, so its own parameters tell where we are.
+    // The kernel starts us with no environment, so process 1 tells where we are.
     let is_guest = read_value("/proc/1/cmdline").is_some_and(|init| init == "ptslice-init\0");
     ensure!(is_guest, "ptslice stands in for {program} only in its guest");
     let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
@@ -54,7 +54,7 @@ pub fn run(program: &str) -> Result<()> {
 
 /// Loads the modules with this name or alias, after those that they need.
 pub fn load(request: &str, parameters: &str) -> Result<()> {
-    let modules = Modules::in_directory(&directory())?;
+    let modules = Modules::in_directory(&directory());
     let names = modules.resolve(request);
     ensure!(!names.is_empty() || modules.is_built_in(request), "there is no module {request}");
     let is_loaded = |name: &str| Path::new("/sys/module").join(name).join("initstate").exists();

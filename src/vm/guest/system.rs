@@ -58,6 +58,9 @@ pub fn prepare(job: &Job) -> Result<()> {
     reseed(job)?;
     nix::unistd::sethostname(&job.hostname)?;
     raise_loopback();
+    if job.shows_console {
+        fs::write("/proc/sys/kernel/printk", "8")?;
+    }
     if let Some(modules) = &job.modules {
         modprobe::install(Path::new(modules)).context("can't install modprobe")?;
     }

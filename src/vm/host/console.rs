@@ -1,6 +1,6 @@
 //! The guest's serial console, of which the end is kept for an error message.
 
-use crate::terminal::printable;
+use crate::terminal::{self, printable};
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -18,11 +18,19 @@ pub struct Console {
     line: Vec<u8>,
     lines: VecDeque<String>,
     pub has_booted: bool,
+    has_warned: bool,
 }
 
 impl Console {
     pub fn new(socket: UnixStream, echoes: bool) -> Self {
-        Self { socket, echoes, line: Vec::new(), lines: VecDeque::new(), has_booted: false }
+        Self {
+            socket,
+            echoes,
+            line: Vec::new(),
+            lines: VecDeque::new(),
+            has_booted: false,
+            has_warned: false,
+        }
     }
 
     /// Waits for some output. False once QEMU is gone.
@@ -46,11 +54,19 @@ impl Console {
         } else if !line.is_empty() {
             if self.echoes {
                 let _ = writeln!(io::stderr(), "{}", printable(&line));
+            } else if line.contains("WARNING: ") || line.contains("BUG: ") {
+                self.warn_once(&line);
             }
             if self.lines.len() == KEPT_LINES {
                 self.lines.pop_front();
             }
             self.lines.push_back(line);
+        }
+    }
+
+    fn warn_once(&mut self, line: &str) {
+        if !std::mem::replace(&mut self.has_warned, true) {
+            terminal::warn(format_args!("the guest's kernel says (--console shows all): {line}"));
         }
     }
 

@@ -14,7 +14,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const MESSAGES: &str = "qemu.log";
 
@@ -30,14 +30,14 @@ impl<'a> Machine<'a> {
     /// Boots the kernel as far as its first process, which then waits.
     pub fn boot(plan: &'a Plan, signals: &Signals) -> Result<Self> {
         let mut machine = Self::start(plan, &plan.boot_arguments()?)?;
-        let mut silence = 0;
+        let (mut seconds, mut waited) = (Seconds::new(), 0);
         while !machine.console.has_booted {
-            let [console, signal] = wait_a_second([machine.console.as_fd(), signals.as_fd()]);
+            let [console, _] = wait_a_second([machine.console.as_fd(), signals.as_fd()]);
             signals.check()?;
-            silence = if console || signal { 0 } else { silence + 1 };
+            waited += u32::from(seconds.tick());
             if console && !machine.console.read() {
                 return Err(machine.failure("the guest stopped while it booted"));
-            } else if silence >= machine.hang_timeout() {
+            } else if waited >= machine.hang_timeout() {
                 return Err(machine.hang());
             }
         }
@@ -123,7 +123,25 @@ fn messages_of(plan: &Plan) -> Vec<String> {
     String::from_utf8_lossy(&bytes).lines().take(20).map(Into::into).collect()
 }
 
-/// Which of them are readable. Timeouts count these waits, so a suspended host uses up none.
+/// Timeouts count these ticks, so that a long Ctrl-Z costs only one.
+pub struct Seconds(Instant);
+
+impl Seconds {
+    pub fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    /// True once a second.
+    pub fn tick(&mut self) -> bool {
+        let is_due = self.0.elapsed() >= Duration::from_secs(1);
+        if is_due {
+            *self = Self::new();
+        }
+        is_due
+    }
+}
+
+/// Which of them are readable.
 pub fn wait_a_second<const N: usize>(descriptors: [BorrowedFd; N]) -> [bool; N] {
     let mut watched = descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
     let _ = poll(&mut watched, 1000u16);

@@ -33,10 +33,12 @@ pub fn run(
 ) -> Result<u8> {
     ensure!(!super::in_guest(), "this is a guest already, and it can't start another");
     outputs.iter().try_for_each(|path| outputs::check(path))?;
-    let own_kernel = options.kernel.as_deref().map(Kernel::at).transpose()?;
-    own_kernel.iter().try_for_each(|kernel| kernel.check(options.cpus > Some(1)))?;
     let cache = Cache::open()?;
-    let kernel = own_kernel.map_or_else(|| debian_kernel(&cache), Ok)?;
+    let kernel = match &options.kernel {
+        Some(path) => own_kernel(&cache, path)?,
+        None => debian_kernel(&cache)?,
+    };
+    kernel.check(options.cpus > Some(1))?;
     if kernel.is_stale() {
         terminal::warn("the tree's bzImage is older than its vmlinux; run `make` to renew it");
     }
@@ -53,6 +55,13 @@ pub fn run(
         Ok(status) => outputs::bring_back(&plan.share(), outputs, make_room).map(|()| status),
         Err(error) => error.downcast().map(|Interrupted(signal)| 128 + signal as u8),
     }
+}
+
+fn own_kernel(cache: &Cache, path: &Path) -> Result<Kernel> {
+    let cached =
+        [Flavour::Generic, Flavour::Rt].map(|flavour| Part::Kernel(flavour).program(cache));
+    let cached = cached.iter().filter_map(|path| Kernel::at(path).ok());
+    Ok(cached.fold(Kernel::at(path)?, Kernel::or_same_as))
 }
 
 fn debian_kernel(cache: &Cache) -> Result<Kernel> {
@@ -85,6 +94,7 @@ fn describe(
         directory: directory.into(),
         modules: kernel.modules.clone().map(Into::into),
         has_disk: options.disk.is_some(),
+        shows_console: options.console,
         streams: relay::describe_streams(),
     })
 }

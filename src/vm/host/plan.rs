@@ -19,7 +19,7 @@ const FIRST_PROCESS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/first"));
 
 /// A panic or an oops ends QEMU. The watchdogs and timer checks would misjudge an emulator's pace.
 const KERNEL_PARAMETERS: &str =
-    "quiet panic=-1 oops=panic nowatchdog tsc=reliable no_timer_check cryptomgr.notests";
+    "loglevel=5 panic=-1 oops=panic nowatchdog tsc=reliable no_timer_check cryptomgr.notests";
 
 pub struct Plan<'a> {
     pub options: &'a GuestOptions,
@@ -64,10 +64,11 @@ impl<'a> Plan<'a> {
 
     /// Equal for machines that boot alike.
     pub fn key(&self) -> String {
-        let modules = self.kernel.modules.as_ref().map(|modules| modules.join("modules.order"));
-        let files = [Some(self.qemu.program()), Some(&self.kernel.image), modules.as_deref()];
-        let files = files.into_iter().chain([self.options.disk.as_deref()]);
-        let stamps: Vec<_> = files.map(|file| file.and_then(cache::stamp)).collect();
+        let files =
+            [Some(self.qemu.program()), Some(&self.kernel.image), self.options.disk.as_deref()];
+        let modules =
+            self.kernel.modules.as_deref().map(|path| Modules::in_directory(path).stamps());
+        let stamps = (files.map(|file| file.and_then(cache::stamp)), modules);
         // Of the unit's settings, the kernel's probe sees only this one.
         let timing = self.options.softpt.iter().rfind(|setting| setting.starts_with("timing"));
         let code = (FIRST_PROCESS, ptslice_softpt::PLUGIN);
@@ -121,7 +122,7 @@ impl<'a> Plan<'a> {
 
 fn write_initramfs(path: &Path, kernel: &Kernel) -> Result<()> {
     const EXECUTABLE_FILE: u32 = 0o100_755;
-    let modules = kernel.modules.as_deref().map(|path| Modules::in_directory(path)?.for_boot());
+    let modules = kernel.modules.as_deref().map(|path| Modules::in_directory(path).for_boot());
     let modules = modules.transpose()?.unwrap_or_default();
     let modules = ('A'..).map(String::from).zip(modules.iter().map(Vec::as_slice));
     let mut archive = Vec::new();

@@ -1,6 +1,6 @@
 //! Standing in for the guest's command: its input, its output, its signals and its status.
 
-use super::machine::{Machine, wait_a_second};
+use super::machine::{Machine, Seconds, wait_a_second};
 use super::signals::{Interrupted, Signals};
 use crate::vm::protocol::{self, CHUNK, Kind, Sender, Streams};
 use anyhow::{Result, anyhow};
@@ -53,6 +53,7 @@ pub fn run(mut machine: Machine, signals: &Signals) -> Result<u8> {
     machine.console.release();
 
     let (mut silence, mut forwarder, mut qemu_runs) = (0, Forwarder::default(), true);
+    let mut seconds = Seconds::new();
     loop {
         // After QEMU's end, the listener may still have output to deliver.
         let console = if qemu_runs { machine.console.as_fd() } else { ended.as_fd() };
@@ -63,11 +64,16 @@ pub fn run(mut machine: Machine, signals: &Signals) -> Result<u8> {
         let started = activity.started.load(Relaxed);
         if said {
             qemu_runs = machine.console.read();
-        } else if signalled && started {
+        }
+        if signalled && started {
             forwarder.forward(signals, &sender)?;
         } else if signalled {
             signals.check()?;
-        } else if activity.heard.swap(false, Relaxed) {
+        }
+        if !seconds.tick() {
+            continue;
+        }
+        if activity.heard.swap(false, Relaxed) {
             silence = 0;
         } else if activity.writing.load(Relaxed) {
             forwarder.give_up_on_output()?;

@@ -1,13 +1,13 @@
 //! The kernel to boot, with whatever lies around it: its configuration, its modules, its vmlinux.
 
 mod config;
+mod image;
 pub mod modules;
 
 pub use config::FRAGMENT;
 
-use anyhow::{Context, Result, bail, ensure};
-use std::fs::{self, File};
-use std::io::Read;
+use anyhow::{Context, Result, ensure};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 const IMAGE_IN_TREE: &str = "arch/x86/boot/bzImage";
@@ -15,8 +15,9 @@ const IMAGE_IN_TREE: &str = "arch/x86/boot/bzImage";
 pub struct Kernel {
     pub image: PathBuf,
     pub release: String,
-    config: Option<PathBuf>,
-    /// The directory with modules.order, below which the modules lie.
+    /// Where the configuration was found, and its text.
+    config: Option<(PathBuf, String)>,
+    /// The directory below which the modules lie.
     pub modules: Option<PathBuf>,
     pub vmlinux: Option<PathBuf>,
 }
@@ -34,9 +35,7 @@ impl Kernel {
             ensure!(image.exists(), "it has no {IMAGE_IN_TREE}; run `make` there first");
         }
         ensure!(image.is_file(), "it is neither a file nor a build tree");
-        let mut start = Vec::new();
-        File::open(&image)?.take(1 << 16).read_to_end(&mut start)?;
-        let release = release_of(&start)?;
+        let release = image::release(&image)?;
 
         let beside = image.parent().unwrap_or(&image);
         let tree = image.ancestors().nth(4).filter(|_| image.ends_with(IMAGE_IN_TREE));
@@ -44,10 +43,18 @@ impl Kernel {
         let installed = installed.map(|modules| beside.join(modules).join(&release));
         let homes = tree.map_or([&[beside.into()][..], &installed].concat(), |t| vec![t.into()]);
         let configs = homes.iter().flat_map(|home| [home.join("config"), home.join(".config")]);
-        let mut configs = [beside.join(format!("config-{release}"))].into_iter().chain(configs);
+        let configs = [beside.join(format!("config-{release}"))].into_iter().chain(configs);
+        let mut configs = configs.filter_map(|path| Some((fs::read_to_string(&path).ok()?, path)));
+        let config = configs.find(|(text, _)| text.contains("\nCONFIG_"));
+        let config = config.or_else(|| Some((image::embedded_config(&image)?, image.clone())));
+        // Debian's modules package, unpacked alone, has no list of its modules.
+        let has_modules = |home: &&PathBuf| {
+            home.join("modules.order").exists()
+                || home.ends_with(&release) && home.join("kernel").is_dir()
+        };
         Ok(Self {
-            config: configs.find(|path| path.is_file()),
-            modules: homes.iter().find(|home| home.join("modules.order").exists()).cloned(),
+            config: config.map(|(text, path)| (path, text)),
+            modules: homes.iter().find(has_modules).cloned(),
             vmlinux: tree.map(|tree| tree.join("vmlinux")).filter(|path| path.is_file()),
             image,
             release,
@@ -56,10 +63,8 @@ impl Kernel {
 
     /// Fails if the kernel is known not to work. Without a config file, only booting tells.
     pub fn check(&self, has_several_cpus: bool) -> Result<()> {
-        let Some(path) = &self.config else { return Ok(()) };
-        let text = fs::read(path).with_context(|| format!("can't read {}", path.display()))?;
-        let text = String::from_utf8_lossy(&text);
-        let missing = config::missing(&text, self.modules.is_some(), has_several_cpus);
+        let Some((path, text)) = &self.config else { return Ok(()) };
+        let missing = config::missing(text, self.modules.is_some(), has_several_cpus);
         ensure!(
             missing.is_empty(),
             "{} lacks {}\nIn the kernel's tree, add what the guest needs and build again:\n  \
@@ -68,6 +73,14 @@ impl Kernel {
             missing.join(" ")
         );
         Ok(())
+    }
+
+    /// A lone copy of `other`'s image has the same modules and configuration.
+    pub fn or_same_as(self, other: Self) -> Self {
+        let is_copy = self.modules.is_none()
+            && self.release == other.release
+            && fs::read(&self.image).ok() == fs::read(&other.image).ok();
+        if is_copy { other } else { self }
     }
 
     pub fn has_config(&self) -> bool {
@@ -79,20 +92,4 @@ impl Kernel {
         let built = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
         self.vmlinux.as_deref().is_some_and(|vmlinux| built(vmlinux) > built(&self.image))
     }
-}
-
-/// Reads the x86 boot protocol's header.
-fn release_of(image: &[u8]) -> Result<String> {
-    const SETUP: usize = 0x200;
-    if image.starts_with(b"\x7fELF") {
-        bail!("it is an ELF file; give the build tree, or its {IMAGE_IN_TREE}");
-    }
-    let version = match image.get(SETUP + 2..SETUP + 16) {
-        Some(&[b'H', b'd', b'r', b'S', .., low, high]) => {
-            image.get(SETUP + usize::from(u16::from_le_bytes([low, high]))..)
-        }
-        _ => None,
-    };
-    let mut words = version.context("it is not a bzImage")?.split(|byte| b" \0".contains(byte));
-    Ok(String::from_utf8_lossy(words.next().unwrap_or_default()).into_owned())
 }

@@ -3,9 +3,10 @@
 //! Neither a build tree nor a package has depmod's files, and the host may have no depmod.
 
 use super::config::BOOT_MODULES;
+use crate::vm::cache::stamp;
 use anyhow::{Context, Result};
 use object::{Object, ObjectSection};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -15,17 +16,25 @@ const ALIASES: &str = "modules.alias";
 pub struct Modules {
     directory: PathBuf,
     /// From each module's name to its line of modules.order, without the suffix.
-    stems: HashMap<String, String>,
+    stems: BTreeMap<String, String>,
 }
 
 impl Modules {
-    pub fn in_directory(directory: &Path) -> Result<Self> {
-        let order = directory.join("modules.order");
-        let order = fs::read_to_string(&order)
-            .with_context(|| format!("can't read {}", order.display()))?;
-        let stems = order.lines().filter_map(|line| Some(line.rsplit_once('.')?.0));
-        let stems = stems.map(|stem| (name_of(stem), stem.to_owned())).collect();
-        Ok(Self { directory: directory.into(), stems })
+    pub fn in_directory(directory: &Path) -> Self {
+        let order = fs::read_to_string(directory.join("modules.order"));
+        let paths = order.map_or_else(
+            |_| files_below(directory, "kernel"),
+            |order| order.lines().map(Into::into).collect(),
+        );
+        let stem =
+            |path: &String| Some(path.rsplit_once(".ko").or(path.rsplit_once(".o"))?.0.to_owned());
+        let stems = paths.iter().filter_map(stem).map(|stem| (name_of(&stem), stem)).collect();
+        Self { directory: directory.into(), stems }
+    }
+
+    /// Changes whenever a module is built again.
+    pub fn stamps(&self) -> Vec<Option<[u64; 4]>> {
+        self.stems.keys().map(|name| stamp(&self.file_of(name)?)).collect()
     }
 
     /// What the guest must load to reach the host's files, in order.
@@ -103,15 +112,25 @@ impl Modules {
             .collect()
     }
 
-    fn read(&self, name: &str) -> Result<Vec<u8>> {
-        let stem = self.stems.get(name);
-        let paths = ["ko", "ko.xz", "ko.zst", "ko.gz"]
-            .map(|suffix| Some(self.directory.join(format!("{}.{suffix}", stem?))));
-        let path = paths.into_iter().flatten().find(|path| path.exists()).with_context(|| {
-            format!("the module {name} is not in {}; run `make modules`", self.directory.display())
-        })?;
-        read_file(&path)
+    fn file_of(&self, name: &str) -> Option<PathBuf> {
+        let stem = self.stems.get(name)?;
+        let path = |suffix| self.directory.join(format!("{stem}.{suffix}"));
+        ["ko", "ko.xz", "ko.zst", "ko.gz"].into_iter().map(path).find(|path| path.exists())
     }
+
+    fn read(&self, name: &str) -> Result<Vec<u8>> {
+        read_file(&self.file_of(name).with_context(|| {
+            format!("the module {name} is not in {}; run `make modules`", self.directory.display())
+        })?)
+    }
+}
+
+fn files_below(root: &Path, path: &str) -> Vec<String> {
+    if path.contains(".ko") {
+        return vec![path.into()];
+    }
+    let names = crate::linux::names_in(root.join(path));
+    names.iter().flat_map(|name| files_below(root, &format!("{path}/{name}"))).collect()
 }
 
 /// A module's bytes, decompressed.

@@ -62,7 +62,7 @@ impl<'a> Machine<'a> {
         };
         let (console, monitor, port) = (connect("console")?, connect("qmp")?, connect("port")?);
         let messages = File::create(plan.path(MESSAGES))?;
-        command.args(["-mon", "chardev=qmp,mode=control"]).args(arguments);
+        command.args(["-qmp", "chardev:qmp"]).args(arguments);
         command.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
         // In a group of its own, QEMU gets no Ctrl-C from the terminal.
         let inherited = far_ends.iter().map(AsRawFd::as_raw_fd).collect();

@@ -27,14 +27,12 @@ pub fn in_guest() -> bool {
 }
 
 /// In a guest booted from a build tree, that tree's vmlinux. The path holds on the host too.
-#[allow(dead_code)]
 pub fn guest_vmlinux() -> Option<PathBuf> {
     std::env::var_os(protocol::VMLINUX_VARIABLE).map(PathBuf::from)
 }
 
 /// Runs this program again in a guest, with the same arguments, directory and environment, and
 /// returns its exit status. Each of `outputs` that it wrote there comes back.
-#[allow(dead_code)]
 pub fn rerun_in_guest(options: &VmOptions, outputs: &[&Path]) -> Result<u8> {
     rerun_in_guest_with(options, outputs, &mut |_| Ok(()))
 }

@@ -158,7 +158,7 @@ pub fn name_of(path: &str) -> String {
 fn fields(module: &[u8], key: &str) -> Vec<String> {
     let file = object::File::parse(module).ok();
     let info = file.and_then(|file| file.section_by_name(".modinfo")?.data().ok());
-    let value = |entry| Some(str::from_utf8(entry).ok()?.strip_prefix(key)?.strip_prefix('=')?);
+    let value = |entry| str::from_utf8(entry).ok()?.strip_prefix(key)?.strip_prefix('=');
     info.unwrap_or_default().split(|&byte| byte == 0).filter_map(value).map(Into::into).collect()
 }
 

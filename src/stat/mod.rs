@@ -10,6 +10,7 @@ pub mod clock;
 mod events;
 mod method;
 mod plan;
+mod priority;
 mod profile;
 mod report;
 mod rings;
@@ -212,6 +213,9 @@ fn collect(
     interval: Option<Duration>,
     on_interval: &mut dyn FnMut(Tally, Duration) -> Result<()>,
 ) -> Result<Duration> {
+    if !collector.descriptors().is_empty() {
+        priority::hurry();
+    }
     collector.start()?;
     let start = Instant::now();
     target.start()?;

@@ -78,6 +78,8 @@ pub struct Maps {
     pub shards: usize,
     pub shards_are_shared: bool,
     pub row_limit: usize,
+    /// The rows before this one are for calibration.
+    first_row: usize,
     metrics: usize,
 }
 
@@ -86,7 +88,7 @@ impl Maps {
         let (metrics, slots) = (plan.metrics(), plan.calls.names().len() + 1);
         let tally_words = Sums::words(metrics) + metrics * Spread::WORDS;
         let shards = (TALLY_BUDGET / (8 * tally_words * slots)).clamp(1, cpu_limit as usize);
-        let row_limit = if plan.split.is_any() { plan.max_rows } else { 1 };
+        let row_limit = cpu_limit + if plan.split.is_any() { plan.max_rows } else { 0 };
         let window_size = 8 * window::words(metrics);
         Ok(Self {
             control: SharedArray::new(control::SLOTS + 2 * (NUMBER_LIMIT as usize + 1), 1)?,
@@ -101,6 +103,7 @@ impl Maps {
             shards,
             shards_are_shared: shards < cpu_limit as usize,
             row_limit: row_limit as usize,
+            first_row: cpu_limit as usize,
             metrics,
         })
     }
@@ -111,6 +114,12 @@ impl Maps {
 
     pub fn set(&self, word: usize, on: bool) {
         self.control.entry(0)[word].store(on.into(), std::sync::atomic::Ordering::SeqCst);
+    }
+
+    pub fn end_calibration(&self) {
+        self.set(control::RUNNING, false);
+        self.set(control::CALIBRATING, false);
+        self.control.entry(0)[control::ROWS_TAKEN].store(self.first_row as u64, Relaxed);
     }
 
     pub fn calibration_slot(&self) -> usize {
@@ -149,7 +158,7 @@ impl Maps {
         let counted = |slot| Some((slot, self.call_tally(slot)?));
         let mut tally = Tally::default();
         tally.calls.extend((0..self.calibration_slot()).filter_map(counted));
-        for index in 0..self.row_limit.min(self.get(control::ROWS_TAKEN) as usize) {
+        for index in self.first_row..self.row_limit.min(self.get(control::ROWS_TAKEN) as usize) {
             let entry = self.rows.entry(index);
             // A row is whole once it has a call.
             if entry[row::SUMS + Sums::CALLS].load(std::sync::atomic::Ordering::Acquire) == 0 {

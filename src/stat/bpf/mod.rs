@@ -9,6 +9,7 @@ mod tasks;
 use super::calls::Calls;
 use super::method::{Collector, Cost, Timing, empty_call};
 use super::plan::Plan;
+use super::priority::uninterrupted;
 use super::profile::{Profiler, Samplers};
 use super::rings::{Rings, lost_in, open_event};
 use super::tally::Tally;
@@ -29,8 +30,9 @@ use tasks::Watch;
 pub struct InKernel {
     maps: Maps,
     programs: Vec<Program>,
-    /// The counters, and the tracepoint events that the programs hang on.
-    _events: Vec<Event>,
+    /// The tracepoint events that the programs hang on.
+    hooks: Vec<Event>,
+    _counters: Vec<Event>,
     _switch_link: OwnedFd,
     samplers: Samplers,
     rings: Rings,
@@ -40,8 +42,8 @@ pub struct InKernel {
 impl InKernel {
     /// `bare` is the timing from before any probe was attached.
     pub fn open(plan: &Plan, tasks: &Tasks, bare: Timing) -> Result<(Self, Cost)> {
-        let mut events = Vec::new();
-        let maps = create_maps(plan, &mut events)?;
+        let (mut hooks, mut _counters) = (Vec::new(), Vec::new());
+        let maps = create_maps(plan, &mut _counters)?;
         let tracefs = Tracefs::open()?;
         let tracepoint = |name| tracefs.tracepoint(name);
         let (entry, exit) =
@@ -62,7 +64,7 @@ impl InKernel {
                 .counter()
                 .set_bpf(program.fd())
                 .with_context(|| format!("can't attach {name}"))?;
-            events.push(event);
+            hooks.push(event);
             programs.push(program);
             anyhow::Ok(())
         };
@@ -96,7 +98,8 @@ impl InKernel {
         let this = Self {
             maps,
             programs,
-            _events: events,
+            hooks,
+            _counters,
             _switch_link,
             samplers,
             rings,
@@ -114,7 +117,9 @@ fn create_maps(plan: &Plan, events: &mut Vec<Event>) -> Result<Maps> {
         let attrs = plan.cpus.iter().filter_map(|&cpu| Some((cpu, counter.attr_on(cpu)?)));
         let open = |(cpu, attr)| Ok((cpu, open_event(&counter.name, attr, Scope::cpu(cpu))?));
         let opened = attrs.map(open).collect::<Result<Vec<_>>>()?;
-        let map = Map::of_events(cpu_limit, opened.iter().map(|(cpu, event)| (*cpu, event)));
+        // Were we preempted while filling the map, other tools' probes would be skipped meanwhile.
+        let by_cpu = opened.iter().map(|(cpu, event)| (*cpu, event));
+        let map = uninterrupted(|| Map::of_events(cpu_limit, by_cpu));
         counter_maps.push(map.context("can't create a map")?);
         events.extend(opened.into_iter().map(|(_, event)| event));
     }
@@ -142,10 +147,20 @@ fn calibrate(maps: &Maps, bare: Timing) -> Result<Cost> {
     maps.set(control::CALIBRATING, true);
     maps.set(control::RUNNING, true);
     let probed = Timing::take();
-    maps.set(control::RUNNING, false);
-    maps.set(control::CALIBRATING, false);
+    maps.end_calibration();
     let seen = maps.call_tally(maps.calibration_slot()).context("the programs saw no call")?;
     Ok(Cost::new(bare, probed, &seen))
+}
+
+impl Drop for InKernel {
+    /// Detaching a program waits for the kernel's grace periods, which can overlap.
+    fn drop(&mut self) {
+        std::thread::scope(|scope| {
+            for hook in self.hooks.drain(..) {
+                let _ = std::thread::Builder::new().spawn_scoped(scope, || drop(hook));
+            }
+        });
+    }
 }
 
 impl Collector for InKernel {

@@ -1,0 +1,102 @@
+//! The formats, the exit codes and the messages.
+
+use crate::*;
+
+#[test]
+fn intervals_add_up_to_the_total() {
+    for method in host_methods() {
+        let (_, lines) =
+            outputs(stat(method, "-s nanosleep -I 30 --json").args(load("sleeps", "10")));
+        let objects: Vec<_> = lines.lines().map(parse).collect();
+        let (total, intervals) = objects.split_last().unwrap();
+        assert!(intervals.len() >= 2 && total["type"] == "total");
+        for key in ["/rows/0/calls", "/rows/0/measured"] {
+            assert_eq!(intervals.iter().map(|interval| number(interval, key)).sum::<u64>(), 10);
+            assert_eq!(number(total, key), 10);
+        }
+    }
+}
+
+#[test]
+fn percentiles_and_the_histogram_show_each_threads_faults() {
+    for method in host_methods() {
+        let report = report_of(
+            stat(method, "-s readv -e faults --histogram=faults --json").arg(&*KNOWN_ANSWER),
+        );
+        let bar = |faults: u64| serde_json::json!({"from": faults, "to": faults, "calls": 40});
+        let expected = serde_json::json!({
+            "mean": 4.0, "p50": 4, "p90": 5, "p99": 5, "max": 5, "histogram": [bar(3), bar(4), bar(5)],
+        });
+        assert_eq!(row(&report, "readv")["per_call"]["faults"], expected);
+        assert_eq!(row(&report, "readv")["tid"], Value::Null);
+        assert!(number(&report, "/overhead/empty_call/wall_ns") > 0);
+    }
+}
+
+#[test]
+fn a_hostile_name_stays_text_and_a_missing_event_stays_empty() {
+    let Some(method) = host_methods().first() else { return };
+    let flags = "-s getpgid --per-process -e page-faults,absent/event=1/ -o -";
+    let (text, _) = outputs(stat(method, flags).args(load("children", "4")));
+    assert!(text.contains("getpgid: 16 calls, 4 errors") && !text.contains('\x1b'), "{text}");
+    assert!(
+        text.contains("absent/event=1/: not supported (this machine has no absent PMU)"),
+        "{text}"
+    );
+
+    let (table, warnings) =
+        outputs(stat(method, &format!("{flags} --csv")).args(load("children", "4")));
+    assert!(warnings.contains("not supported"));
+    let mut reader = csv::Reader::from_reader(table.as_bytes());
+    let records: Vec<std::collections::HashMap<String, String>> =
+        reader.deserialize().map(Result::unwrap).collect();
+    assert_eq!(records.len(), 4);
+    let cells =
+        ["comm", "calls", "page-faults", "absent/event=1/"].map(|column| &records[0][column][..]);
+    assert_eq!(cells, ["'=a,\"b\"\\u{1b}[2J", "4", "0", ""]);
+}
+
+#[test]
+fn the_commands_status_and_stdout_pass_through() {
+    for method in host_methods() {
+        let output =
+            stat(method, "-s write").args(["sh", "-c", "echo hello; exit 7"]).output().unwrap();
+        assert_eq!((output.status.code(), &output.stdout[..]), (Some(7), &b"hello\n"[..]));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("write: 1 call, 0 errors"));
+    }
+}
+
+#[test]
+fn bad_usage_names_its_cause() {
+    for (words, cause) in [
+        ("-- true", "-s write"),
+        ("-s write", "nothing to watch"),
+        ("-s wirte -- true", "did you mean write?"),
+        ("-s write -e page-fault -- true", "did you mean page-faults?"),
+        ("-s write -I 0 -- true", "above zero"),
+        ("-s write -- no-such-command", "no such command"),
+    ] {
+        let output = support::ptslice().arg("stat").args(words.split(' ')).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && message.contains(cause), "{words}: {message}");
+    }
+}
+
+#[test]
+fn clock_brackets_the_time_of_perfs_own_sample() {
+    let Some(_) = host_methods().first() else { return };
+    let directory = tempfile::tempdir().unwrap();
+    let now = || support::stdout_of(support::ptslice().arg("clock")).trim().parse::<f64>().unwrap();
+    let script = format!("{0} clock; exec {1} calls 1", support::PTSLICE, LOAD.display());
+    let record = "record -q --no-bpf-event -B -N -o data -e syscalls:sys_enter_getpgid sh -c";
+    let before =
+        outputs(perf_command().args(record.split(' ')).arg(script).current_dir(&directory)).0;
+    let after = now();
+    let sample = outputs(
+        perf_command().args("script -i data --ns -F time".split(' ')).current_dir(&directory),
+    )
+    .0;
+    let [before, sample] =
+        [before, sample].map(|time| time.trim().trim_end_matches(':').parse::<f64>().unwrap());
+    assert!(before < sample && sample < after, "{before} {sample} {after}");
+}

@@ -7,12 +7,19 @@ use std::sync::LazyLock;
 use support::{Guest, GuestRun, perf, stdout_of};
 
 static RUN: LazyLock<GuestRun> = LazyLock::new(|| {
+    support::workload_with("loop32", "loop32", &["-m32", "-static", "-nostdlib"]);
     Guest::new().with_perf().with_log().workloads(&["counted_loop"]).run(
         r#"
+        # perf reads every symbol several times, which is slow under emulation.
+        grep -F -e ' _text' -e ' _stext' -e ' _etext' -e ' _edata' -e '[' /proc/kallsyms > /dev/shm/symbols
+        mount --bind /dev/shm/symbols /proc/kallsyms
         record="perf record -B -N --no-bpf-event"
         calls=syscalls:sys_enter_newuname/aux-action=resume/,syscalls:sys_exit_newuname/aux-action=pause/
         step windows $record -o windows.data --kcore -e intel_pt/aux-action=start-paused/k,$calls uname
-        step user $record -o user.data -e intel_pt//u counted_loop 20000
+        step user $record -o user.data -e intel_pt/cyc/u counted_loop 20000
+        step compat $record -o compat.data -e intel_pt//u loop32
+        step filtered $record -o filtered.data -e intel_pt//u \
+            --filter "filter main @ $(command -v counted_loop)" counted_loop 500
         for rounds in 1000000 3000000; do
             step count$rounds perf stat -x, -e instructions:u,branches:u,cycles counted_loop $rounds
         done
@@ -38,6 +45,20 @@ fn stock_perf_decodes_a_user_program_to_the_executed_instructions() {
     let log = RUN.log_of("user");
     assert!(log.addresses().len() > 3 * 20000);
     log.assert_equals(&perf_script("user", &["--itrace=i1ie"]));
+}
+
+#[test]
+fn a_32_bit_program_is_traced_in_its_own_mode() {
+    let log = RUN.log_of("compat");
+    assert_eq!(log.addresses().len(), 1 + 2 * 100 + 2);
+    log.assert_equals(&perf_script("compat", &["--itrace=i1ie"]));
+}
+
+#[test]
+fn an_address_filter_keeps_one_function() {
+    let log = RUN.log_of("filtered");
+    assert!((3 * 500..3 * 500 + 30).contains(&log.addresses().len()));
+    log.assert_equals(&perf_script("filtered", &["--itrace=i1ie"]));
 }
 
 #[test]

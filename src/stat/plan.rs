@@ -3,7 +3,7 @@
 use super::calls::Calls;
 use super::events::{self, Counter, Variant};
 use super::tally::{FIRST_COUNTER, RowKey};
-use crate::linux::event::{Event, Scope};
+use crate::linux::event::{Attr, Event, Scope, abi};
 use crate::linux::pmu::Pmu;
 use crate::linux::rights::explain_open;
 use anyhow::{Result, ensure};
@@ -71,6 +71,10 @@ pub fn keep_working_variants(counter: &mut Counter, cpus: &[u32]) -> Result<()> 
     for Variant { cpus: own, attr } in std::mem::take(&mut counter.variants) {
         let fits = |cpu: &u32| own.as_ref().is_none_or(|own| own.contains(cpu));
         let Some(cpu) = cpus.iter().copied().find(fits) else { continue };
+        if crate::vm::in_guest() && !is_emulated(&attr) {
+            counter.lack = "the emulated CPU counts only instructions and branches".into();
+            continue;
+        }
         let (scope, mut trial) = (Scope { cpu: Some(cpu), ..Scope::THIS_THREAD }, attr);
         trial.set_disabled(1);
         let Err(error) = Event::open(&trial, scope, None) else {
@@ -86,6 +90,19 @@ pub fn keep_working_variants(counter: &mut Counter, cpus: &[u32]) -> Result<()> 
         .into();
     }
     Ok(())
+}
+
+/// The guest's kernel opens further hardware events, but they would stay at zero.
+fn is_emulated(attr: &Attr) -> bool {
+    match attr.type_ {
+        abi::PERF_TYPE_HARDWARE => {
+            [abi::PERF_COUNT_HW_INSTRUCTIONS, abi::PERF_COUNT_HW_BRANCH_INSTRUCTIONS]
+                .map(u64::from)
+                .contains(&attr.config)
+        }
+        abi::PERF_TYPE_RAW => [0xc0, 0xc4].contains(&attr.config),
+        kind => kind != abi::PERF_TYPE_HW_CACHE,
+    }
 }
 
 fn has_core_pmu() -> bool {

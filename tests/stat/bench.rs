@@ -60,9 +60,9 @@ fn against_perf_record() {
         command.args(words.split(' ')).current_dir(&directory);
         command
     };
-    let group =
-        format!("{{syscalls:sys_enter_write,syscalls:sys_exit_write/period=1/,{COUNTERS}}}:S");
-    let record = format!("record -m 64M -o data -e {group}");
+    // Only a group's leader samples, so each tracepoint leads one.
+    let group = |end| format!("-e {{syscalls:sys_{end}_write,{COUNTERS}}}:S");
+    let record = format!("record -m 64M -o data {} {}", group("enter"), group("exit"));
     let ours = format!("-s write -e {COUNTERS}");
     let names =
         ["bare", "stat, bpf", "stat, samples", "perf record + report", "perf record + script"];

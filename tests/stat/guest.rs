@@ -12,7 +12,7 @@ for method in bpf samples; do
     step $method-hot $stat -s read -e instructions --profile -c 20011 -- stat_load hot 30
     step $method-crowded $stat -s read -e instructions,instructions:k,instructions:uk,r00c0,r00c0:k,r00c0:uk,rc0,rc0:k -- stat_load hot 150
 done
-step uncrowded ptslice stat --json -s read -e instructions,cycles -- stat_load hot 150
+step uncrowded ptslice stat --json -s read -e instructions,cycles,L1-dcache-loads,r2e -- stat_load hot 150
 
 taskset 1 sh -c 'while :; do :; done' & first=$!
 taskset 2 sh -c 'while :; do :; done' & second=$!
@@ -87,7 +87,8 @@ fn events_that_take_turns_are_scaled_and_said_to_be_estimates() {
         );
     }
     assert_eq!(alone["rows"][0]["estimated"], serde_json::json!({}));
-    assert_eq!(alone["rows"][0]["counters"]["cycles"], Value::Null);
+    let counters = serde_json::json!({"instructions": truth, "cycles": null, "L1-dcache-loads": null, "r2e": null});
+    assert_eq!(alone["rows"][0]["counters"], counters);
 
     let refused = RUN.step("samples-crowded");
     assert!(refused.status == 3 && refused.stderr.contains("name fewer"), "{refused:?}");

@@ -9,7 +9,7 @@ use crate::vm::options::GuestOptions;
 use crate::vm::qemu::{PLUGIN_FILE, Qemu};
 use anyhow::{Context, Result, ensure};
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Seek, SeekFrom, Write};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -64,11 +64,13 @@ impl<'a> Plan<'a> {
 
     /// Equal for machines that boot alike.
     pub fn key(&self) -> String {
-        let files =
-            [Some(self.qemu.program()), Some(&self.kernel.image), self.options.disk.as_deref()];
+        let files = [self.qemu.program(), &self.kernel.image].map(cache::stamp);
         let modules =
             self.kernel.modules.as_deref().map(|path| Modules::in_directory(path).stamps());
-        let stamps = (files.map(|file| file.and_then(cache::stamp)), modules);
+        // Until the disk is mounted, the kernel remembers only its size.
+        let disk =
+            File::open(self.path("disk")).and_then(|mut disk| disk.seek(SeekFrom::End(0))).ok();
+        let stamps = (files, modules, disk);
         // Of the unit's settings, the kernel's probe sees only this one.
         let timing = self.options.softpt.iter().rfind(|setting| setting.starts_with("timing"));
         let code = (FIRST_PROCESS, ptslice_softpt::PLUGIN);

@@ -68,7 +68,8 @@ impl Syscall {
             return Self::from_number(number);
         }
         let name = PREFIXES.iter().fold(&text[..], |name, p| name.strip_prefix(p).unwrap_or(name));
-        let spelled = |name| Self::all().find(|call| call.name == name || call.common_name == name);
+        let spelled =
+            |name: &str| Self::all().find(|call| call.name == name || call.common_name == name);
         // pread is known by its name without the width.
         spelled(name).or_else(|| spelled(&format!("{name}64")))
     }

@@ -188,6 +188,31 @@ fn a_sleep_is_wall_time_but_no_time_on_a_cpu() {
 }
 
 #[test]
+fn no_call_is_dropped_among_many_switches() {
+    for method in host_methods() {
+        let report = report_of(stat(method, "-s nanosleep --json").args(load("naps", "20000")));
+        assert_eq!(
+            ["/rows/0/calls", "/rows/0/measured"].map(|key| number(&report, key)),
+            [20_000; 2]
+        );
+    }
+}
+
+/// So many tables are too large for each CPU to have its own.
+#[test]
+fn sixteen_events_on_all_calls_still_give_the_known_answer() {
+    let events =
+        ["faults", "minor-faults", "cs", "migrations"].map(|e| format!("{e},{e}:k,{e}:uk,{e}:kh"));
+    for method in host_methods() {
+        let flags = format!("-s all --json -e {}", events.join(","));
+        let report = report_of(stat(method, &flags).arg(&*KNOWN_ANSWER));
+        let found = ["/calls", "/counters/minor-faults:kh", "/per_call/faults/p50"]
+            .map(|key| number(row(&report, "readv"), key));
+        assert_eq!(found, [120, 480, 4]);
+    }
+}
+
+#[test]
 fn ids_are_those_of_our_own_pid_namespace() {
     for method in host_methods() {
         let inner = stat(method, KNOWN_ANSWER_FLAGS);

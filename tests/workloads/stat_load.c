@@ -80,8 +80,8 @@ static void oddities(void) {
     exit(1);
 }
 
-static void sleeps(void) {
-    for (long i = 0; i < count; i++) syscall(SYS_nanosleep, &(struct timespec){0, 20000000}, 0);
+static void sleeps(long ns) {
+    for (long i = 0; i < count; i++) syscall(SYS_nanosleep, &(struct timespec){0, ns}, 0);
 }
 
 /* Each round takes one fault inside uname and three outside, and reads a megabyte of zeros. */
@@ -135,7 +135,8 @@ int main(int argc, char **argv) {
     else if (!strcmp(mode, "children")) children();
     else if (!strcmp(mode, "server")) server();
     else if (!strcmp(mode, "oddities")) oddities();
-    else if (!strcmp(mode, "sleeps")) sleeps();
+    else if (!strcmp(mode, "sleeps")) sleeps(20000000);
+    else if (!strcmp(mode, "naps")) sleeps(20000);
     else if (!strcmp(mode, "hot")) hot();
     else if (!strcmp(mode, "polls")) polls(0);
     else if (!strcmp(mode, "measured-polls")) polls(1);

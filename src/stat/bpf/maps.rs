@@ -60,7 +60,7 @@ const TALLY_BUDGET: usize = 64 << 20;
 
 pub struct Maps {
     pub control: SharedArray,
-    /// For each CPU, the window of the thread that runs there.
+    /// For each CPU, the window of the thread that runs there, and then its task's address.
     pub running: Map,
     /// The windows of threads that block or are preempted, by the address of their task.
     pub parked: Map,
@@ -92,7 +92,7 @@ impl Maps {
         let window_size = 8 * window::words(metrics);
         Ok(Self {
             control: SharedArray::new(control::SLOTS + 2 * (NUMBER_LIMIT as usize + 1), 1)?,
-            running: Map::new(MapKind::PerCpuArray, 4, window_size, 1)?,
+            running: Map::new(MapKind::PerCpuArray, 4, window_size + 8, 1)?,
             parked: Map::new(MapKind::Hash, 8, window_size, PARKED_LIMIT)?,
             descendants: Map::new(MapKind::Array, 4, PID_LIMIT as usize, 1)?,
             tallies: SharedArray::new(tally_words, shards * slots)?,

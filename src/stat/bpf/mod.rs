@@ -33,7 +33,7 @@ pub struct InKernel {
     /// The tracepoint events that the programs hang on.
     hooks: Vec<Event>,
     _counters: Vec<Event>,
-    _switch_link: OwnedFd,
+    _switch_links: Vec<OwnedFd>,
     samplers: Samplers,
     rings: Rings,
     lost_samples: u64,
@@ -76,9 +76,13 @@ impl InKernel {
             attach(&new_task, "ptslice_fork", &|a| code.watch.on_new_task(a, child))?;
         }
         let switch = load(ProgramKind::RawTracepoint, "ptslice_switch", 0, &|a| code.on_switch(a))?;
-        let _switch_link =
-            switch.attach_raw(c"sched_switch").context("can't attach to switches")?;
-        programs.push(switch);
+        let mut _switch_links =
+            vec![switch.attach_raw(c"sched_switch").context("can't attach to switches")?];
+        // Only newer kernels have this tracepoint. Without it, such a call is left unmeasured.
+        let after =
+            load(ProgramKind::RawTracepoint, "ptslice_resume", 0, &|a| code.after_switch(a))?;
+        _switch_links.extend(after.attach_raw(c"sched_exit_tp").ok());
+        programs.extend([switch, after]);
 
         let cost = calibrate(&maps, bare)?;
         maps.choose(&plan.calls, 0);
@@ -100,7 +104,7 @@ impl InKernel {
             programs,
             hooks,
             _counters,
-            _switch_link,
+            _switch_links,
             samplers,
             rings,
             lost_samples: 0,

@@ -93,39 +93,61 @@ impl Programs<'_> {
 
     /// Parks the window of the thread that leaves, and takes up that of the one that comes.
     pub fn on_switch(&self, a: &mut Assembler) {
-        let (leaving, coming) = (R9.word(1), R9.word(2));
-        let call_on_parked = |a: &mut Assembler, helper| {
-            a.set_map(R1, self.maps.parked.fd());
-            a.set_address(R2, KEY);
-            a.call(helper);
-        };
-        a.set(R9, R1);
+        let (leaving, coming) = (R7, R8);
+        a.load(leaving, R1.word(1));
+        a.load(coming, R1.word(2));
         self.find_window(a);
+        // If its arrival went unseen, its parked window has missed counts and perhaps its exit.
+        a.load(R0, self.known_task());
+        a.when(R0, Ne, leaving, |a| self.call_on_parked(a, Helper::MapDelete, leaving));
         a.load(R0, R6.word(window::SLOT));
         a.when(R0, Ne, 0, |a| {
             self.read(a, Op::Add, &[ON_CPU]);
-            a.load(R0, leaving);
-            a.store(KEY, R0);
             a.set(R3, R6);
             a.set(R4, 0);
-            call_on_parked(a, Helper::MapUpdate);
-            a.store(R6.word(window::SLOT), 0);
+            self.call_on_parked(a, Helper::MapUpdate, leaving);
             a.when(R0, Ne, 0, |a| {
                 a.set_map_value(R0, self.maps.control.map.fd());
                 a.set(R1, 1);
                 a.add_atomically(R0.word(control::UNPARKED), R1);
             });
         });
-        a.load(R0, coming);
-        a.store(KEY, R0);
-        call_on_parked(a, Helper::MapLookup);
+        self.take_up(a, coming);
+    }
+
+    /// Runs in the thread that has come. Some kernels trace no switch away from certain tasks.
+    pub fn after_switch(&self, a: &mut Assembler) {
+        self.find_window(a);
+        a.call(Helper::CurrentTask);
+        a.set(R8, R0);
+        a.load(R0, self.known_task());
+        a.leave_if(DONE, R0, Eq, R8);
+        self.take_up(a, R8);
+    }
+
+    fn take_up(&self, a: &mut Assembler, task: Register) {
+        a.store(self.known_task(), task);
+        a.store(R6.word(window::SLOT), 0);
+        self.call_on_parked(a, Helper::MapLookup, task);
         a.leave_if(DONE, R0, Eq, 0);
         for word in 0..window::words(self.plan.metrics()) {
             a.load(R1, R0.word(word));
             a.store(R6.word(word), R1);
         }
-        call_on_parked(a, Helper::MapDelete);
+        self.call_on_parked(a, Helper::MapDelete, task);
         self.read(a, Op::Sub, &[ON_CPU]);
+    }
+
+    /// The task that was last seen to come to this CPU.
+    fn known_task(&self) -> Place {
+        R6.word(window::words(self.plan.metrics()))
+    }
+
+    fn call_on_parked(&self, a: &mut Assembler, helper: Helper, task: Register) {
+        a.store(KEY, task);
+        a.set_map(R1, self.maps.parked.fd());
+        a.set_address(R2, KEY);
+        a.call(helper);
     }
 
     /// Keeps a sample of the profile only if it falls into a window.

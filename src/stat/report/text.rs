@@ -48,6 +48,12 @@ pub fn write_end(report: &Report, out: &mut dyn Write, outcome: &Outcome) -> io:
     }
     if let Some(profile) = outcome.profile {
         profile.write_text(out, report.top)?;
+        if report.method == Method::Bpf {
+            writeln!(
+                out,
+                "  the tracer's true share is larger: the kernel drops samples inside BPF programs"
+            )?;
+        }
     }
     writeln!(out)?;
     write_notes(report, out, &totals)?;
@@ -194,6 +200,9 @@ fn write_notes(report: &Report, out: &mut dyn Write, totals: &[Line]) -> io::Res
             printable(name_of(report, metric))
         ))
     });
+    let [measured, on_cpu] = [Line::measured, |line: &Line| line.total(ON_CPU).unwrap_or(0)]
+        .map(|figure| totals.iter().map(figure).sum::<u64>());
+    let share = percent((measured * cost.empty_call[ON_CPU].unwrap_or(0)).min(on_cpu), on_cpu);
     let [counted, other] = [cost.counted_call_ns, cost.other_call_ns].map(duration);
     writeln!(
         out,
@@ -201,7 +210,7 @@ fn write_notes(report: &Report, out: &mut dyn Write, totals: &[Line]) -> io::Res
     )?;
     writeln!(
         out,
-        "{DIM}An empty call measures {}; that is not subtracted.{DIM:#}",
+        "{DIM}An empty call measures {}; that is not subtracted, and makes about {share} of the time on CPU.{DIM:#}",
         floor.collect::<Vec<_>>().join(", ")
     )?;
     if report.emulated {

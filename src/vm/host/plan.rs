@@ -85,6 +85,8 @@ impl<'a> Plan<'a> {
         plugin.extend(self.options.softpt.iter().cloned());
         let mut command = Command::new(self.qemu.program());
         command.current_dir(self.scratch.path()).env("TMPDIR", self.scratch.path());
+        // Started through its own ld.so, QEMU would show under that name.
+        command.args(["-name", "ptslice,process=qemu-ptslice"]);
         command.args(self.hardware()).args(["-plugin", &plugin.join(",")]);
         command
     }

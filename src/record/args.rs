@@ -75,6 +75,9 @@ pub struct WindowArgs {
     /// Also record the calls of 32-bit programs [default: if the target is one]
     #[arg(long, requires = "syscalls")]
     pub compat: bool,
+    /// Trace on after a kernel function returns, for one that calls itself [default: with several]
+    #[arg(long, requires = "function")]
+    pub nested: bool,
     /// Give each thread its own buffer, and follow no new thread or child; implied by -t
     #[arg(long, conflicts_with_all = ["all_cpus", "on_cpus"])]
     pub per_thread: bool,
@@ -154,7 +157,20 @@ impl Args {
             !self.trace.user || windows.syscalls.is_empty(),
             "a system call runs in the kernel, so --user would record nothing: leave it out"
         );
+        ensure!(!windows.nested || windows.may_nest(), "--nested is for functions in the kernel");
         self.target.check()
+    }
+}
+
+impl WindowArgs {
+    /// Whether no window outlasts the system call that it opens in.
+    pub fn end_with_the_call(&self) -> bool {
+        self.start.is_empty() && self.function.iter().all(|function| function.file.is_none())
+    }
+
+    /// Whether a window may open inside another, whose trace the inner one's end must not pause.
+    pub fn may_nest(&self) -> bool {
+        self.end_with_the_call() && (self.nested || self.function.len() > 1)
     }
 }
 

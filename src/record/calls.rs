@@ -21,6 +21,7 @@ pub enum Edge {
 #[derive(Default)]
 pub struct Calls {
     args: KeepArgs,
+    nests: bool,
     /// By thread, and for the idle tasks, which share an id, by CPU.
     open: FxHashMap<(u32, u32), Open>,
     kept: u64,
@@ -34,20 +35,33 @@ pub struct Calls {
 struct Open {
     since: u64,
     kept: bool,
+    /// Windows inside it, which only extend it.
+    inner: u32,
 }
 
 impl Calls {
     /// `None` if the flags ask for nothing that depends on single calls.
-    pub fn new(args: &KeepArgs) -> Option<Self> {
+    pub fn new(args: &KeepArgs, nests: bool) -> Option<Self> {
         let needed =
             args.count.is_some() || args.snapshot_error.is_some() || args.snapshot_slower.is_some();
-        needed.then(|| Self { args: args.clone(), ..Self::default() })
+        needed.then(|| Self { args: args.clone(), nests, ..Self::default() })
     }
 
     /// Takes edges in the order of time. Returns false for a start that is past the count.
     pub fn observe(&mut self, edge: Edge, origin: Origin) -> bool {
         let thread = (origin.tid, if origin.tid == 0 { origin.cpu } else { 0 });
-        // A second start ends the first: its stop was lost, or will never come.
+        match (edge, self.open.get_mut(&thread).filter(|_| self.nests)) {
+            (Edge::Start, Some(open)) => {
+                open.inner += 1;
+                return open.kept;
+            }
+            (Edge::Stop(_), Some(open)) if open.inner > 0 => {
+                open.inner -= 1;
+                return true;
+            }
+            _ => {}
+        }
+        // Otherwise a second start ends the first: its stop was lost, or will never come.
         if let Some(open) = self.open.remove(&thread) {
             self.ended += 1;
             self.kept_and_ended += u64::from(open.kept);
@@ -64,7 +78,7 @@ impl Calls {
         }
         let kept = self.args.count.is_none_or(|count| self.kept < count);
         self.kept += u64::from(kept);
-        self.open.insert(thread, Open { since: origin.time, kept });
+        self.open.insert(thread, Open { since: origin.time, kept, inner: 0 });
         kept
     }
 
@@ -109,7 +123,8 @@ mod tests {
 
     #[test]
     fn the_count_keeps_the_first_calls_and_waits_for_their_ends() {
-        let mut calls = Calls::new(&KeepArgs { count: Some(2), ..Default::default() }).unwrap();
+        let mut calls =
+            Calls::new(&KeepArgs { count: Some(2), ..Default::default() }, false).unwrap();
         assert_eq!(
             [1, 2, 3].map(|tid| calls.observe(Edge::Start, at(tid, 0))),
             [true, true, false]
@@ -123,9 +138,19 @@ mod tests {
     }
 
     #[test]
+    fn an_inner_window_does_not_count() {
+        let mut calls =
+            Calls::new(&KeepArgs { count: Some(1), ..Default::default() }, true).unwrap();
+        for edge in [Edge::Start, Edge::Start, Edge::Stop(None), Edge::Stop(None)] {
+            assert!(!calls.is_done() && calls.observe(edge, at(1, 0)));
+        }
+        assert!(calls.is_done());
+    }
+
+    #[test]
     fn only_a_matching_call_sets_the_flight_recorder_off() {
-        let incident = |args: &KeepArgs, result, time| {
-            let mut calls = Calls::new(args).unwrap();
+        let incident = |args: &KeepArgs, result, time: u64| {
+            let mut calls = Calls::new(args, false).unwrap();
             calls.observe(Edge::Stop(Some(-5)), at(7, 0));
             calls.observe(Edge::Start, at(7, 1000));
             calls.observe(Edge::Stop(Some(result)), at(7, 1000 + time));

@@ -39,6 +39,8 @@ pub struct Tally {
     pub witnessed_starts: u64,
     pub windows: u64,
     pub full_buffers: u64,
+    /// A buffer was more than half full. Not every loss leaves a record.
+    pub crowded: bool,
     /// Some of the trace is missing because a hypervisor had the unit.
     pub partial: bool,
     pub lost_records: u64,
@@ -166,7 +168,10 @@ impl Intake {
 impl Tally {
     /// What was lost, given how often the start triggers really fired.
     pub fn warnings(&self, starts_witnessed: u64, plan: &Plan) -> Vec<String> {
-        let missed = starts_witnessed.saturating_sub(self.witnessed_starts);
+        // A few tracepoints count more than they fire, so the witness alone proves nothing.
+        let may_have_lost = self.crowded || self.full_buffers + self.lost_records > 0;
+        let missed =
+            starts_witnessed.saturating_sub(self.witnessed_starts) * u64::from(may_have_lost);
         let counted = [
             (
                 self.full_buffers,
@@ -182,8 +187,8 @@ impl Tally {
                 "changes to the kernel's code were lost, so the trace may not decode",
             ),
             (
-                if plan.misses_32_bit { self.processes_32_bit } else { 0 },
-                "32-bit programs started, and their calls were not recorded; add --compat",
+                plan.missed_32_bit.map_or(0, |running| running + self.processes_32_bit),
+                "32-bit programs ran, and their calls were not recorded; add --compat",
             ),
         ];
         let lost = counted.into_iter().filter(|&(count, _)| count > 0);

@@ -103,7 +103,7 @@ impl<'a> Recorder<'a> {
 
         let mut intake =
             Intake::new(plan, &session, LateCode::new(live_kernel, symbols), user_files);
-        let calls = Calls::new(&args.keep);
+        let calls = Calls::new(&args.keep, args.windows.may_nest());
         if snapshot || calls.is_some() {
             intake.mark_edges();
         }
@@ -201,7 +201,11 @@ impl<'a> Recorder<'a> {
         let mut most = 0;
         for (index, lane) in session.lanes.iter_mut().enumerate().filter(|(_, lane)| lane.traces) {
             let full_before = intake.tally.full_buffers;
-            lane.ring.for_each_record(|record| intake.take(record, index, true));
+            lane.ring.drain(|parts| {
+                intake.tally.crowded |=
+                    parts[0].len() + parts[1].len() > self.args.trace.sample_buffer / 2;
+                ring::split_records(parts, |record| intake.take(record, index, true));
+            });
             if self.backlog.is_some() {
                 continue;
             }
@@ -213,6 +217,7 @@ impl<'a> Recorder<'a> {
             let traced = written.transpose().context("can't write the trace")?.unwrap_or(0);
             // A task that finds the buffer full is disabled without a record.
             if intake.tally.full_buffers != full_before || traced > self.args.trace.buffer / 2 {
+                intake.tally.crowded = true;
                 self.revivals[index] = Some(Instant::now() + REVIVAL_TIME);
             }
             most = most.max(traced);

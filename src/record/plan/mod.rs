@@ -15,6 +15,7 @@ mod triggers;
 
 use super::args::Args;
 use super::sample;
+use crate::linux::command::find_program;
 use crate::linux::event::{self, Attr, abi};
 use crate::linux::pmu::Pmu;
 use crate::linux::target::{Target, Tasks};
@@ -24,7 +25,6 @@ use probes::Probes;
 use ptslice_decoder::format::layout::aux_action;
 use ptslice_decoder::format::notes::Role;
 use std::os::unix::fs::MetadataExt;
-use triggers::Triggers;
 
 pub const MODULE_LOAD: &str = "module:module_load";
 
@@ -33,8 +33,8 @@ pub struct Plan {
     pub events: Vec<Planned>,
     /// One buffer for each thread, where the paused bit is exact, and not one for each CPU.
     pub per_thread: bool,
-    /// The calls of 32-bit tasks will be missed.
-    pub misses_32_bit: bool,
+    /// If the calls of 32-bit programs will be missed, how many are running already.
+    pub missed_32_bit: Option<u64>,
     /// The code at each uprobe.
     pub uprobe_sites: Vec<Vec<u8>>,
 }
@@ -79,16 +79,20 @@ impl Plan {
         leader.attr.set_watermark(1);
         leader.attr.wakeup_watermark = (args.trace.sample_buffer / 4) as u32;
 
-        let compat =
-            args.windows.compat || args.windows.condition.is_none() && runs_32_bit(args, target);
-        let triggers = Triggers::resolve(&args.windows, compat, tracefs, probes)?;
+        let is_32_bit = |pid: &&i32| program::is_32_bit(format!("/proc/{pid}/exe"));
+        let running_32_bit = target.running_processes().iter().filter(is_32_bit).count() as u64;
+        let command = args.target.command.first().and_then(|name| find_program(name));
+        let has_32_bit = running_32_bit > 0 || command.is_some_and(program::is_32_bit);
+        let compat = args.windows.compat || has_32_bit && args.windows.condition.is_none();
+        let triggers = triggers::resolve(&args.windows, compat, tracefs, probes)?;
         let mut events = vec![leader];
         // Whatever a resume opened outside a window ends with the task's next call.
-        if triggers.end_with_the_call && !per_thread && !args.windows.syscalls.is_all() {
+        let overshoots = !per_thread || args.windows.may_nest();
+        if overshoots && args.windows.end_with_the_call() && !args.windows.syscalls.is_all() {
             let exit = tracefs.tracepoint("raw_syscalls:sys_exit")?;
             events.push(Planned::from(exit).silent(aux_action::PAUSE));
         }
-        events.extend(triggers.events);
+        events.extend(triggers);
         let recorder = own_global_id().filter(|_| cpu_wide);
         if let Some(recorder) = recorder {
             let is_filterable =
@@ -113,8 +117,9 @@ impl Plan {
             }
         }
         events.extend(code_changes(tracefs)?);
-        let misses_32_bit = args.windows.syscalls.named().is_some() && !compat;
-        Ok(Self { events, per_thread, misses_32_bit, uprobe_sites: probes.uprobe_sites.clone() })
+        let missed_32_bit =
+            args.windows.syscalls.named().filter(|_| !compat).map(|_| running_32_bit);
+        Ok(Self { events, per_thread, missed_32_bit, uprobe_sites: probes.uprobe_sites.clone() })
     }
 
     pub fn leader(&self) -> &Planned {
@@ -229,14 +234,4 @@ fn own_global_id() -> Option<u32> {
     const FIRST_NAMESPACE: u64 = 0xefff_fffc;
     let namespace = std::fs::metadata("/proc/self/ns/pid");
     namespace.map_or(true, |found| found.ino() == FIRST_NAMESPACE).then(std::process::id)
-}
-
-fn runs_32_bit(args: &Args, target: &Target) -> bool {
-    let command =
-        args.target.command.first().and_then(|name| crate::linux::command::find_program(name));
-    command.is_some_and(program::is_32_bit)
-        || target
-            .running_processes()
-            .iter()
-            .any(|pid| program::is_32_bit(format!("/proc/{pid}/exe")))
 }

@@ -23,49 +23,44 @@ const I386_SIGRETURN: i64 = 119;
 /// The instruction pointer's bit in `sample_regs_user`. The task's ABI comes with any register.
 const ONE_REGISTER: u64 = 1 << 8;
 
-pub struct Triggers {
-    pub events: Vec<Planned>,
-    /// No window outlasts the system call that it opens in.
-    pub end_with_the_call: bool,
-}
-
-impl Triggers {
-    pub fn resolve(
-        args: &WindowArgs,
-        compat: bool,
-        tracefs: &Tracefs,
-        probes: &mut Probes<'_>,
-    ) -> Result<Self> {
-        let mut events = match args.syscalls.named() {
-            Some(calls) => named_calls(&calls, compat, tracefs)?,
-            None if args.syscalls.is_all() => {
-                vec![raw(Role::Start, tracefs)?, raw(Role::Stop, tracefs)?]
-            }
-            None => Vec::new(),
-        };
-        let mut specs: Vec<_> = args.start.iter().map(|spec| (spec.clone(), Role::Start)).collect();
-        specs.extend(args.stop.iter().map(|spec| (spec.clone(), Role::Stop)));
-        for function in &args.function {
-            for (on_return, role) in [(false, Role::Start), (true, Role::Stop)] {
-                let trigger = Trigger::Probe { function: function.clone(), offset: 0, on_return };
-                specs.push((Spec { trigger, condition: None }, role));
-            }
+pub fn resolve(
+    args: &WindowArgs,
+    compat: bool,
+    tracefs: &Tracefs,
+    probes: &mut Probes<'_>,
+) -> Result<Vec<Planned>> {
+    let mut events = match args.syscalls.named() {
+        Some(calls) => named_calls(&calls, compat, tracefs)?,
+        None if args.syscalls.is_all() => {
+            vec![raw(Role::Start, tracefs)?, raw(Role::Stop, tracefs)?]
         }
-        for (index, (spec, role)) in specs.iter().enumerate() {
-            match specs[..index].iter().find(|(earlier, _)| earlier == spec) {
-                Some((_, earlier)) => {
-                    ensure!(earlier == role, "--start and --stop are the same trigger")
-                }
-                None => events.push(from_spec(spec, tracefs, probes)?.trigger(*role)),
-            }
+        None => Vec::new(),
+    };
+    let mut specs: Vec<_> = args.start.iter().map(|spec| (spec.clone(), Role::Start)).collect();
+    specs.extend(args.stop.iter().map(|spec| (spec.clone(), Role::Stop)));
+    for function in &args.function {
+        for (on_return, role) in [(false, Role::Start), (true, Role::Stop)] {
+            let trigger = Trigger::Probe { function: function.clone(), offset: 0, on_return };
+            specs.push((Spec { trigger, condition: None }, role));
         }
-        if let Some(condition) = &args.condition {
-            let mut starts = events.iter_mut().filter(|event| event.role == Role::Start);
-            starts.try_for_each(|start| restrict(start, condition))?;
-        }
-        let in_kernel = args.function.iter().all(|function| function.file.is_none());
-        Ok(Self { events, end_with_the_call: args.start.is_empty() && in_kernel })
     }
+    for (index, (spec, role)) in specs.iter().enumerate() {
+        match specs[..index].iter().find(|(earlier, _)| earlier == spec) {
+            Some((_, earlier)) => {
+                ensure!(earlier == role, "--start and --stop are the same trigger")
+            }
+            None => events.push(from_spec(spec, tracefs, probes)?.trigger(*role)),
+        }
+    }
+    if let Some(condition) = &args.condition {
+        let mut starts = events.iter_mut().filter(|event| event.role == Role::Start);
+        starts.try_for_each(|start| restrict(start, condition))?;
+    }
+    if args.may_nest() {
+        let stops = events.iter_mut().filter(|event| event.role == Role::Stop);
+        stops.for_each(|stop| event::set_aux_action(&mut stop.attr, 0));
+    }
+    Ok(events)
 }
 
 /// Each call's own tracepoints where they do the job, and the raw ones for the rest.

@@ -1,0 +1,33 @@
+//! Kernel code that changes or appears during a window.
+
+use crate::recording::{Recording, check_all};
+use crate::support::{Guest, GuestRun};
+
+#[test]
+fn code_that_changes_while_tracing() {
+    // The whole call would add 25 million instructions that check the module's signature.
+    let script = r#"
+        rec key -s write -- sh -c 'for on in 1 0; do echo $on > /proc/sys/kernel/task_delayacct; done'
+        rec bpf -s sendto -- scenarios bpf
+        rec module -f do_init_module -- modprobe dummy
+    "#;
+    check_all(
+        Guest::new().workloads(&["scenarios"]).with_log(),
+        script,
+        &[static_key, bpf_program, module],
+    );
+}
+
+fn static_key(run: &GuestRun) {
+    let recording = Recording::of(run, "key").whole(2).exact().exact_in_perf();
+    assert!(recording.ran("text_poke"));
+}
+
+fn bpf_program(run: &GuestRun) {
+    assert!(Recording::of(run, "bpf").whole(1).exact().exact_in_perf().ran("_keep_three"));
+}
+
+fn module(run: &GuestRun) {
+    let recording = Recording::of(run, "module").whole(1).exact();
+    assert!(recording.ran("dummy_setup") && recording.ran("dummy.init"));
+}

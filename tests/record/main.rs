@@ -1,0 +1,13 @@
+//! `record`, `doctor` and `list`. Each guest makes many recordings, and each check then judges one.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod code;
+mod host;
+mod kernels;
+mod load;
+mod loss;
+mod recording;
+mod rights;
+mod triggers;

@@ -105,6 +105,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 
     warnings.extend(collector.losses().into_iter().chain(report.doubts(&tally)));
+    if profiler.as_ref().is_some_and(|profiler| profiler.was_throttled) {
+        warnings.push(
+            "the kernel throttled the sampling, so the profile has holes; lower -F or raise -c"
+                .into(),
+        );
+    }
     if cpus::online().is_ok_and(|online| online != plan.cpus) {
         warnings.push("a CPU went on or off line, and its counts are missing".into());
     }

@@ -4,6 +4,7 @@
 mod support;
 
 mod bench;
+mod clocks;
 mod guest;
 mod host;
 mod reports;

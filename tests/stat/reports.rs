@@ -81,22 +81,3 @@ fn bad_usage_names_its_cause() {
         assert!(output.status.code() == Some(2) && message.contains(cause), "{words}: {message}");
     }
 }
-
-#[test]
-fn clock_brackets_the_time_of_perfs_own_sample() {
-    let Some(_) = host_methods().first() else { return };
-    let directory = tempfile::tempdir().unwrap();
-    let now = || support::stdout_of(support::ptslice().arg("clock")).trim().parse::<f64>().unwrap();
-    let script = format!("{0} clock; exec {1} calls 1", support::PTSLICE, LOAD.display());
-    let record = "record -q --no-bpf-event -B -N -o data -e syscalls:sys_enter_getpgid sh -c";
-    let before =
-        outputs(perf_command().args(record.split(' ')).arg(script).current_dir(&directory)).0;
-    let after = now();
-    let sample = outputs(
-        perf_command().args("script -i data --ns -F time".split(' ')).current_dir(&directory),
-    )
-    .0;
-    let [before, sample] =
-        [before, sample].map(|time| time.trim().trim_end_matches(':').parse::<f64>().unwrap());
-    assert!(before < sample && sample < after, "{before} {sample} {after}");
-}

@@ -86,6 +86,7 @@ impl Samplers {
     /// Adds a record to the profile, if it is a sample of one of these events.
     pub fn feed(&self, record: &[u64], profiler: &mut Profiler) {
         if !self.wrote(record) {
+            profiler.was_throttled |= kind_of(record) == abi::PERF_RECORD_THROTTLE;
             return;
         }
         match (self.sources[&record[1]], record) {
@@ -100,6 +101,8 @@ impl Samplers {
 
 pub struct Profiler {
     pub profile: Profile,
+    /// Whether the kernel paused the sampling because it took too long.
+    pub was_throttled: bool,
     /// By address.
     functions: Vec<(u64, Box<str>)>,
 }
@@ -114,6 +117,7 @@ impl Profiler {
         functions.sort_by_key(|function| function.0);
         Ok(Self {
             profile: Profile::new(sampled.iter().map(|counter| counter.name.clone())),
+            was_throttled: false,
             functions,
         })
     }

@@ -153,8 +153,8 @@ impl Collector for FromSamples {
                 self.lost_records += lost_in(record);
                 self.ledger.abandon_open_calls();
             } else if let Some(profiler) = profiler.as_deref_mut()
-                && self.samplers.wrote(record)
-                && self.ledger.is_in_call(Task::from(record[3]).tid)
+                && (!self.samplers.wrote(record)
+                    || self.ledger.is_in_call(Task::from(record[3]).tid))
             {
                 self.samplers.feed(record, profiler);
             }

@@ -132,7 +132,8 @@ fn the_whole_machine_includes_the_command_and_a_cpu_has_only_its_own_calls() {
                 command.args(["sh", "-c", "echo $$; exec taskset 1 \"$0\" calls 12"]).arg(&*LOAD),
             );
             let report = parse(&report);
-            let own = rows(&report).iter().filter(|row| row["pid"].to_string() == pid.trim());
+            let pid: u64 = pid.trim().parse().unwrap();
+            let own = rows(&report).iter().filter(|row| row["pid"] == pid);
             own.map(|row| [number(row, "/cpu"), number(row, "/calls")]).collect::<Vec<_>>()
         };
         assert_eq!(calls_of_load("-a"), [[0, 12]]);

@@ -109,7 +109,7 @@ fn denial(attr: &Attr, scope: Scope) -> String {
     let exempt = has(Capability::SysAdmin) || (level <= 2 && has(Capability::Perfmon));
     if !exempt && level > needed {
         format!(
-            "kernel.perf_event_paranoid is {level}, and this needs {needed} or less\n{}\n  \
+            "kernel.perf_event_paranoid is {level}, and this needs {needed}\n{}\n  \
              or allow it: sudo sysctl kernel.perf_event_paranoid={needed}",
             as_root()
         )

@@ -42,8 +42,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     if args.no_report || outcome.failure.is_some() {
         outcome.warnings.iter().for_each(terminal::warn);
-        let windows = terminal::grouped(outcome.windows);
-        terminal::note(format_args!("{windows} windows opened; the recording is {output}"));
+        let (windows, plural) =
+            (terminal::grouped(outcome.windows), if outcome.windows == 1 { "" } else { "s" });
+        terminal::note(format_args!("recorded {windows} call{plural} in {output}"));
     } else if !args.vm.vm {
         report(&args);
     }

@@ -121,8 +121,15 @@ fn perf_events() -> Result<String> {
     // The refusal is worded for the most demanding event that a recording opens.
     let mut demanding = event::attr(abi::PERF_TYPE_TRACEPOINT, 0);
     demanding.sample_type = abi::PERF_SAMPLE_RAW.into();
-    Event::open(&event::dummy(), scope, None)
-        .map_err(|error| rights::explain_open(error, "a perf event", &demanding, scope))?;
+    if let Err(error) = Event::open(&event::dummy(), scope, None) {
+        let error = rights::explain_open(error, "a perf event", &demanding, scope);
+        if error.is::<Unsupported>() && !rights::has(Capability::SysRawio) {
+            bail!(Unsupported(format!(
+                "{error}\n  (that alone is not enough: reading the kernel's code takes root)"
+            )));
+        }
+        return Err(error);
+    }
     Ok(format!(
         "allowed (kernel.perf_event_paranoid is {})",
         rights::sysctl("perf_event_paranoid").unwrap_or(2)

@@ -56,8 +56,9 @@ fn other_targets() {
             exec 9> /dev/shm/go
             await "grep -q ready $1.server"
             echo $server > "$1.pid"
-            rec "$1" -s getpgid "$2" $server 9>&- &
+            rec "$1" -s getpgid "$2" $server &
             await "grep -q Ctrl-C $1.stderr"
+            echo >&9
             exec 9>&-
             wait
         }

@@ -17,6 +17,19 @@ step() {
 }
 "#;
 
+const PREFIX: &str = "ptslice-test";
+
+/// A run in a `static` is never dropped, so its directory stays for a look after a failure.
+fn remove_old_directories() {
+    for entry in std::fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
+        let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+        let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX);
+        if is_ours && age().is_some_and(|age| age.as_secs() > 3600) {
+            let _ = std::fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
 /// Stock perf, which runs on the host and in the guest. The first call may fetch it.
 pub fn perf() -> &'static Path {
     static PERF: LazyLock<PathBuf> = LazyLock::new(|| set_up(&["--perf"], "perf"));
@@ -52,8 +65,9 @@ pub struct Guest {
 
 impl Guest {
     pub fn new() -> Self {
+        remove_old_directories();
         let path = vec![Path::new(PTSLICE).parent().unwrap().into(), workloads()];
-        let directory = tempfile::Builder::new().prefix("ptslice-test").tempdir().unwrap();
+        let directory = tempfile::Builder::new().prefix(PREFIX).tempdir().unwrap();
         let mut command = ptslice();
         command.args(["vm", "run", "--output", "."]).current_dir(&directory).stdin(Stdio::null());
         Self { command, directory, path }

@@ -1,7 +1,6 @@
 //! `ptslice vm run` stands in for its command: the same streams, arguments, signals and status.
 
-mod support;
-
+use crate::support::{ptslice, stdout_of};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use std::ffi::OsStr;
@@ -12,7 +11,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
 use std::time::Duration;
-use support::{ptslice, stdout_of};
 
 fn in_guest(flags: &[&str], script: &str) -> Command {
     let mut command = ptslice();
@@ -191,8 +189,8 @@ fn a_hang_shows_the_console_and_a_quiet_command_is_no_hang() {
     // The shape's first boot may take longer than this timeout.
     stdout_of(&mut in_guest(&[], ""));
     let script =
-        "sleep 12; echo awake; echo '<0>last words' > /dev/kmsg; echo freeze > /sys/power/state";
-    let output = in_guest(&["--hang-timeout", "8"], script).output().unwrap();
+        "sleep 8; echo awake; echo '<0>last words' > /dev/kmsg; echo freeze > /sys/power/state";
+    let output = in_guest(&["--hang-timeout", "6"], script).output().unwrap();
     let said = stderr(&output);
     assert_eq!((output.status.code(), &*output.stdout), (Some(3), &b"awake\n"[..]), "{said}");
     assert!(said.contains("the guest hangs") && said.contains("last words"), "{said}");

@@ -1,13 +1,11 @@
 //! The software PT unit and its counters, as the stock kernel and stock perf see them.
 
-mod support;
-
+use crate::support::{Guest, GuestRun, perf, stdout_of};
 use std::process::Command;
 use std::sync::LazyLock;
-use support::{Guest, GuestRun, perf, stdout_of};
 
 static RUN: LazyLock<GuestRun> = LazyLock::new(|| {
-    support::workload_with("loop32", "loop32", &["-m32", "-static", "-nostdlib"]);
+    crate::support::workload_with("loop32", "loop32", &["-m32", "-static", "-nostdlib"]);
     Guest::new().with_perf().with_log().workloads(&["counted_loop"]).run(
         r#"
         # perf reads every symbol several times, which is slow under emulation.

@@ -1,12 +1,10 @@
 //! `ptslice vm setup`, against a mirror in a temporary directory.
 
-mod support;
-
+use crate::support::{ptslice, skip, stdout_of};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use support::{ptslice, skip, stdout_of};
 use tempfile::TempDir;
 
 /// Makes a signed suite whose QEMU and kernel are stand-ins. $1 is QEMU's exit status.
@@ -55,7 +53,7 @@ impl Mirror {
             return None;
         }
         let mirror = Self(tempfile::tempdir().unwrap());
-        fs::write(mirror.path("vmlinuz"), support::kernel_header("9")).unwrap();
+        fs::write(mirror.path("vmlinuz"), crate::support::kernel_header("9")).unwrap();
         mirror.publish(0);
         Some(mirror)
     }
@@ -67,7 +65,7 @@ impl Mirror {
     fn publish(&self, qemu_status: u8) {
         let mut shell = Command::new("sh");
         shell.args(["-ec", PUBLISH, "sh", &qemu_status.to_string()]).current_dir(&self.0);
-        stdout_of(shell.env("PTSLICE", support::PTSLICE));
+        stdout_of(shell.env("PTSLICE", crate::support::PTSLICE));
     }
 
     fn setup(&self) -> Command {
@@ -167,7 +165,8 @@ fn a_host_without_apt_is_told_its_choices() {
 #[test]
 fn the_system_s_qemu_and_a_kernel_of_one_s_own_need_no_download() {
     let place = tempfile::tempdir().unwrap();
-    let (qemu, kernel) = (support::set_up(&[], "qemu"), support::set_up(&[], "kernel"));
+    let (qemu, kernel) =
+        (crate::support::set_up(&[], "qemu"), crate::support::set_up(&[], "kernel"));
     let launcher = format!("exec '{}' \"$@\"", qemu.display());
     write_program(&place.path().join("qemu-system-x86_64"), &launcher);
     let mut command = ptslice();

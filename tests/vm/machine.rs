@@ -1,13 +1,11 @@
 //! The guest as a machine: its hardware, its kernel and its modules.
 
-mod support;
-
+use crate::support::{Guest, GuestRun, ptslice, rt_kernel, stdout_of};
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::SystemTime;
-use support::{Guest, GuestRun, ptslice, rt_kernel, stdout_of};
 
 static USUAL: LazyLock<GuestRun> = LazyLock::new(|| {
     Guest::new().run(
@@ -68,7 +66,7 @@ fn a_kernel_warning_is_passed_on_and_the_whole_console_on_request() {
 #[test]
 fn a_lone_copy_of_debian_s_image_finds_its_modules() {
     let guest = Guest::new();
-    fs::copy(support::set_up(&[], "kernel"), guest.directory().join("bzImage")).unwrap();
+    fs::copy(crate::support::set_up(&[], "kernel"), guest.directory().join("bzImage")).unwrap();
     guest.flags(["--kernel", "bzImage"]).run("modprobe dummy");
 }
 
@@ -120,7 +118,8 @@ fn a_build_tree_is_told_which_options_it_lacks() {
     assert!(refusal(&["--kernel", "."]).contains("run `make`"));
 
     fs::create_dir_all(tree.path().join("arch/x86/boot")).unwrap();
-    fs::write(tree.path().join("arch/x86/boot/bzImage"), support::kernel_header("7.0")).unwrap();
+    fs::write(tree.path().join("arch/x86/boot/bzImage"), crate::support::kernel_header("7.0"))
+        .unwrap();
     let config = stdout_of(ptslice().args(["vm", "config"]));
     let config = config.replace("CONFIG_9P_FS=y", "").replace("CONFIG_SMP=y", "");
     fs::write(tree.path().join(".config"), config).unwrap();

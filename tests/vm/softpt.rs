@@ -8,7 +8,8 @@ static RUN: LazyLock<GuestRun> = LazyLock::new(|| {
     crate::support::workload_with("loop32", "loop32", &["-m32", "-static", "-nostdlib"]);
     Guest::new().with_perf().with_log().workloads(&["counted_loop"]).run(
         r#"
-        # perf reads every symbol several times, which is slow under emulation.
+        # perf looks at every module and reads every symbol, which is slow under emulation.
+        rm "/lib/modules/$(uname -r)"
         grep -F -e ' _text' -e ' _stext' -e ' _etext' -e ' _edata' -e '[' /proc/kallsyms > /dev/shm/symbols
         mount --bind /dev/shm/symbols /proc/kallsyms
         record="perf record -B -N --no-bpf-event"

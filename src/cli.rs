@@ -1,6 +1,6 @@
 //! The list of commands. Each command's flags and help live beside its code.
 
-use crate::{doctor, export, record, stat, views, vm};
+use crate::{decode, doctor, dump, export, record, stat, views, vm};
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
 
@@ -22,10 +22,12 @@ Examples:
 #[derive(Subcommand)]
 enum Command {
     Record(Box<record::Args>),
+    Decode(Box<decode::Args>),
     Show(views::show::Args),
     Why(views::why::Args),
     Diff(views::diff::Args),
     Export(export::Args),
+    Dump(Box<dump::Args>),
     Stat(Box<stat::Args>),
     Vm(vm::Args),
     Doctor(doctor::Args),
@@ -37,6 +39,8 @@ impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
             Command::Record(args) => record::run(*args),
+            Command::Decode(args) => decode::run(*args),
+            Command::Dump(args) => dump::run(*args),
             Command::Show(args) => views::show::run(args),
             Command::Why(args) => views::why::run(args),
             Command::Diff(args) => views::diff::run(args),

@@ -1,16 +1,21 @@
 //! The `ptslice` command: parses the command line, runs one command, and maps its result to an exit code.
 
 mod cli;
+mod decode;
 mod doctor;
+mod dump;
 mod exit;
 mod export;
+mod input;
 mod linux;
 mod record;
 mod stat;
+mod table;
 mod terminal;
 mod timeline;
 mod views;
 mod vm;
+mod wording;
 
 use clap::Parser;
 use std::process::ExitCode;

@@ -1,5 +1,54 @@
 //! Decodes Intel PT recordings into one exact window per system call.
+//!
+//! It reads what `ptslice record` and `perf record` write, prints nothing, and runs on any system.
+//!
+//! ```no_run
+//! use ptslice_decoder::{Class, Options, Search, Trace, Window};
+//!
+//! let trace = Trace::open("ptslice.data".as_ref(), &Search::default())?;
+//! let mut windows = Vec::<Window>::new();
+//! trace.decode(&Options::default(), &mut windows)?;
+//! println!("{:?}", windows[0].instructions.of(Class::Own));
+//! # Ok::<(), ptslice_decoder::Error>(())
+//! ```
+//!
+//! Data flows one way, a folder for each layer: `capture` and `code`, then `packet`, `flow` and `window`.
 
+#![warn(missing_docs)]
+
+mod bytes;
+mod capture;
+mod code;
+mod error;
+mod flow;
+mod gap;
+mod packet;
+mod profile;
+mod report;
+mod trace;
+mod window;
+
+pub mod syscall;
+
+// For the ptslice command alone, and so without a promise to stay as they are.
+#[doc(hidden)]
+pub mod dump;
 #[doc(hidden)]
 pub mod format;
-pub mod syscall;
+#[doc(hidden)]
+pub mod records;
+#[doc(hidden)]
+pub use window::rules::class_by_name;
+
+pub use capture::files::Search;
+pub use code::{Location, Object, View};
+pub use error::Error;
+pub use flow::block::Branch;
+pub use gap::{Cause, Gap};
+pub use profile::{Context, HotFunction, Profile};
+pub use report::{CacheCounts, Cut, Options, Report, Totals, Verdict, Visitor};
+pub use trace::{Origin, RawSetup, Symbol, Trace};
+pub use window::detail::{Block, Step};
+pub use window::sites::Function;
+pub use window::stack::Entry;
+pub use window::{Argument, Branches, Class, Classes, Instructions, Problem, Window};

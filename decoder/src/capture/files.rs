@@ -1,0 +1,113 @@
+//! Finding the files of a recording, however the user points at it.
+
+use crate::Error;
+use crate::bytes::Bytes;
+use crate::format::file;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+/// A pipe can't be mapped, so it is held in memory.
+const MAX_PIPED: u64 = 16 << 30;
+
+/// Where to look for the code that a recording ran, if not beside it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Search {
+    /// A directory with `kcore`, `kallsyms` and `modules`.
+    pub kcore: Option<PathBuf>,
+    /// A directory under which user programs and libraries lie at their recorded paths.
+    pub symfs: Option<PathBuf>,
+    /// A kernel image, whose code is used if there is no kcore.
+    pub vmlinux: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub(crate) struct Files {
+    pub data: Bytes,
+    pub notes: Bytes,
+    pub kernel: Option<KernelFiles>,
+    /// Roots under which to look for user files, in order.
+    pub symfs: Vec<PathBuf>,
+    pub vmlinux: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub(crate) struct KernelFiles {
+    pub kcore: Bytes,
+    pub kallsyms: Bytes,
+    pub modules: Bytes,
+}
+
+impl Files {
+    pub fn open(path: &Path, search: &Search) -> Result<Self, Error> {
+        let fail = |source| Error::Read { path: path.into(), source };
+        let metadata = path.metadata().map_err(fail)?;
+        if metadata.is_dir() {
+            let data = path.join(file::DATA);
+            if !data.try_exists().map_err(fail)? {
+                let advice = "name a recording's directory, a perf.data file or a pack";
+                return Err(Error::Foreign(format!("the directory has no `data` file; {advice}")));
+            }
+            return Self::around(Bytes::map(&data)?, path, true, search);
+        } else if !metadata.is_file() {
+            return Self::read(std::fs::File::open(path).map_err(fail)?, search);
+        }
+        // A link to the file should find what lies beside the file.
+        let real = path.canonicalize().map_err(fail)?;
+        let directory = real.parent().unwrap_or(&real);
+        Self::around(Bytes::map(&real)?, directory, real.ends_with(file::DATA), search)
+    }
+
+    pub fn read(mut pipe: impl Read, search: &Search) -> Result<Self, Error> {
+        let mut data = Vec::new();
+        let mut fill = |data: &mut Vec<u8>, limit| {
+            let read = pipe.by_ref().take(limit).read_to_end(data);
+            read.map_err(|source| Error::Read { path: "the pipe".into(), source })
+        };
+        // What is plainly not ours may never end.
+        fill(&mut data, 8)?;
+        if data.starts_with(b"P") && fill(&mut data, MAX_PIPED)? as u64 == MAX_PIPED {
+            let limit = MAX_PIPED >> 30;
+            return Err(Error::TooLarge(format!(
+                "over {limit} GiB came by pipe; save it to a file"
+            )));
+        }
+        Self::around(data.into(), Path::new("."), false, search)
+    }
+
+    /// `is_own` tells whether the directory belongs to this recording alone.
+    fn around(data: Bytes, directory: &Path, is_own: bool, search: &Search) -> Result<Self, Error> {
+        let beside = |name| Some(directory.join(name)).filter(|path| path.exists());
+        let own = |name| beside(name).filter(|_| is_own);
+        if let Some(symfs) = &search.symfs {
+            symfs.read_dir().map_err(|source| Error::Read { path: symfs.clone(), source })?;
+        }
+        let kcore_dir = search.kcore.as_deref().map(kcore_dir_at).or(beside(file::KCORE_DIR));
+        Ok(Self {
+            data,
+            notes: own(file::NOTES).map(|path| Bytes::map(&path)).transpose()?.unwrap_or_default(),
+            kernel: kcore_dir.map(|directory| KernelFiles::open(&directory)).transpose()?,
+            symfs: search.symfs.clone().into_iter().chain(own(file::SYMFS)).collect(),
+            vmlinux: search.vmlinux.clone(),
+        })
+    }
+}
+
+/// Takes the directory itself, the recording that holds it, or the `kcore` in it.
+fn kcore_dir_at(path: &Path) -> PathBuf {
+    match path.parent() {
+        Some(directory) if path.is_file() => directory.into(),
+        _ => Some(path.join(file::KCORE_DIR)).filter(|inner| inner.is_dir()).unwrap_or(path.into()),
+    }
+}
+
+impl KernelFiles {
+    fn open(directory: &Path) -> Result<Self, Error> {
+        Ok(Self {
+            kcore: Bytes::map(&directory.join(file::KCORE))?,
+            kallsyms: Bytes::map(&directory.join(file::KALLSYMS))?,
+            // A kernel built without modules has no such list.
+            modules: Bytes::map(&directory.join(file::MODULES)).unwrap_or_default(),
+        })
+    }
+}

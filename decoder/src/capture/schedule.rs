@@ -1,0 +1,131 @@
+//! Which thread ran when, on each stream.
+
+use super::perf_data::PerfData;
+use super::sample::Stamp;
+use super::sideband::{Sideband, Switch};
+use super::stream::Stream;
+use rustc_hash::FxHashMap;
+
+/// A moment at which a record shows a thread on a stream.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mark {
+    pub time: u64,
+    pub thread: Thread,
+    pub kind: MarkKind,
+    /// How often the thread had been switched in, so that a turn which no trace shows is noticed.
+    pub turn: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MarkKind {
+    In,
+    Out,
+    Sample,
+    Running,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Thread {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+impl Thread {
+    /// Tells threads apart, though every CPU's idle thread has id 0.
+    pub fn key(self, cpu: Option<u32>) -> u64 {
+        if self.tid == 0 { 1 << 32 | u64::from(cpu.unwrap_or(0)) } else { self.tid.into() }
+    }
+}
+
+impl Stamp {
+    pub fn thread(&self) -> Thread {
+        Thread { pid: self.pid, tid: self.tid }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Schedule {
+    /// By stream, in time order.
+    pub marks: Vec<Vec<Mark>>,
+    /// The turn of each sample's thread.
+    pub sample_turns: Vec<u32>,
+    pub is_cpu_wide: bool,
+}
+
+impl Schedule {
+    pub fn new(data: &PerfData, sideband: &Sideband, streams: &[Stream]) -> Self {
+        let is_cpu_wide = sideband.switches.iter().any(|s| s.1 == Switch::In { cpu_wide: true });
+        let mut switches = switches(data, sideband, is_cpu_wide).into_iter().peekable();
+        let index_by = |id: fn(&Stream) -> Option<u32>| -> FxHashMap<_, _> {
+            streams.iter().enumerate().filter_map(|(index, s)| Some((id(s)?, index))).collect()
+        };
+        let (by_cpu, by_tid) = (index_by(|stream| stream.cpu), index_by(|stream| stream.tid));
+        let mut marks = vec![Vec::new(); streams.len()];
+        let mut turns = FxHashMap::<u64, u32>::default();
+        let mut place = |stamp: Stamp, kind| {
+            let turn = turns.entry(stamp.thread().key(stamp.cpu)).or_default();
+            *turn += u32::from(kind == MarkKind::In);
+            if let Some(&stream) = stamp.cpu.and_then(|c| by_cpu.get(&c)).or(by_tid.get(&stamp.tid))
+            {
+                marks[stream].push(Mark {
+                    time: stamp.time,
+                    thread: stamp.thread(),
+                    kind,
+                    turn: *turn,
+                });
+            }
+            *turn
+        };
+        let mut sample_turns = Vec::with_capacity(sideband.samples.len());
+        for sample in &sideband.samples {
+            while let Some((stamp, kind)) = switches.next_if(|s| s.0.time < sample.stamp.time) {
+                place(stamp, kind);
+            }
+            sample_turns.push(place(sample.stamp, MarkKind::Sample));
+        }
+        switches.for_each(|(stamp, kind)| _ = place(stamp, kind));
+        Self { marks, sample_turns, is_cpu_wide }
+    }
+}
+
+/// The mark that names the running thread once `passed` marks lie behind. PT starts before the
+/// record of a switch in, so the time after a switch out belongs to the next thread.
+pub(crate) fn running(marks: &[Mark], passed: usize) -> Option<&Mark> {
+    let last = passed.checked_sub(1).and_then(|last| marks.get(last));
+    last.filter(|mark| mark.kind != MarkKind::Out).or(marks.get(passed)).or(last)
+}
+
+fn switches(data: &PerfData, sideband: &Sideband, is_cpu_wide: bool) -> Vec<(Stamp, MarkKind)> {
+    let kind_of = |switch| match switch {
+        Switch::In { cpu_wide } if cpu_wide == is_cpu_wide => Some(MarkKind::In),
+        Switch::Out { cpu_wide } if cpu_wide == is_cpu_wide => Some(MarkKind::Out),
+        // A task's own events are gone before its last switch.
+        Switch::Exit if !is_cpu_wide => Some(MarkKind::Out),
+        Switch::TraceStart => Some(MarkKind::Running),
+        _ => None,
+    };
+    let mut found: Vec<_> =
+        sideband.switches.iter().filter_map(|&(stamp, s)| Some((stamp, kind_of(s)?))).collect();
+    if !found.iter().any(|switch| switch.1 == MarkKind::In) {
+        found.extend(switches_from_tracepoint(data, sideband));
+        found.sort_by_key(|switch| switch.0.time);
+    }
+    found
+}
+
+/// Kernels before 4.3 have no switch records, and perf samples `sched_switch` instead.
+fn switches_from_tracepoint(data: &PerfData, sideband: &Sideband) -> Vec<(Stamp, MarkKind)> {
+    const FROM_TRACEPOINT: u64 = 1;
+    if sideband.pt_info.as_ref().is_none_or(|info| info.0.switch_records != FROM_TRACEPOINT) {
+        return Vec::new();
+    }
+    let pids: FxHashMap<_, _> =
+        sideband.samples.iter().map(|s| (s.stamp.tid, s.stamp.pid)).collect();
+    let next_of = |sample: &super::sample::Sample| {
+        let format = data.events[usize::from(sample.event)].format.as_ref()?;
+        let tid = format.field("next_pid")?.integer(data.raw_of(sample))? as u32;
+        let pid = pids.get(&tid).copied().unwrap_or(tid);
+        Some((Stamp { pid, tid, ..sample.stamp }, MarkKind::In))
+    };
+    sideband.samples.iter().filter_map(next_of).collect()
+}

@@ -1,0 +1,93 @@
+//! The code and the function symbols of an ELF file: a program, a library, a vmlinux or a kcore.
+
+use super::symbols::SymbolTable;
+use crate::bytes::Bytes;
+use object::elf::{FileHeader32, FileHeader64, PT_LOAD};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
+use std::sync::OnceLock;
+
+#[derive(Clone)]
+pub(crate) struct Segment {
+    pub address: u64,
+    pub file_offset: u64,
+    pub bytes: Bytes,
+}
+
+#[derive(Default)]
+pub(crate) struct Image {
+    /// In order of address.
+    segments: Vec<Segment>,
+    file: Bytes,
+    symbols: OnceLock<SymbolTable>,
+}
+
+impl Image {
+    /// `None` if the file is no little-endian ELF file.
+    pub fn parse(file: Bytes) -> Option<Self> {
+        let mut segments = loads::<FileHeader64<LittleEndian>>(&file)
+            .or_else(|| loads::<FileHeader32<LittleEndian>>(&file))?;
+        segments.sort_by_key(|segment| segment.address);
+        Some(Self { segments, file, symbols: OnceLock::new() })
+    }
+
+    /// Bare code, to be mapped whole.
+    pub fn flat(bytes: Bytes) -> Self {
+        Self { segments: vec![Segment { address: 0, file_offset: 0, bytes }], ..Self::default() }
+    }
+
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    /// The bytes from a linked address to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> &[u8] {
+        let before = self.segments.partition_point(|segment| segment.address <= address);
+        let mut candidates = self.segments[..before].iter().rev().take(4);
+        let found =
+            candidates.find(|segment| address - segment.address < segment.bytes.len() as u64);
+        found.map_or(&[], |segment| &segment.bytes[(address - segment.address) as usize..])
+    }
+
+    pub fn address_of_offset(&self, file_offset: u64) -> Option<u64> {
+        self.segments.iter().find_map(|segment| {
+            let within = file_offset.checked_sub(segment.file_offset)?;
+            (within < segment.bytes.len() as u64).then(|| segment.address.wrapping_add(within))
+        })
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        object::File::parse(&*self.file).ok()?.build_id().ok()?
+    }
+
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        let file = object::File::parse(&*self.file).ok()?;
+        file.symbol_by_name(name).map(|symbol| symbol.address())
+    }
+
+    pub fn symbols(&self) -> &SymbolTable {
+        self.symbols.get_or_init(|| {
+            let Ok(file) = object::File::parse(&*self.file) else { return SymbolTable::default() };
+            let in_code = |symbol: &object::Symbol<'_, '_>| {
+                let section = symbol.section_index().and_then(|i| file.section_by_index(i).ok());
+                matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Unknown | SymbolKind::Label)
+                    && section.is_some_and(|section| section.kind() == object::SectionKind::Text)
+            };
+            let symbols = file.symbols().chain(file.dynamic_symbols()).filter(in_code);
+            let named = symbols.filter_map(|s| Some((s.address(), s.size(), s.name().ok()?, None)));
+            SymbolTable::new(named.filter(|symbol| !symbol.2.is_empty()))
+        })
+    }
+}
+
+fn loads<Header: FileHeader<Endian = LittleEndian>>(file: &Bytes) -> Option<Vec<Segment>> {
+    let headers = Header::parse(&**file).ok()?.program_headers(LittleEndian, &**file).ok()?;
+    let load = |header: &Header::ProgramHeader| {
+        let (file_offset, size) = header.file_range(LittleEndian);
+        // A file that was cut short still has its first part.
+        let size = size.min((file.len() as u64).checked_sub(file_offset)?);
+        let bytes = file.part(file_offset, size).filter(|bytes| !bytes.is_empty())?;
+        Some(Segment { address: header.p_vaddr(LittleEndian).into(), file_offset, bytes })
+    };
+    Some(headers.iter().filter(|h| h.p_type(LittleEndian) == PT_LOAD).filter_map(load).collect())
+}

@@ -1,0 +1,214 @@
+//! The kernel's code over time: a copy of its text, and the changes that were recorded.
+
+use super::elf::Image;
+use super::kallsyms::Kallsyms;
+use super::symbols::Symbol;
+use super::{Location, Object};
+use crate::Error;
+use crate::bytes::Bytes;
+use crate::capture::files::Files;
+use crate::capture::sideband::{KernelSymbol, Mapping, Poke, Sideband};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+const CORE_MAP: &[u8] = b"[kernel.kallsyms]";
+/// Changes are indexed by lines of code of this many bits' size.
+pub(crate) const LINE_BITS: u32 = 6;
+
+#[derive(Default)]
+pub(crate) struct Kernel {
+    image: Option<Image>,
+    /// How far an on-disk image was moved; `None` for a kcore.
+    slide: Option<u64>,
+    kallsyms: Kallsyms,
+    modules: Vec<Module>,
+    /// Where `_text` was.
+    text: Option<u64>,
+    build_id: Option<Vec<u8>>,
+    pub pokes: Vec<Poke>,
+    /// Indexes of `pokes`, in order.
+    pokes_by_line: FxHashMap<u64, Vec<u32>>,
+    made_later: Vec<KernelSymbol>,
+}
+
+struct Module {
+    name: String,
+    range: Range<u64>,
+    build_id: Option<Vec<u8>>,
+}
+
+impl Kernel {
+    /// Takes the changes and symbols that it needs out of `sideband`.
+    pub fn new(files: &Files, sideband: &mut Sideband) -> Result<Self, Error> {
+        let maps = &sideband.kernel_maps;
+        let core = maps.iter().find(|map| map.name.starts_with(CORE_MAP));
+        // The mapping's name ends in a symbol, and its offset is that symbol's address.
+        let anchor = core.filter(|map| map.file_offset != 0).and_then(|map| {
+            Some((str::from_utf8(&map.name[CORE_MAP.len()..]).ok()?, map.file_offset))
+        });
+        let anchor = anchor.filter(|anchor| !anchor.0.is_empty());
+        let mut kernel = Self {
+            text: anchor.map(|anchor| anchor.1),
+            build_id: core.and_then(|map| map.build_id.clone()),
+            ..Self::default()
+        };
+        if let Some(copy) = &files.kernel {
+            kernel.kallsyms = Kallsyms::new(copy.kallsyms.clone());
+            kernel.modules = parse_modules(&copy.modules, maps);
+            kernel.adopt_kcore(copy.kcore.clone(), anchor)?;
+        } else if let Some(path) = &files.vmlinux {
+            let adopted = kernel.adopt_vmlinux(Bytes::map(path)?, anchor);
+            adopted.map_err(|cause| Error::Code(format!("{} {cause}", path.display())))?;
+        }
+        kernel.made_later = std::mem::take(&mut sideband.kernel_symbols);
+        kernel.pokes = std::mem::take(&mut sideband.pokes);
+        for (index, poke) in kernel.pokes.iter().enumerate() {
+            for line in poke.lines() {
+                kernel.pokes_by_line.entry(line).or_default().push(index as u32);
+            }
+        }
+        Ok(kernel)
+    }
+
+    fn adopt_kcore(&mut self, kcore: Bytes, anchor: Option<(&str, u64)>) -> Result<(), Error> {
+        let refuse =
+            |cause| Error::Code(format!("{cause}; name this recording's own with --kcore"));
+        let image = Image::parse(kcore).ok_or_else(|| refuse("kcore_dir/kcore is no ELF file"))?;
+        let (name, recorded) = anchor.map_or(("_text", None), |(name, at)| (name, Some(at)));
+        let listed = self.kallsyms.address_of(name).or_else(|| self.kallsyms.address_of("_stext"));
+        match (listed, recorded) {
+            (Some(0), _) => return Err(refuse("kcore_dir/kallsyms has its addresses hidden")),
+            (None, Some(_)) => return Err(refuse("kcore_dir/kallsyms is empty or damaged")),
+            (Some(listed), Some(recorded)) if listed != recorded => {
+                return Err(refuse("kcore_dir is from another boot than the trace"));
+            }
+            _ => (self.text, self.image) = (listed, Some(image)),
+        }
+        Ok(())
+    }
+
+    fn adopt_vmlinux(&mut self, file: Bytes, anchor: Option<(&str, u64)>) -> Result<(), &str> {
+        let image = Image::parse(file).ok_or("is no ELF file; name the uncompressed vmlinux")?;
+        let recorded = self.build_id.as_deref();
+        if recorded.is_some_and(|recorded| !super::same_build(recorded, image.build_id())) {
+            return Err("is another build than the kernel that was traced");
+        }
+        let slide = anchor.map(|(name, at)| Some(at.wrapping_sub(image.address_of(name)?)));
+        self.slide = Some(slide.unwrap_or(Some(0)).ok_or("has no symbols")?);
+        self.image = Some(image);
+        Ok(())
+    }
+
+    pub fn has_code(&self) -> bool {
+        self.image.is_some()
+    }
+
+    pub fn is_from_disk(&self) -> bool {
+        self.slide.is_some()
+    }
+
+    /// Fills `buffer` with the code as it was after `version` changes, and returns how much is known.
+    /// Changes carry the old bytes too, so it doesn't matter when the copy was taken.
+    pub fn read(&self, version: u32, address: u64, buffer: &mut [u8; super::READ_SIZE]) -> usize {
+        let linked = address.wrapping_sub(self.slide.unwrap_or(0));
+        let copied = self.image.as_ref().map_or(&[][..], |image| image.bytes_at(linked));
+        let length = copied.len().min(buffer.len());
+        buffer[..length].copy_from_slice(&copied[..length]);
+        if self.pokes.is_empty() {
+            return length;
+        }
+        let mut known = (1u128 << length) - 1;
+        let lines =
+            [address, address.wrapping_add(buffer.len() as u64 - 1)].map(|a| a >> LINE_BITS);
+        let near = lines.iter().filter_map(|line| self.pokes_by_line.get(line));
+        let mut near: Vec<u32> = near.flatten().copied().collect();
+        near.sort_unstable();
+        let (done, to_come) = near.split_at(near.partition_point(|&index| index < version));
+        let mut write = |index: u32, pick: fn(&Poke) -> &[u8]| {
+            let poke = &self.pokes[index as usize];
+            for (at, byte) in buffer.iter_mut().enumerate() {
+                let offset = address.wrapping_add(at as u64).wrapping_sub(poke.address);
+                if let Some(&value) = pick(poke).get(offset as usize) {
+                    (*byte, known) = (value, known | 1 << at);
+                }
+            }
+        };
+        // Code that is only added may be reported a little after it first runs.
+        to_come
+            .iter()
+            .rev()
+            .for_each(|&i| write(i, |p| if p.old.is_empty() { &p.new } else { &p.old }));
+        done.iter().for_each(|&index| write(index, |poke| &poke.new));
+        known.trailing_ones() as usize
+    }
+
+    pub fn symbol(&self, version: u32, address: u64) -> Option<Symbol<'_>> {
+        let listed = match (&self.image, self.slide) {
+            (Some(image), Some(slide)) => {
+                image.symbols().find(address.wrapping_sub(slide)).map(|s| {
+                    let range =
+                        s.range.start.wrapping_add(slide)..s.range.end.saturating_add(slide);
+                    Symbol { range, ..s }
+                })
+            }
+            _ => self.kallsyms.find(address).and_then(|symbol| self.within_module(symbol, address)),
+        };
+        match (listed, self.made_later(version, address)) {
+            (Some(listed), Some(later)) if listed.range.start > later.range.start => Some(listed),
+            (Some(listed), Some(later)) if listed.range.start == later.range.start => {
+                Some(if later.names[0].starts_with('[') { listed } else { later })
+            }
+            (listed, later) => later.or(listed),
+        }
+    }
+
+    /// A module's last symbol would otherwise reach over code that has none.
+    fn within_module<'a>(&self, mut symbol: Symbol<'a>, address: u64) -> Option<Symbol<'a>> {
+        const LONGEST: u64 = 1 << 20;
+        if symbol.module.is_some() {
+            let module = self.modules.iter().find(|m| m.range.contains(&symbol.range.start));
+            let end = module.map_or(symbol.range.start.saturating_add(LONGEST), |m| m.range.end);
+            symbol.range.end = symbol.range.end.min(end);
+        }
+        Some(symbol).filter(|symbol| symbol.range.contains(&address))
+    }
+
+    /// Addresses are used again, so the version picks among the symbols that hold one.
+    fn made_later(&self, version: u32, address: u64) -> Option<Symbol<'_>> {
+        let until = self.pokes.get(version as usize).map_or(u64::MAX, |next| next.time);
+        let holding =
+            || self.made_later.iter().filter(|s| address.wrapping_sub(s.address) < s.length);
+        let found = holding().rfind(|symbol| symbol.time < until).or_else(|| holding().next())?;
+        let range = found.address..found.address.saturating_add(found.length);
+        Some(Symbol { range, names: vec![&found.name], module: found.is_bpf.then_some("bpf") })
+    }
+
+    pub fn locate(&self, version: u32, address: u64) -> Option<Location> {
+        let Some(name) = self.symbol(version, address)?.module else {
+            let object = Object::Kernel { text: self.text?, build_id: self.build_id.clone() };
+            return Some(Location { object, address });
+        };
+        let module = self.modules.iter().find(|module| module.name == name);
+        let build_id = module.and_then(|module| module.build_id.clone());
+        Some(Location { object: Object::Module { name: name.into(), build_id }, address })
+    }
+}
+
+impl Poke {
+    pub fn lines(&self) -> std::ops::RangeInclusive<u64> {
+        let length = self.old.len().max(self.new.len()).max(1) as u64;
+        self.address >> LINE_BITS..=self.address.saturating_add(length - 1) >> LINE_BITS
+    }
+}
+
+fn parse_modules(text: &[u8], maps: &[Mapping]) -> Vec<Module> {
+    let parse = |line: &str| {
+        let words: Vec<_> = line.split_ascii_whitespace().collect();
+        let start = u64::from_str_radix(words.get(5)?.strip_prefix("0x")?, 16).ok()?;
+        let range = start..start.checked_add(words[1].parse().ok()?)?;
+        let build_id =
+            maps.iter().find(|map| map.address == start).and_then(|m| m.build_id.clone());
+        Some(Module { name: words[0].into(), range, build_id })
+    };
+    String::from_utf8_lossy(text).lines().filter_map(parse).collect()
+}

@@ -1,0 +1,235 @@
+//! Follows the code as far as the packets so far prove, and writes down the runs.
+
+use super::block::{Block, Branch};
+use super::leg::{End, Leg, Legs, Reach};
+use super::run::Run;
+use super::{Batch, Event};
+use crate::Cause;
+use std::ops::Range;
+
+/// Code that runs this long without needing a packet is taken to be a loop with no way out.
+const MAX_WITHOUT_PACKET: u32 = 1 << 20;
+const RETURNS: usize = 64;
+
+/// Why the flow was lost. [`Follower::address`] says where.
+pub(super) type Followed = Result<(), Cause>;
+
+pub(super) struct Follower<'a, 'c> {
+    pub legs: &'a mut Legs<'c>,
+    pub batch: Batch,
+    pub address: u64,
+    /// TNT bits that wait to be used, oldest first, under a leading 1. They are saved up until
+    /// another packet comes, so that runs don't depend on where TNT packets happen to end.
+    waiting: u64,
+    /// The CPU's own stack for compressing returns. It forgets its oldest entries.
+    returns: [u64; RETURNS],
+    top: usize,
+    depth: usize,
+}
+
+/// Where a walk without bits stops.
+pub(super) enum Goal<'a> {
+    /// Before the instruction at this address.
+    Reach(u64),
+    /// At the branch that turned tracing off.
+    Leave { to: Option<u64>, traced: Option<&'a [Range<u64>]>, page_switches: Option<u32> },
+}
+
+impl<'a, 'c> Follower<'a, 'c> {
+    pub fn new(legs: &'a mut Legs<'c>, batch: Batch) -> Self {
+        Self { legs, batch, address: 0, waiting: 1, returns: [0; RETURNS], top: 0, depth: 0 }
+    }
+
+    pub fn forget(&mut self) {
+        (self.waiting, self.depth) = (1, 0);
+    }
+
+    /// Takes a TNT packet's bits, under their leading 1.
+    #[inline]
+    pub fn add_bits(&mut self, marked: u64) -> Followed {
+        let count = marked.ilog2();
+        if self.waiting.leading_zeros() < count {
+            self.use_all_bits()?;
+        }
+        self.waiting = ((self.waiting - 1) << count) + marked;
+        if self.waiting >> (Run::MAX_DECISIONS + 1) != 0 {
+            return self.use_bits_above(Run::MAX_DECISIONS);
+        }
+        Ok(())
+    }
+
+    /// Goes as far as the bits do, unless a deferred TIP holds them up.
+    #[inline]
+    pub fn use_bits_above(&mut self, keep: u32) -> Followed {
+        let mut idle = 0;
+        while self.waiting.ilog2() > keep {
+            let leg = self.take_leg(Reach::Bits, &mut idle)?;
+            if leg.end == End::Stalled {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn use_all_bits(&mut self) -> Followed {
+        self.use_bits_above(0)?;
+        if self.waiting == 1 { Ok(()) } else { Err(Cause::Mismatch) }
+    }
+
+    /// Goes through the next branch that needs a TIP. Bits may be left, if the TIP was deferred.
+    #[inline]
+    pub fn branch_to(&mut self, target: u64) -> Followed {
+        let mut idle = 0;
+        loop {
+            match self.take_leg(Reach::Branch, &mut idle)?.end {
+                End::Indirect { .. } => break,
+                End::Undecided => return Err(Cause::Mismatch),
+                _ => {}
+            }
+        }
+        self.address = target;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn take_leg(&mut self, mut reach: Reach, idle: &mut u32) -> Result<Leg, Cause> {
+        let count = self.waiting.ilog2();
+        let beyond = count.saturating_sub(Run::MAX_DECISIONS);
+        let mut leg = self.legs.find(self.address, self.waiting >> beyond, reach);
+        if beyond > 0 && reach == Reach::Branch && u32::from(leg.used) == Run::MAX_DECISIONS {
+            // It would go on as if no more bits were waiting.
+            reach = Reach::Bits;
+            leg = self.legs.find(self.address, self.waiting >> beyond, reach);
+        }
+        let (decisions, instructions) = (leg.decisions, leg.instructions);
+        self.write(Run { start: self.address, decisions, instructions });
+        let left = 1 << (count - u32::from(leg.used));
+        self.waiting = self.waiting & (left - 1) | left;
+        self.address = leg.next;
+        for &address in self.legs.pushed_by(&leg) {
+            self.top = (self.top + 1) % RETURNS;
+            self.returns[self.top] = address;
+            self.depth += 1;
+        }
+        self.depth = self.depth.min(RETURNS);
+        match leg.end {
+            End::Indirect { pops: true } => _ = self.pop(),
+            End::Return => self.address = self.pop().ok_or(Cause::Mismatch)?,
+            End::Failed(cause) => return Err(cause),
+            End::Continue if leg.used == 0 => {
+                *idle += u32::from(instructions);
+                if *idle > MAX_WITHOUT_PACKET {
+                    return Err(Cause::Mismatch);
+                }
+            }
+            _ => {}
+        }
+        Ok(leg)
+    }
+
+    /// Uses up the bits, then goes on through direct branches alone. If the goal is not on that
+    /// way, what was passed is in doubt and is left out.
+    pub fn walk(&mut self, mut goal: Goal<'_>) -> Followed {
+        self.use_all_bits()?;
+        let (events, instructions) = (self.batch.events.len(), self.batch.instructions);
+        let (start, mut run) = (self.address, Run::empty(self.address));
+        let mut idle = 0;
+        let result = loop {
+            if goal.address() == Some(self.address) {
+                break Ok(());
+            }
+            let Some(block) = self.legs.blocks.at(self.address) else { break Err(Cause::NoCode) };
+            let inside = |address: u64| address.wrapping_sub(block.address) < block.bytes.into();
+            let goal_inside = goal.address().filter(|&address| inside(address));
+            let before =
+                goal_inside.and_then(|at| self.legs.blocks.addresses(&block).position(|a| a == at));
+            if let Some((address, before)) = goal_inside.zip(before) {
+                (self.address, run.instructions) = (address, run.instructions + before as u16);
+                break Ok(());
+            }
+            run.instructions += u16::from(block.instructions);
+            idle += u32::from(block.instructions);
+            match self.pass_direct(&block, &mut goal, &mut run) {
+                None if idle > MAX_WITHOUT_PACKET => break Err(Cause::Mismatch),
+                None if run.instructions >= 2048 => {
+                    self.write(std::mem::replace(&mut run, Run::empty(self.address)));
+                }
+                None => {}
+                Some(result) => break result,
+            }
+        };
+        self.write(run);
+        if result == Err(Cause::Mismatch) {
+            self.batch.events.truncate(events);
+            (self.batch.instructions, self.address) = (instructions, start);
+        }
+        result
+    }
+
+    /// Steps over a block, and returns the walk's result if it ends there.
+    fn pass_direct(
+        &mut self,
+        block: &Block,
+        goal: &mut Goal<'_>,
+        run: &mut Run,
+    ) -> Option<Followed> {
+        let is_direct = matches!(block.branch, Branch::Jump | Branch::Call);
+        let falls_through = matches!(block.branch, Branch::None | Branch::PageSwitch);
+        self.address = if is_direct { block.target } else { block.end() };
+        if block.pushes() {
+            self.top = (self.top + 1) % RETURNS;
+            self.returns[self.top] = block.end();
+            self.depth = RETURNS.min(self.depth + 1);
+        }
+        let Goal::Leave { to, traced, page_switches } = goal else {
+            return (!is_direct && !falls_through).then_some(Err(Cause::Mismatch));
+        };
+        let leaves = match block.branch {
+            Branch::None => false,
+            Branch::PageSwitch => page_switches.as_mut().is_some_and(|reported| {
+                let is_silent = *reported == 0 && to.is_none();
+                *reported = reported.saturating_sub(1);
+                is_silent
+            }),
+            // Erratum SKL014: a direct branch out of the filter's range may go without an address.
+            Branch::Jump | Branch::Call => {
+                traced.is_some_and(|ranges| !ranges.iter().any(|r| r.contains(&block.target)))
+            }
+            Branch::Conditional => {
+                run.decisions = u32::from(*to != Some(block.end())) << (Run::MAX_DECISIONS - 1);
+                true
+            }
+            Branch::Return => {
+                self.pop();
+                true
+            }
+            _ => true,
+        };
+        leaves.then_some(Ok(()))
+    }
+
+    #[inline]
+    fn write(&mut self, run: Run) {
+        if run.instructions > 0 {
+            self.batch.instructions += u64::from(run.instructions);
+            self.batch.events.push(Event::from(run));
+        }
+    }
+
+    #[inline]
+    fn pop(&mut self) -> Option<u64> {
+        self.depth = self.depth.checked_sub(1)?;
+        let address = self.returns[self.top % RETURNS];
+        self.top = (self.top + RETURNS - 1) % RETURNS;
+        Some(address)
+    }
+}
+
+impl Goal<'_> {
+    fn address(&self) -> Option<u64> {
+        match *self {
+            Self::Reach(address) => Some(address),
+            Self::Leave { to, .. } => to,
+        }
+    }
+}

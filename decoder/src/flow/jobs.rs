@@ -1,0 +1,206 @@
+//! Cuts streams into jobs at PSBs, and hands their results over in order. The cuts don't depend on
+//! the number of threads, so neither does any result.
+
+use super::Batch;
+use super::chunk::Chunk;
+use super::header::MAX_HEADER;
+use super::leg::Legs;
+use crate::CacheCounts;
+use crate::capture::Capture;
+use crate::capture::schedule::running;
+use crate::capture::settings::Settings;
+use crate::code::{Code, View};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+/// Small enough for a job's events to stay in the CPU's cache until they are used.
+const JOB_SIZE: u64 = 64 << 10;
+/// How many finished jobs may wait, for each thread.
+const AHEAD: usize = 8;
+
+/// What the first stage reads.
+pub(crate) struct Source<'a> {
+    pub capture: &'a Capture,
+    pub settings: &'a Settings,
+    pub code: &'a Code,
+    pub traced_ranges: Option<Vec<Range<u64>>>,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(capture: &'a Capture, settings: &'a Settings, code: &'a Code) -> Self {
+        Self { capture, settings, code, traced_ranges: settings.traced_ranges() }
+    }
+
+    /// The code that a stream sees at a time, and until when.
+    pub(super) fn view_at(&self, stream: usize, time: u64) -> (View, u64) {
+        let pokes = &self.code.kernel.pokes;
+        let version = pokes.partition_point(|poke| poke.time <= time);
+        let mut expires = pokes.get(version).map_or(u64::MAX, |poke| poke.time);
+        let mut view = View { version: version as u32, ..View::default() };
+        let marks = &self.capture.schedule.marks[stream];
+        let passed = marks.partition_point(|mark| mark.time <= time);
+        if let Some(mark) = running(marks, passed).filter(|_| self.settings.traces_user) {
+            let (space, space_expires) = self.code.user.space_at(mark.thread.pid, time);
+            view.space = space;
+            expires =
+                expires.min(space_expires).min(marks.get(passed).map_or(u64::MAX, |m| m.time));
+        }
+        (view, expires)
+    }
+
+    fn jobs_in(&self, stream: usize) -> usize {
+        self.capture.streams[stream].length.div_ceil(JOB_SIZE).max(1) as usize
+    }
+
+    /// A job reaches from the first PSB in its share of the stream to the next job's first.
+    fn run(&self, (stream, job): Job, legs: &mut Legs<'a>, mut batch: Batch) -> Batch {
+        let packets = &self.capture.streams[stream];
+        let share = job as u64 * JOB_SIZE..(job as u64 + 1) * JOB_SIZE;
+        batch.events.clear();
+        (batch.gaps, batch.instructions) = (Vec::new(), 0);
+        let first = if job == 0 { Some(0) } else { packets.find_psb(share.clone()) };
+        let Some(start) = first else { return batch };
+        let end = packets.find_psb(share.end..packets.length).unwrap_or(packets.length);
+        let after = |offset| packets.breaks.partition_point(|found| found.offset <= offset);
+        let breaks = &packets.breaks[if job == 0 { 0 } else { after(start) }..after(end)];
+        let mut spare = Vec::new();
+        let bytes = packets.bytes(start..end + MAX_HEADER as u64, &mut spare);
+        Chunk::new(self, stream, legs, batch).decode(bytes, start, (end - start) as usize, breaks)
+    }
+}
+
+/// A stream, and the number of a job in it.
+type Job = (usize, usize);
+
+struct Board {
+    /// By stream: the jobs that were started and not yet taken.
+    pending: Vec<Range<usize>>,
+    finished: FxHashMap<Job, Batch>,
+    /// Used batches, whose memory is warm.
+    spare: Vec<Batch>,
+    room: usize,
+    is_closed: bool,
+    counts: CacheCounts,
+}
+
+struct Shared<'a> {
+    source: &'a Source<'a>,
+    board: Mutex<Board>,
+    changed: Condvar,
+}
+
+/// The taking end. Its thread decodes too, whenever the batch that it needs isn't ready.
+pub(crate) struct Batches<'s, 'a> {
+    shared: &'s Shared<'a>,
+    legs: Legs<'a>,
+}
+
+/// Calls `consume` while up to `threads - 1` other threads decode ahead of it.
+pub(crate) fn with_batches<'a, T>(
+    source: &'a Source<'a>,
+    threads: usize,
+    is_caching: bool,
+    consume: impl FnOnce(&mut Batches<'_, 'a>) -> T,
+) -> (T, CacheCounts) {
+    let streams = source.capture.streams.len();
+    let jobs: usize = (0..streams).map(|stream| source.jobs_in(stream)).sum();
+    let helpers = threads.min(jobs).saturating_sub(1);
+    let (finished, spare, counts) = Default::default();
+    let (pending, room) = (vec![0..0; streams], AHEAD * helpers);
+    let board = Mutex::new(Board { pending, finished, spare, room, is_closed: false, counts });
+    let shared = Shared { source, board, changed: Condvar::new() };
+    let result = std::thread::scope(|scope| {
+        for _ in 0..helpers {
+            // Fewer threads only make it slower.
+            _ = std::thread::Builder::new().spawn_scoped(scope, || shared.help(is_caching));
+        }
+        consume(&mut Batches { shared: &shared, legs: Legs::new(source.code, is_caching) })
+    });
+    (result, shared.lock().counts)
+}
+
+impl<'a> Shared<'a> {
+    fn lock(&self) -> MutexGuard<'_, Board> {
+        self.board.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wait<'g>(&self, board: MutexGuard<'g, Board>) -> MutexGuard<'g, Board> {
+        self.changed.wait(board).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn help(&self, is_caching: bool) {
+        let mut worker = Batches { shared: self, legs: Legs::new(self.source.code, is_caching) };
+        let mut board = self.lock();
+        while !board.is_closed {
+            board = match self.choose(&board) {
+                Some(stream) => worker.work(board, stream),
+                None => self.wait(board),
+            };
+        }
+        drop(board);
+    }
+
+    /// The stream that has the least decoded ahead, if there is room for more.
+    fn choose(&self, board: &Board) -> Option<usize> {
+        let ahead = |&stream: &usize| board.pending[stream].len();
+        let streams =
+            (0..board.pending.len()).filter(|&s| board.pending[s].end < self.source.jobs_in(s));
+        streams.min_by_key(ahead).filter(|stream| ahead(stream) < board.room)
+    }
+}
+
+impl<'s> Batches<'s, '_> {
+    /// The next batch of a stream. `used` is one that is no longer needed.
+    pub fn next(&mut self, stream: usize, used: Option<Batch>) -> Option<Batch> {
+        let mut board = self.shared.lock();
+        board.spare.extend(used);
+        let job = board.pending[stream].start;
+        if job == self.shared.source.jobs_in(stream) {
+            return None;
+        }
+        loop {
+            if let Some(batch) = board.finished.remove(&(stream, job)) {
+                board.pending[stream].start += 1;
+                self.shared.changed.notify_all();
+                return Some(batch);
+            }
+            assert!(!board.is_closed, "a decoding thread failed");
+            let not_started = board.pending[stream].is_empty().then_some(stream);
+            board = match not_started.or_else(|| self.shared.choose(&board)) {
+                Some(stream) => self.work(board, stream),
+                None => self.shared.wait(board),
+            };
+        }
+    }
+
+    /// How many bytes of trace were handed over.
+    pub fn progress(&self) -> u64 {
+        let (board, streams) = (self.shared.lock(), &self.shared.source.capture.streams);
+        let taken = board.pending.iter().map(|pending| pending.start as u64 * JOB_SIZE);
+        taken.zip(streams).map(|(taken, stream)| taken.min(stream.length)).sum()
+    }
+
+    fn work(&mut self, mut board: MutexGuard<'s, Board>, stream: usize) -> MutexGuard<'s, Board> {
+        let job = (stream, board.pending[stream].end);
+        board.pending[stream].end += 1;
+        let spare = board.spare.pop().unwrap_or_default();
+        drop(board);
+        let batch = self.shared.source.run(job, &mut self.legs, spare);
+        let mut board = self.shared.lock();
+        board.finished.insert(job, batch);
+        self.shared.changed.notify_all();
+        board
+    }
+}
+
+/// Whichever thread leaves first, even by a panic, lets the others go.
+impl Drop for Batches<'_, '_> {
+    fn drop(&mut self) {
+        let mut board = self.shared.lock();
+        board.is_closed = true;
+        board.counts.lookups += self.legs.counts.lookups;
+        board.counts.misses += self.legs.counts.misses;
+        self.shared.changed.notify_all();
+    }
+}

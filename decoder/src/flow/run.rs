@@ -1,0 +1,76 @@
+//! A run is a start address, the decisions taken from it, and a length. With the code, that is
+//! enough to walk it again, so the stages share nothing else.
+
+use super::block::{Block, Branch};
+use smallvec::SmallVec;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Run {
+    pub start: u64,
+    /// One bit for each conditional jump and compressed return, the first at the top.
+    pub decisions: u32,
+    pub instructions: u16,
+}
+
+impl Run {
+    pub const MAX_DECISIONS: u32 = u32::BITS;
+
+    /// Arrives at an address and runs nothing.
+    pub fn empty(start: u64) -> Self {
+        Self { start, ..Self::default() }
+    }
+}
+
+/// Return addresses that a run pushed and has not yet used.
+pub(crate) type Pushed = SmallVec<[u64; 8]>;
+
+impl Block {
+    /// A call of the next instruction only reads its address, and the CPU doesn't track it.
+    pub fn pushes(&self) -> bool {
+        self.branch == Branch::IndirectCall
+            || self.branch == Branch::Call && self.target != self.end()
+    }
+}
+
+/// Walks a run again, block by block.
+pub(crate) struct Replay {
+    pub address: u64,
+    pub left: u16,
+    decisions: u32,
+    pushed: Pushed,
+}
+
+impl Replay {
+    pub fn new(run: Run) -> Self {
+        let Run { start: address, decisions, instructions: left } = run;
+        Self { address, left, decisions, pushed: Pushed::new() }
+    }
+
+    /// How many of a block's instructions belong to the run.
+    pub fn share_of(&self, block: &Block) -> u8 {
+        self.left.min(block.instructions.into()) as u8
+    }
+
+    /// Steps over the block at `self.address`, and returns whether its branch was taken.
+    pub fn pass(&mut self, block: &Block) -> bool {
+        self.left -= u16::from(block.instructions);
+        if block.pushes() {
+            self.pushed.push(block.end());
+        }
+        let taken = match block.branch {
+            Branch::None | Branch::PageSwitch => false,
+            Branch::Conditional | Branch::Return => {
+                let bit = self.decisions >> (Run::MAX_DECISIONS - 1) != 0;
+                self.decisions <<= 1;
+                bit || block.branch == Branch::Return
+            }
+            _ => true,
+        };
+        self.address = match block.branch {
+            Branch::Return => self.pushed.pop().unwrap_or(0),
+            _ if taken => block.target,
+            _ => block.end(),
+        };
+        taken
+    }
+}

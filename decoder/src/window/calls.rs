@@ -1,0 +1,175 @@
+//! The calls that the samples tell of: each start paired with its thread's next stop.
+
+use super::sites::family_of;
+use super::stack::Goal;
+use super::triggers::{Span, Triggers};
+use crate::capture::Capture;
+use crate::capture::sample::Sample;
+use crate::capture::schedule::Thread;
+use crate::capture::sideband::Switch;
+use crate::code::Code;
+use crate::format::notes::Role;
+use crate::syscall::Syscall;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+pub(crate) struct Call {
+    pub thread: Thread,
+    /// [`Thread::key`].
+    pub key: u64,
+    pub name: Arc<str>,
+    pub goal: Goal,
+    /// Indexes of samples.
+    pub entry: u32,
+    pub exit: Option<u32>,
+    pub start: u64,
+    /// Nothing of the call runs after this.
+    pub deadline: u64,
+    /// Whether records were lost while it ran, so that its exit is not known for its own.
+    pub lost_records: bool,
+}
+
+/// In order of start.
+pub(crate) fn pair(capture: &Capture, code: &Code, triggers: &Triggers<'_>) -> Vec<Call> {
+    let (calls, open, names, functions) = Default::default();
+    let mut pairing = Pairing { capture, code, triggers, calls, open, names, functions };
+    for (index, sample) in capture.sideband.samples.iter().enumerate() {
+        match triggers.of(sample).role {
+            Role::Start => pairing.start(index as u32, sample),
+            Role::Stop => pairing.stop(index as u32, sample),
+            Role::Helper => {}
+        }
+    }
+    pairing.end_with_threads();
+    pairing.calls
+}
+
+struct Pairing<'a> {
+    capture: &'a Capture,
+    code: &'a Code,
+    triggers: &'a Triggers<'a>,
+    calls: Vec<Call>,
+    /// By thread: its call, and how many starts are nested in it.
+    open: FxHashMap<u64, (usize, u32)>,
+    /// By event and syscall number.
+    names: FxHashMap<(u16, i64), Arc<str>>,
+    /// By address and space.
+    functions: FxHashMap<(u64, u32), Option<Arc<str>>>,
+}
+
+impl Pairing<'_> {
+    fn start(&mut self, index: u32, sample: &Sample) {
+        let (thread, start) = (sample.stamp.thread(), sample.stamp.time);
+        let key = thread.key(sample.stamp.cpu);
+        if let Some((call, nested)) = self.open.get_mut(&key) {
+            let call = &mut self.calls[*call];
+            let entry = &self.capture.sideband.samples[call.entry as usize];
+            call.lost_records = has_loss(self.capture, call.start, start);
+            let is_inside = match self.triggers.span {
+                // The named and the raw tracepoint both fired.
+                Span::Syscall => {
+                    entry.event != sample.event
+                        && self.triggers.number(entry) == self.triggers.number(sample)
+                }
+                Span::Function | Span::Anything => true,
+            };
+            if is_inside && !call.lost_records {
+                *nested +=
+                    u32::from(call.goal != Goal::Anything && self.triggers.span == Span::Function);
+                return;
+            }
+            call.deadline = start;
+        }
+        let (name, goal) = self.name_and_goal(sample);
+        self.open.insert(key, (self.calls.len(), 0));
+        let (exit, deadline, lost_records) = (None, u64::MAX, false);
+        self.calls.push(Call {
+            thread,
+            key,
+            name,
+            goal,
+            entry: index,
+            exit,
+            start,
+            deadline,
+            lost_records,
+        });
+    }
+
+    fn stop(&mut self, index: u32, sample: &Sample) {
+        let key = sample.stamp.thread().key(sample.stamp.cpu);
+        let Some((call, nested)) = self.open.remove(&key) else { return };
+        if nested > 0 {
+            self.open.insert(key, (call, nested - 1));
+            return;
+        }
+        let returns_from = (self.triggers.span == Span::Function).then(|| self.function_of(sample));
+        let call = &mut self.calls[call];
+        let entry = &self.capture.sideband.samples[call.entry as usize];
+        (call.deadline, call.lost_records) =
+            (sample.stamp.time, has_loss(self.capture, call.start, sample.stamp.time));
+        let is_ours = self.triggers.span != Span::Syscall
+            || may_exit_as(self.triggers.number(entry), self.triggers.number(sample));
+        call.exit = Some(index).filter(|_| is_ours && !call.lost_records);
+        if returns_from.flatten().is_some_and(|function| function != call.name) {
+            call.goal = Goal::Anything;
+        }
+    }
+
+    /// A call that never returns ends with its thread.
+    fn end_with_threads(&mut self) {
+        /// CPU-wide, the trace goes on through the rest of the exit.
+        const REST_OF_EXIT: u64 = 1_000_000_000;
+        let rest = if self.capture.schedule.is_cpu_wide { REST_OF_EXIT } else { 1 };
+        let exits = self.capture.sideband.switches.iter().filter(|switch| switch.1 == Switch::Exit);
+        for (stamp, _) in exits {
+            let open =
+                self.open.get(&stamp.thread().key(stamp.cpu)).map(|open| &mut self.calls[open.0]);
+            if let Some(call) = open.filter(|call| call.start <= stamp.time) {
+                call.deadline = call.deadline.min(stamp.time.saturating_add(rest));
+            }
+        }
+    }
+
+    fn name_and_goal(&mut self, sample: &Sample) -> (Arc<str>, Goal) {
+        let is_function = self.triggers.span == Span::Function;
+        if let Some(function) = is_function.then(|| self.function_of(sample)).flatten() {
+            return (function.clone(), Goal::Function(family_of(&function)));
+        }
+        let (trigger, is_syscall) = (self.triggers.of(sample), self.triggers.span == Span::Syscall);
+        let number = self.triggers.number(sample).filter(|_| is_syscall).unwrap_or(-1);
+        let name =
+            self.names.entry((sample.event, number)).or_insert_with(|| match trigger.syscall {
+                Some(Some(name)) if is_syscall => name.into(),
+                _ if is_syscall => {
+                    match u32::try_from(number).ok().and_then(Syscall::from_number) {
+                        Some(call) => call.name.into(),
+                        None => format!("syscall_{number}").into(),
+                    }
+                }
+                _ => trigger.event.name.as_str().into(),
+            });
+        (name.clone(), if is_syscall { Goal::Syscall } else { Goal::Anything })
+    }
+
+    fn function_of(&mut self, sample: &Sample) -> Option<Arc<str>> {
+        let noted = || self.triggers.of(sample).event.function.as_deref().map(Arc::from);
+        let Some((address, view)) = self.triggers.probed_address(self.code, sample) else {
+            return noted();
+        };
+        let find = || self.triggers.probed_function(self.code, sample).map(Arc::from);
+        self.functions.entry((address, view.space)).or_insert_with(find).clone().or_else(noted)
+    }
+}
+
+fn has_loss(capture: &Capture, start: u64, end: u64) -> bool {
+    let losses = &capture.sideband.losses;
+    losses.get(losses.partition_point(|&time| time < start)).is_some_and(|&time| time <= end)
+}
+
+/// `rt_sigreturn` forgets its number, and an exec returns as the new program's `execve`.
+fn may_exit_as(entry: Option<i64>, exit: Option<i64>) -> bool {
+    const EXECS: [i64; 4] = [59, 322, 11, 358];
+    let is_exec = |number: Option<i64>| number.is_some_and(|number| EXECS.contains(&number));
+    entry == exit || exit == Some(-1) || is_exec(entry) && is_exec(exit)
+}

@@ -1,0 +1,520 @@
+//! Merges the lanes in time order and gives each stretch of trace to its thread's window.
+
+use super::detail::Step;
+use super::lane::{Lane, Rest, Status};
+use super::ledger::{Ledger, Stage};
+use super::machine::{Effect, Machine, Stop};
+use super::moves::{Moves, Tally};
+use super::open::{Body, Open};
+use super::rules::without_suffixes;
+use super::sites::{Sites, family_of};
+use super::stack::Goal;
+use super::triggers::Triggers;
+use super::{Class, Problem, Window};
+use crate::flow::Event;
+use crate::flow::jobs::{Batches, Source};
+use crate::flow::run::Run;
+use crate::report::{Cut, Options, Report, Verdict, Visitor};
+use crate::{Cause, Gap};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+/// How many blocks may lie between an event and the function that tells its class.
+const HANDLER_REACH: u32 = 64;
+
+pub(crate) struct Engine<'a, 'b> {
+    source: &'a Source<'a>,
+    cut: &'b Cut,
+    visitor: &'b mut dyn Visitor,
+    moves: Moves<'a>,
+    ledger: Ledger<'a>,
+    /// The window of the thread that runs on the lane being read.
+    current: Option<Box<Open>>,
+    /// The other threads' windows.
+    parked: FxHashMap<u64, Box<Open>>,
+    outside: Tally,
+    /// By lane: its last gap, and the times between which that lies.
+    last_gaps: Vec<Option<(Problem, u64, u64)>>,
+    opened: u64,
+    is_stopped: bool,
+    report: Report,
+}
+
+impl<'a, 'b> Engine<'a, 'b> {
+    pub fn new(
+        source: &'a Source<'a>,
+        triggers: Triggers<'a>,
+        cut: &'b Cut,
+        options: &Options,
+        visitor: &'b mut dyn Visitor,
+    ) -> Self {
+        let cut_function = if let Cut::Function(name) = cut { Some(family_of(name)) } else { None };
+        let (frames, tree) = Default::default();
+        let machine = Machine {
+            sites: Sites::new(source.code),
+            frames,
+            tree,
+            included: options.included,
+            cut_function,
+        };
+        let mut moves = Moves::new(machine, options.caches);
+        let mut outside = Tally::default();
+        outside.state = moves.outside();
+        let ledger = Ledger::new(source.capture, source.code, triggers, cut.uses_samples());
+        let last_gaps = vec![None; source.capture.streams.len()];
+        let (current, parked, opened, is_stopped, report) = Default::default();
+        Self {
+            source,
+            cut,
+            visitor,
+            moves,
+            ledger,
+            current,
+            parked,
+            outside,
+            last_gaps,
+            opened,
+            is_stopped,
+            report,
+        }
+    }
+
+    pub fn run(mut self, batches: &mut Batches<'_, '_>) -> Report {
+        let capture = self.source.capture;
+        let marks = |index: usize| {
+            if self.source.settings.has_time() { &capture.schedule.marks[index][..] } else { &[] }
+        };
+        let mut lanes: Vec<_> =
+            capture.streams.iter().enumerate().map(|(i, s)| Lane::new(i, s, marks(i))).collect();
+        let mut queue: BinaryHeap<_> = (0..lanes.len()).map(|index| Reverse((0, index))).collect();
+        while let Some(Reverse((_, index))) = queue.pop().filter(|_| !self.is_stopped) {
+            let (lane, limit) = (&mut lanes[index], queue.peek().map_or(u64::MAX, |next| next.0.0));
+            if self.read(lane, limit, batches) {
+                queue.push(Reverse((lane.time, index)));
+            }
+            self.park(lane);
+        }
+        self.expire(u64::MAX);
+        let mut left: Vec<_> = std::mem::take(&mut self.parked).into_values().collect();
+        left.sort_by_key(|open| open.window.id);
+        left.into_iter().for_each(|open| self.close(open, None));
+        self.forget_moves();
+        self.report.add_instructions(lanes.iter().map(|lane| lane.instructions).sum());
+        self.report.moves = self.moves.counts;
+        let Machine { tree, sites, .. } = self.moves.machine;
+        self.report.set_profile(tree, &sites.functions);
+        self.report
+    }
+
+    /// Reads a lane until its time passes `limit`. Returns false at its end.
+    fn read(&mut self, lane: &mut Lane<'_>, limit: u64, batches: &mut Batches<'_, '_>) -> bool {
+        self.expire(lane.time);
+        self.set_view(lane);
+        self.outside.state = self.moves.outside();
+        if lane.status == Status::On {
+            self.current = self.parked.remove(&lane.key());
+        }
+        while !self.is_stopped && lane.time <= limit {
+            if self.moves.is_full() {
+                self.forget_moves();
+            } else if let Some(rest) = lane.rest.take() {
+                self.expire(lane.time);
+                self.attach(lane, None, rest.has_switched);
+                self.follow(lane, rest.run, rest.done, true, batches);
+            } else if let Some(&event) = lane.batch.events.get(lane.position) {
+                self.pass(lane, event, limit, batches);
+            } else if lane.refill(batches) {
+                self.visitor.progress(batches.progress());
+            } else {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn pass(
+        &mut self,
+        lane: &mut Lane<'_>,
+        event: Event,
+        limit: u64,
+        batches: &mut Batches<'_, '_>,
+    ) {
+        let keeps_steps = self.current.as_ref().is_some_and(|open| open.steps.is_some());
+        if matches!(event, Event::Run { .. }) && !keeps_steps {
+            let tally = self.current.as_mut().map_or(&mut self.outside, |open| &mut open.tally);
+            let (used, stop) = self.moves.make_all(tally, &lane.batch.events[lane.position..]);
+            lane.position += used;
+            if let Some((run, stop)) =
+                stop.filter(|(run, stop)| self.react(lane, *run, stop, batches))
+            {
+                self.follow(lane, run, stop.done, false, batches);
+            }
+            return;
+        }
+        lane.position += 1;
+        match event {
+            Event::Run { start, decisions, instructions } => {
+                self.follow(lane, Run { start, decisions, instructions }, 0, false, batches);
+            }
+            Event::Time(time) => {
+                lane.time = lane.time.max(time);
+                self.current.iter_mut().for_each(|open| open.tick(time));
+                self.expire(lane.time.min(limit));
+            }
+            Event::Estimate(time) => self.current.iter_mut().for_each(|open| open.tick(time)),
+            Event::Enable { address } => self.enable(lane, address, batches),
+            Event::Sync { .. } if lane.status == Status::On => {}
+            Event::Sync { .. } => self.resync(lane, batches),
+            Event::Interrupt { from } => {
+                self.arrive(lane, from);
+                if let Some(open) = &mut self.current {
+                    let class =
+                        lane.handler_class(batches, &mut self.moves.machine.sites, HANDLER_REACH);
+                    open.interrupt(&mut self.moves, from, class.unwrap_or(Class::Irq));
+                }
+            }
+            Event::Stop { at } => self.disable(lane, at, true),
+            Event::Leave { to } => self.disable(lane, to, false),
+            Event::View(view) => {
+                lane.view = view;
+                self.set_view(lane);
+            }
+            Event::Gap(index) => self.lose(lane, lane.batch.gaps[index as usize].clone()),
+            Event::Ptwrite(value) => {
+                self.current.iter_mut().for_each(|open| open.note(Step::Ptwrite(value)))
+            }
+        }
+    }
+
+    /// Makes the rest of a run, through all its effects, unless one leaves it for later. With
+    /// `at_landmark` it starts at a switch or a sample that the lane has already followed.
+    fn follow(
+        &mut self,
+        lane: &mut Lane<'_>,
+        run: Run,
+        start: u16,
+        at_landmark: bool,
+        batches: &mut Batches<'_, '_>,
+    ) {
+        let mut done = start;
+        loop {
+            let stop = match &mut self.current {
+                Some(open) => open.make(&mut self.moves, run, done),
+                None => self.moves.make(&mut self.outside, run, done),
+            };
+            let Some(stop) = stop else { return };
+            let is_landmark = matches!(stop.effect, Effect::Switch | Effect::SampleWritten);
+            let is_repeat = at_landmark && is_landmark && stop.done == start;
+            if !is_repeat && !self.react(lane, run, &stop, batches) {
+                return;
+            }
+            done = stop.done;
+        }
+    }
+
+    /// Finishes the last branch, whose target runs later or never.
+    fn arrive(&mut self, lane: &Lane<'_>, address: u64) {
+        while let Some(open) = &mut self.current {
+            let Some(stop) = open.make(&mut self.moves, Run::empty(address), 0) else { return };
+            self.react_in_window(lane, &stop);
+        }
+    }
+
+    /// Returns whether the run goes on at once. If not, the lane has a new time and waits its turn.
+    fn react(
+        &mut self,
+        lane: &mut Lane<'_>,
+        run: Run,
+        stop: &Stop,
+        batches: &mut Batches<'_, '_>,
+    ) -> bool {
+        let has_switched = stop.effect == Effect::Switch;
+        match stop.effect {
+            Effect::Switch => {
+                self.current.iter_mut().for_each(|open| open.stop(&mut self.moves));
+                self.park(lane);
+                lane.follow_switch();
+            }
+            Effect::SampleWritten if self.cut.uses_samples() && lane.follow_sample(batches) => {}
+            Effect::Candidate => {
+                self.open_at_function(lane, stop.address);
+                return true;
+            }
+            _ => {
+                self.react_in_window(lane, stop);
+                return true;
+            }
+        }
+        lane.rest = Some(Rest { run, done: stop.done, has_switched });
+        false
+    }
+
+    fn react_in_window(&mut self, lane: &Lane<'_>, stop: &Stop) {
+        let Some(open) = &mut self.current else { return };
+        let is_over = match stop.effect {
+            Effect::BodyLeft => open.call.is_none(),
+            Effect::DispatchLeft | Effect::BodyEntered => open.body == Body::Returned,
+            _ => false,
+        };
+        if !is_over || stop.effect == Effect::BodyLeft {
+            open.react(&mut self.moves, stop);
+        }
+        if is_over {
+            self.close_current(lane);
+        } else if stop.effect == Effect::BodyEntered && open.top(&self.moves).is_32_bit {
+            let name = open.call.and_then(|call| self.ledger.name_as_32_bit(call));
+            name.into_iter().for_each(|name| open.window.name = name.into());
+        }
+    }
+
+    fn enable(&mut self, lane: &mut Lane<'_>, address: u64, batches: &mut Batches<'_, '_>) {
+        self.end_gap(lane);
+        lane.find_thread();
+        let came_from_user = self.parked.get(&lane.key()).is_some_and(|open| open.left_by_branch());
+        self.attach(lane, Some(address), true);
+        if let Some(open) = self.current.as_mut().filter(|_| came_from_user) {
+            let class = lane.handler_class(batches, &mut self.moves.machine.sites, 1);
+            class.into_iter().for_each(|class| open.interrupt(&mut self.moves, 0, class));
+        }
+    }
+
+    /// The flow is known again, in the middle of whatever was running.
+    fn resync(&mut self, lane: &mut Lane<'_>, batches: &mut Batches<'_, '_>) {
+        let problem = self.end_gap(lane);
+        lane.find_thread();
+        self.attach(lane, None, true);
+        if self.source.settings.mtc_period.is_some() {
+            lane.skip_doubtful_samples(batches);
+        }
+        if let Some(open) =
+            self.current.as_mut().filter(|open| problem.is_some() || open.goal != Goal::None)
+        {
+            open.lose(&mut self.moves, problem.unwrap_or(Cause::Untraced.into()));
+        }
+    }
+
+    fn end_gap(&mut self, lane: &mut Lane<'_>) -> Option<Problem> {
+        if let Some((.., until)) = &mut self.last_gaps[lane.index] {
+            *until = lane.time.min(*until);
+        }
+        match std::mem::replace(&mut lane.status, Status::On) {
+            Status::Lost(problem) => Some(problem),
+            _ => None,
+        }
+    }
+
+    /// Makes the window of the lane's thread the current one, and opens it if its time has come.
+    fn attach(&mut self, lane: &Lane<'_>, enabled_at: Option<u64>, was_away: bool) {
+        self.current = self.current.take().or_else(|| self.parked.remove(&lane.key()));
+        match &mut self.current {
+            Some(open) if was_away => open.resume(&mut self.moves, enabled_at, lane.turn),
+            Some(_) => {}
+            None if *self.cut == Cut::Threads => self.open(lane, None, "thread", Goal::None),
+            None => {
+                let Some(call) = self.ledger.waiting(lane.key(), lane.time) else { return };
+                self.open(lane, Some(call), "", self.ledger.calls[call].goal);
+            }
+        }
+        if let Some(open) = self.current.as_mut().filter(|_| self.source.settings.has_time()) {
+            open.tick(lane.time);
+        }
+    }
+
+    /// Outside any window, the trace enters a system call's body or the function to cut at.
+    fn open_at_function(&mut self, lane: &Lane<'_>, address: u64) {
+        let place = self.moves.machine.sites.at(address).place;
+        let function = self.moves.machine.sites.functions[place.function as usize].clone();
+        let name = without_suffixes(&function.name);
+        let syscall = name.split_once("_sys_").map_or(name, |parts| parts.1);
+        match self.cut {
+            Cut::Function(_) => self.open(lane, None, name, Goal::Function(place.family)),
+            Cut::Syscalls(calls)
+                if calls.is_empty() || calls.iter().any(|call| call.name == syscall) =>
+            {
+                self.open(lane, None, syscall, Goal::Syscall);
+            }
+            _ => {
+                let waiting = self.ledger.waiting(lane.key(), lane.time);
+                let Some(call) = waiting.filter(|&call| *self.ledger.calls[call].name == *syscall)
+                else {
+                    return;
+                };
+                self.open(lane, Some(call), "", Goal::Syscall);
+            }
+        }
+        if let Some(open) = self.current.as_mut().filter(|_| self.source.settings.has_time()) {
+            open.tick(lane.time);
+        }
+    }
+
+    fn open(&mut self, lane: &Lane<'_>, call: Option<usize>, name: &str, goal: Goal) {
+        self.opened += 1;
+        let window = call.map_or_else(
+            || self.window_without_samples(lane, name),
+            |call| self.ledger.window(call),
+        );
+        let is_filtered = self.source.settings.filter.is_some();
+        let goal = if is_filtered && call.is_some() { Goal::None } else { goal };
+        let keeps_steps = self.visitor.wants_steps(window.id);
+        let mut open = Box::new(Open::new(&mut self.moves, window, goal, keeps_steps));
+        (open.call, open.turn) = (call, lane.turn);
+        if is_filtered {
+            open.add_problem(Cause::Filtered.into());
+        }
+        if let Some(call) = call {
+            self.ledger.stages[call] = Stage::Open;
+            if goal == Goal::Anything
+                && self.ledger.turns(call).0 != lane.turn
+                && self.source.settings.traces_kernel
+            {
+                open.add_problem(Cause::Untraced.into());
+            }
+        }
+        self.current = Some(open);
+    }
+
+    fn window_without_samples(&self, lane: &Lane<'_>, name: &str) -> Window {
+        Window {
+            pid: lane.thread.map(|thread| thread.pid),
+            tid: lane.thread.map(|thread| thread.tid),
+            cpu: lane.stream.cpu,
+            start_ns: self.source.settings.has_time().then_some(lane.time),
+            ..Window::blank(self.opened, name.into())
+        }
+    }
+
+    /// Tracing goes off before the instruction at `address`, or by a branch to it.
+    fn disable(&mut self, lane: &mut Lane<'_>, address: u64, is_async: bool) {
+        if address != 0 {
+            self.arrive(lane, address);
+        }
+        let settings = self.source.settings;
+        // Only the driver stops a trace of the kernel, and it does so in the kernel.
+        let by_driver = is_async && crate::code::is_kernel(address) && settings.filter.is_none();
+        match &mut self.current {
+            Some(open) if by_driver => open.stop(&mut self.moves),
+            Some(open) if open.goal == Goal::Syscall && !is_async && settings.filter.is_none() => {
+                self.close_current(lane)
+            }
+            Some(open) => open.leave(&mut self.moves, is_async.then_some(address)),
+            None => {}
+        }
+        self.park(lane);
+        self.end_gap(lane);
+        lane.status = Status::Off;
+    }
+
+    fn lose(&mut self, lane: &mut Lane<'_>, mut gap: Gap) {
+        let problem = Problem { cause: gap.cause, message: gap.message.clone() };
+        let missing_code = gap.address.filter(|_| gap.cause == Cause::NoCode);
+        missing_code.into_iter().for_each(|address| self.arrive(lane, address));
+        gap.window = self.current.as_ref().map(|open| open.window.id);
+        match &mut self.current {
+            // A return probe's trampoline.
+            Some(open) if missing_code.is_some() && open.body == Body::Returned => {
+                self.close_current(lane)
+            }
+            Some(open) => {
+                open.lose(&mut self.moves, problem.clone());
+                // Only a sample can tell when a window ends whose stack is lost.
+                if open.call.is_none() && open.goal != Goal::None {
+                    self.close_current(lane);
+                }
+            }
+            None => {}
+        }
+        self.park(lane);
+        self.report.add_gap(gap);
+        self.last_gaps[lane.index] = Some((problem.clone(), lane.time, u64::MAX));
+        lane.status = Status::Lost(problem);
+    }
+
+    fn park(&mut self, lane: &Lane<'_>) {
+        let Some(open) = self.current.take() else { return };
+        if lane.thread.is_none() && open.is_asleep() && open.goal != Goal::None {
+            // Nothing will tell when this thread is back.
+            self.close(open, None);
+        } else {
+            self.parked.insert(lane.key(), open);
+        }
+    }
+
+    /// Closes the windows of the calls that are over at a time.
+    #[inline]
+    fn expire(&mut self, time: u64) {
+        while let Some(call) = self.ledger.due(time) {
+            match self.ledger.stages[call] {
+                Stage::Waiting => self.emit_untraced(call),
+                Stage::Open => {
+                    let open = self.current.take_if(|open| open.call == Some(call));
+                    let open = open.or_else(|| self.parked.remove(&self.ledger.calls[call].key));
+                    open.into_iter().for_each(|open| self.close(open, None));
+                }
+                Stage::Closed => {}
+            }
+        }
+    }
+
+    fn close_current(&mut self, lane: &Lane<'_>) {
+        if let Some(open) = self.current.take() {
+            self.close(open, Some(lane.time).filter(|_| self.source.settings.has_time()));
+        }
+    }
+
+    fn close(&mut self, mut open: Box<Open>, time: Option<u64>) {
+        let settings = self.source.settings;
+        let exit_turn = open.call.and_then(|call| self.ledger.turns(call).1);
+        open.finish(&mut self.moves, exit_turn, settings.mtc_period.is_some() || settings.has_cyc);
+        match open.call {
+            Some(call) => self.ledger.stages[call] = Stage::Closed,
+            None => open.window.end_ns = time.filter(|_| open.body == Body::Returned),
+        }
+        self.outside.state = self.moves.outside();
+        if self.emit(open.window, open.steps) {
+            self.moves.count(&open.tally);
+        }
+    }
+
+    fn emit_untraced(&mut self, index: usize) {
+        self.ledger.stages[index] = Stage::Closed;
+        let (mut window, call) = (self.ledger.window(index), &self.ledger.calls[index]);
+        let gap = self
+            .last_gaps
+            .iter()
+            .flatten()
+            .find(|gap| gap.1 <= call.deadline && call.start <= gap.2);
+        let cause = match self.source.settings.filter {
+            _ if self.source.capture.data.cut_at.is_some() => Cause::Truncated,
+            Some(_) => Cause::Filtered,
+            None => Cause::Untraced,
+        };
+        if window.problems.is_empty() {
+            window.problems.push(gap.map_or(cause.into(), |gap| gap.0.clone()));
+        }
+        let steps = self.visitor.wants_steps(window.id).then(Vec::new);
+        self.emit(window, steps);
+    }
+
+    /// Returns whether the window counts for the profile.
+    fn emit(&mut self, window: Window, steps: Option<Vec<Step>>) -> bool {
+        if self.is_stopped {
+            return false;
+        }
+        self.report.add_window(&window);
+        let verdict = self.visitor.window(window, steps);
+        self.is_stopped = verdict == Verdict::Stop;
+        verdict == Verdict::Count
+    }
+
+    fn set_view(&mut self, lane: &Lane<'_>) {
+        if self.moves.machine.sites.set_view(lane.view) {
+            self.forget_moves();
+        }
+    }
+
+    fn forget_moves(&mut self) {
+        let open = self.current.iter_mut().chain(self.parked.values_mut()).map(|open| open.live());
+        self.moves.forget(open.chain([(&mut self.outside, Vec::new())]));
+    }
+}

@@ -1,0 +1,208 @@
+//! One stream as the window stage reads it: its events, its time, and the thread that runs on it.
+
+use super::Class;
+use super::sites::Sites;
+use crate::capture::schedule::{Mark, MarkKind, Thread, running};
+use crate::capture::stream::Stream;
+use crate::code::View;
+use crate::flow::jobs::Batches;
+use crate::flow::run::{Replay, Run};
+use crate::flow::{Batch, Event};
+use crate::window::Problem;
+use std::collections::VecDeque;
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Status {
+    Off,
+    On,
+    /// After a gap.
+    Lost(Problem),
+}
+
+/// The rest of a run, in the middle of which the lane learned an exact time.
+#[derive(Clone, Copy)]
+pub(super) struct Rest {
+    pub run: Run,
+    pub done: u16,
+    pub has_switched: bool,
+}
+
+pub(super) struct Lane<'a> {
+    pub index: usize,
+    pub stream: &'a Stream,
+    marks: &'a [Mark],
+    passed: usize,
+    pub batch: Batch,
+    pub position: usize,
+    ahead: VecDeque<Batch>,
+    /// Whatever comes next happened later.
+    pub time: u64,
+    pub view: View,
+    pub status: Status,
+    pub thread: Option<Thread>,
+    pub turn: u32,
+    pub rest: Option<Rest>,
+    pub instructions: u64,
+}
+
+impl<'a> Lane<'a> {
+    pub fn new(index: usize, stream: &'a Stream, marks: &'a [Mark]) -> Self {
+        let thread =
+            stream.tid.map(|tid| marks.first().map_or(Thread { pid: tid, tid }, |m| m.thread));
+        let (passed, batch, position, ahead, time, view, turn, rest, instructions) =
+            Default::default();
+        let status = Status::Off;
+        Self {
+            index,
+            stream,
+            marks,
+            passed,
+            batch,
+            position,
+            ahead,
+            time,
+            view,
+            status,
+            thread,
+            turn,
+            rest,
+            instructions,
+        }
+    }
+
+    /// Names the running thread; an unknown one by the lane.
+    pub fn key(&self) -> u64 {
+        self.thread.map_or(!(self.index as u64), |thread| thread.key(self.stream.cpu))
+    }
+
+    /// Goes on to the next batch. Returns false at the end of the stream.
+    pub fn refill(&mut self, batches: &mut Batches<'_, '_>) -> bool {
+        let used = std::mem::take(&mut self.batch);
+        let Some(next) = self.ahead.pop_front().or_else(|| batches.next(self.index, Some(used)))
+        else {
+            return false;
+        };
+        self.instructions += next.instructions;
+        (self.batch, self.position) = (next, 0);
+        true
+    }
+
+    /// Shows `look` the coming events, to the end of the next batch, until it returns something.
+    fn look_ahead<T>(
+        &mut self,
+        batches: &mut Batches<'_, '_>,
+        mut look: impl FnMut(Event) -> Option<T>,
+    ) -> Option<T> {
+        if let Some(found) = self.batch.events[self.position..].iter().copied().find_map(&mut look)
+        {
+            return Some(found);
+        }
+        while self.ahead.back().is_none_or(|batch| batch.events.is_empty()) {
+            self.ahead.push_back(batches.next(self.index, None)?);
+        }
+        self.ahead.back()?.events.iter().copied().find_map(look)
+    }
+
+    /// A time that has not come yet.
+    fn next_time(&mut self, batches: &mut Batches<'_, '_>) -> u64 {
+        let now = self.time;
+        let later = |event| {
+            if let Event::Time(time) = event { Some(time).filter(|&t| t > now) } else { None }
+        };
+        self.look_ahead(batches, later).unwrap_or(u64::MAX)
+    }
+
+    /// The class of the handler that the coming runs reach. With an IDT that is the first function;
+    /// with FRED all events share the first few.
+    pub fn handler_class(
+        &mut self,
+        batches: &mut Batches<'_, '_>,
+        sites: &mut Sites<'_>,
+        reach: u32,
+    ) -> Option<Class> {
+        let mut blocks = 0;
+        let look = |event| {
+            let (start, decisions, instructions) = match event {
+                Event::Run { start, decisions, instructions } => (start, decisions, instructions),
+                // An NMI may come before the handler's first instruction.
+                Event::Interrupt { from } => {
+                    return Some(sites.at(from).place.roles.handler_class());
+                }
+                Event::Gap(_) | Event::Stop { .. } | Event::Leave { .. } => return Some(None),
+                _ => return None,
+            };
+            let mut replay = Replay::new(Run { start, decisions, instructions });
+            while replay.left > 0 {
+                let site = sites.at(replay.address);
+                blocks += 1;
+                let (None, Some(block), true) =
+                    (site.place.roles.handler_class(), site.block, blocks < reach)
+                else {
+                    return Some(site.place.roles.handler_class());
+                };
+                replay.pass(&sites.blocks.head(&block, replay.share_of(&block)));
+            }
+            None
+        };
+        self.look_ahead(batches, look).flatten()
+    }
+
+    /// Finds the thread by the time.
+    pub fn find_thread(&mut self) {
+        self.passed +=
+            self.marks[self.passed..].iter().take_while(|mark| mark.time <= self.time).count();
+        if let Some(mark) = running(self.marks, self.passed) {
+            (self.thread, self.turn) = (Some(mark.thread), mark.turn);
+        }
+    }
+
+    /// The trace runs through a switch, so the thread is the one that is switched in next.
+    pub fn follow_switch(&mut self) {
+        let is_next = |mark: &Mark| mark.kind == MarkKind::In && mark.time >= self.time;
+        match self.marks[self.passed..].iter().position(is_next) {
+            Some(ahead) => self.pass_to(self.passed + ahead),
+            None => (self.thread, self.passed) = (None, self.marks.len()),
+        }
+    }
+
+    /// The trace runs through the writing of a sample, whose time is then exactly the time. Samples
+    /// go by order, since many may fall between two timing packets. Returns whether it is ours.
+    pub fn follow_sample(&mut self, batches: &mut Batches<'_, '_>) -> bool {
+        let behind =
+            self.marks[self.passed..].iter().take_while(|mark| mark.time <= self.time).count();
+        let last_behind = (self.passed + behind).checked_sub(1).filter(|_| behind > 0);
+        let is_sample = |&index: &usize| self.is_own_sample(index);
+        let Some(index) =
+            last_behind.filter(is_sample).or(Some(self.passed + behind).filter(is_sample))
+        else {
+            return false;
+        };
+        let is_due = self.marks[index].time <= self.time
+            || self.marks[index].time <= self.next_time(batches);
+        if is_due {
+            self.pass_to(index);
+        }
+        is_due
+    }
+
+    /// After a gap, passes the samples that may have been written in it, so that the count by order
+    /// is never behind.
+    pub fn skip_doubtful_samples(&mut self, batches: &mut Batches<'_, '_>) {
+        let until = self.next_time(batches);
+        while self.is_own_sample(self.passed) && self.marks[self.passed].time <= until {
+            self.passed += 1;
+        }
+    }
+
+    fn is_own_sample(&self, index: usize) -> bool {
+        self.marks
+            .get(index)
+            .is_some_and(|m| m.kind == MarkKind::Sample && Some(m.thread) == self.thread)
+    }
+
+    fn pass_to(&mut self, index: usize) {
+        let mark = self.marks[index];
+        (self.thread, self.turn) = (Some(mark.thread), mark.turn);
+        (self.passed, self.time) = (index + 1, self.time.max(mark.time));
+    }
+}

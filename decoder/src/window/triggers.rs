@@ -1,0 +1,227 @@
+//! Which events open and close windows, and what their samples say.
+
+use super::Argument;
+use super::sites::best_name;
+use crate::Error;
+use crate::capture::Capture;
+use crate::capture::perf_data::EventInfo;
+use crate::capture::sample::Sample;
+use crate::code::{Code, View};
+use crate::format::layout::{aux_action, pmu};
+use crate::format::notes::Role;
+use crate::format::tracepoint::{Field, Format};
+
+/// What a pair of triggers encloses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Span {
+    Syscall,
+    Function,
+    Anything,
+}
+
+pub(crate) struct Trigger<'a> {
+    pub event: &'a EventInfo,
+    pub role: Role,
+    /// For a syscall tracepoint: the call in its name, which a raw one lacks.
+    pub syscall: Option<Option<&'a str>>,
+    number: Option<Field>,
+    result: Option<Field>,
+}
+
+pub(crate) struct Triggers<'a> {
+    capture: &'a Capture,
+    /// By event.
+    pub all: Vec<Trigger<'a>>,
+    pub span: Span,
+    pub warning: Option<&'static str>,
+}
+
+impl<'a> Triggers<'a> {
+    /// `named` gives the events that start and stop; by default they are those that resumed and
+    /// paused the trace, or else any syscall tracepoints.
+    pub fn new(capture: &'a Capture, named: Option<(&str, &str)>) -> Result<Self, Error> {
+        let events = &capture.data.events;
+        let has_actions =
+            events.iter().any(|event| event.attr.aux_action > aux_action::START_PAUSED);
+        let role_of = |event: &EventInfo| match (named, event.role) {
+            (Some((on, _)), _) if is_named(event, on) => Role::Start,
+            (Some((_, off)), _) if is_named(event, off) => Role::Stop,
+            (Some(_), _) => Role::Helper,
+            (None, Some(role)) => role,
+            (None, None) if has_actions => role_by_action(event),
+            (None, None) => syscall_of(event).map_or(Role::Helper, |(role, _)| role),
+        };
+        let all = events.iter().map(|event| Trigger::new(event, role_of(event))).collect();
+        let mut triggers = Self { capture, all, span: Span::Anything, warning: None };
+        for (name, role) in
+            named.iter().flat_map(|&(on, off)| [(on, Role::Start), (off, Role::Stop)])
+        {
+            if triggers.with_role(role).next().is_none() {
+                let known: Vec<_> = events.iter().map(|event| &event.name[..]).collect();
+                let known = known.join(", ");
+                return Err(Error::Cut(format!(
+                    "name two different events, and not {name}: the recording has {known}"
+                )));
+            }
+        }
+        triggers.guess_lost_formats();
+        triggers.span = triggers.find_span();
+        Ok(triggers)
+    }
+
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Trigger<'a>> {
+        self.all.iter().filter(move |trigger| trigger.role == role)
+    }
+
+    /// Whether each call of this name has a sample at its entry.
+    pub fn cover(&self, syscall: &str) -> bool {
+        let covers = |start: &Trigger<'_>| {
+            start.syscall.is_some_and(|name| name.is_none_or(|n| n == syscall))
+        };
+        self.span == Span::Syscall && self.with_role(Role::Start).any(covers)
+    }
+
+    fn find_span(&self) -> Span {
+        let (starts, stops) = (|| self.with_role(Role::Start), || self.with_role(Role::Stop));
+        let is_own_end = |trigger: &Trigger<'_>| {
+            trigger.syscall.is_some()
+                && syscall_of(trigger.event).is_none_or(|s| s.0 == trigger.role)
+        };
+        let is_closed = |start: &Trigger<'_>| {
+            let closes =
+                |stop: &Trigger<'_>| stop.syscall == Some(None) || stop.syscall == start.syscall;
+            start.syscall == Some(None) || stops().next().is_none() || stops().any(closes)
+        };
+        let is_probe = |trigger: &Trigger<'_>, field| {
+            trigger.event.function.is_some() || trigger.field(field).is_some()
+        };
+        if starts().chain(stops()).all(is_own_end) && starts().all(is_closed) {
+            Span::Syscall
+        } else if starts().all(|t| is_probe(t, "__probe_ip"))
+            && stops().all(|t| is_probe(t, "__probe_func"))
+        {
+            Span::Function
+        } else {
+            Span::Anything
+        }
+    }
+
+    /// The formats lie at the end of the file, so one that is cut short has none. All syscall
+    /// tracepoints start alike, and those of exits have one size.
+    fn guess_lost_formats(&mut self) {
+        const EXIT_SIZE: usize = 28;
+        let data = &self.capture.data;
+        let is_bare =
+            |t: &Trigger<'_>| t.event.attr.kind == pmu::TRACEPOINT && t.event.format.is_none();
+        let samples = self.capture.sideband.samples.iter();
+        let mut exits = samples.filter(|sample| self.of(sample).role == Role::Stop).peekable();
+        let fits = exits.peek().is_some() && exits.all(|exit| data.raw_of(exit).len() == EXIT_SIZE);
+        if !fits || !self.with_role(Role::Start).chain(self.with_role(Role::Stop)).all(is_bare) {
+            return;
+        }
+        let field = |offset, size| {
+            let (name, c_type) = Default::default();
+            Some(Field { name, c_type, is_array: false, offset, size, signed: true })
+        };
+        for trigger in &mut self.all {
+            (trigger.syscall, trigger.number, trigger.result) =
+                (Some(None), field(8, 4), field(16, 8));
+        }
+        self.warning =
+            Some("the tracepoints' formats are lost; from their size they are taken for syscalls");
+    }
+
+    pub fn of(&self, sample: &Sample) -> &Trigger<'a> {
+        &self.all[usize::from(sample.event)]
+    }
+
+    pub fn number(&self, sample: &Sample) -> Option<i64> {
+        Some(self.of(sample).number.as_ref()?.integer(self.capture.data.raw_of(sample))? as i64)
+    }
+
+    pub fn result(&self, sample: &Sample) -> Option<i64> {
+        Some(self.of(sample).result.as_ref()?.integer(self.capture.data.raw_of(sample))? as i64)
+    }
+
+    /// Where a probe's function is, in which address space.
+    pub fn probed_address(&self, code: &Code, sample: &Sample) -> Option<(u64, View)> {
+        let trigger = self.of(sample);
+        let field = trigger.field("__probe_func").or(trigger.field("__probe_ip"))?;
+        let space = code.user.space_at(sample.stamp.pid, sample.stamp.time).0;
+        Some((field.integer(self.capture.data.raw_of(sample))?, View { space, ..View::default() }))
+    }
+
+    /// The name of a probe's function, as the window stage will know it.
+    pub fn probed_function<'c>(&self, code: &'c Code, sample: &Sample) -> Option<&'c str> {
+        let (address, view) = self.probed_address(code, sample)?;
+        Some(best_name(&code.symbol(view, address)?.names))
+    }
+}
+
+impl<'a> Trigger<'a> {
+    fn new(event: &'a EventInfo, role: Role) -> Self {
+        let syscall = syscall_of(event).map(|(_, name)| name);
+        let mut trigger = Self { event, role, syscall, number: None, result: None };
+        trigger.number =
+            trigger.field("__syscall_nr").or(trigger.field("nr")).or(trigger.field("id")).cloned();
+        trigger.result = trigger.field("ret").cloned();
+        trigger
+    }
+
+    fn field(&self, name: &str) -> Option<&'a Field> {
+        self.event.format.as_ref()?.field(name)
+    }
+}
+
+fn is_named(event: &EventInfo, name: &str) -> bool {
+    let without_terms = event.name.split('/').next().unwrap_or_default();
+    event.name == name
+        || without_terms == name
+        || event.format.as_ref().is_some_and(|f| f.name == name)
+}
+
+fn role_by_action(event: &EventInfo) -> Role {
+    // Migrations and switches resume the trace only to keep it on inside a window.
+    let follows_thread = event.attr.kind == pmu::SOFTWARE && matches!(event.attr.config, 3 | 4);
+    match event.attr.aux_action {
+        aux_action::RESUME if !follows_thread => Role::Start,
+        aux_action::PAUSE => Role::Stop,
+        _ => Role::Helper,
+    }
+}
+
+/// For a syscall tracepoint, which end of a call it marks and the call's name, if it has one.
+fn syscall_of(event: &EventInfo) -> Option<(Role, Option<&str>)> {
+    let name =
+        event.name.strip_prefix("raw_").unwrap_or(&event.name).strip_prefix("syscalls:sys_")?;
+    let (end, call) = name.split_once('_').map_or((name, None), |(end, call)| (end, Some(call)));
+    Some((if end == "enter" { Role::Start } else { Role::Stop }, call))
+}
+
+/// The arguments in a trigger's sample.
+pub(crate) fn arguments(event: &EventInfo, raw: &[u8]) -> Option<Vec<Argument>> {
+    let format = event.format.as_ref()?;
+    let is_raw = event.name.starts_with("raw_syscalls:");
+    if let Some(registers) = format.field("args").filter(|_| is_raw) {
+        let values = registers.bytes(raw)?.chunks_exact(8).map(bytemuck::pod_read_unaligned);
+        let argument = |(index, value)| Argument {
+            name: format!("arg{}", index + 1),
+            c_type: "unsigned long".into(),
+            value,
+            text: None,
+        };
+        return Some(values.enumerate().map(argument).collect());
+    }
+    let fields =
+        format.arguments().filter(|field| syscall_of(event).is_none() || field.name != "nr");
+    Some(fields.map(|field| argument(format, field, raw)).collect())
+}
+
+fn argument(format: &Format, field: &Field, raw: &[u8]) -> Argument {
+    // Newer kernels copy the strings that some arguments point to.
+    let copy = format.field(&format!("__{}_val", field.name));
+    let text =
+        copy.unwrap_or(field).text(raw).map(|text| String::from_utf8_lossy(text).into_owned());
+    let value = field.integer(raw).filter(|_| field.text(raw).is_none()).unwrap_or(0);
+    Argument { name: field.name.clone(), c_type: field.c_type.clone(), value, text }
+}

@@ -1,0 +1,58 @@
+//! How all views spell a call's result, a function, a path and where a trace is from.
+
+use crate::terminal::grouped;
+use ptslice_decoder::{Classes, Function, Origin, Window, syscall};
+
+pub const EMULATED: &str = "emulated: instruction counts are exact, times mean nothing";
+
+/// `1 window`, `2 windows`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+pub fn errno(errno: u32) -> String {
+    syscall::errno_name(errno).map_or_else(|| format!("errno {errno}"), Into::into)
+}
+
+/// `3`, `-ENOENT`, an address, or `?`.
+pub fn result(window: &Window) -> String {
+    match (window.errno(), window.ret) {
+        (Some(number), _) => format!("-{}", errno(number)),
+        (_, Some(value)) if i32::try_from(value).is_ok() => value.to_string(),
+        (_, Some(address)) => format!("{address:#x}"),
+        _ => "?".into(),
+    }
+}
+
+/// `vfs_read`, or `v9fs_vfs_lookup [9p]`.
+pub fn function(function: &Function) -> String {
+    match &function.module {
+        Some(module) => format!("{} [{module}]", function.name),
+        None => function.name.clone(),
+    }
+}
+
+/// Enough of a path's id for `--path`.
+pub fn short_path(id: u64) -> String {
+    format!("{:08x}", id >> 32)
+}
+
+/// `own+fault`.
+pub fn classes(classes: Classes) -> String {
+    classes.iter().map(|class| class.name()).collect::<Vec<_>>().join("+")
+}
+
+/// `Linux 7.3.4 on Intel Core…`, as far as it is known.
+pub fn machine(origin: &Origin) -> Option<String> {
+    let kernel = origin.kernel.as_ref().map(|release| format!("Linux {release}"));
+    kernel.into_iter().chain(origin.cpu.clone()).reduce(|kernel, cpu| format!("{kernel} on {cpu}"))
+}
+
+/// A share in percent, which shows as 0 or 100 only if it is.
+pub fn percent(part: u64, whole: u64) -> String {
+    match part as f64 * 100.0 / whole.max(1) as f64 {
+        share if part > 0 && share < 0.05 => "<0.1%".into(),
+        share if part < whole && share >= 99.95 => ">99.9%".into(),
+        share => format!("{share:.1}%"),
+    }
+}

@@ -43,10 +43,7 @@ const RULES: &[(Role, &str)] = &[
         Role::Tracer,
         "trace_syscall_* syscall_trace_* syscall_exit_work perf_syscall_* ftrace_syscall_*",
     ),
-    (
-        Role::Tracer,
-        "__perf_event_task_sched_* perf_event_task_sched_* *perf_sw_event* perf_event_task_tick",
-    ),
+    (Role::Tracer, "__perf_event_task_sched_* perf_event_task_sched_* *perf_sw_event*"),
     (
         Role::Tracer,
         "__traceiter_* trace_event_raw_event_* perf_trace_* __bpf_trace_* perf_tp_event",

@@ -1,9 +1,11 @@
 //! What the integration tests share. Each test program declares `mod support;` and uses a part of it.
 #![allow(dead_code, unused_imports)]
 
+mod captures;
 mod guest;
 mod log;
 
+pub use captures::capture;
 pub use guest::{Guest, GuestRun, Step, kernel_header, perf, rt_kernel, set_up};
 pub use log::{ExecutionLog, Stretch};
 

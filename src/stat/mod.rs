@@ -18,6 +18,7 @@ mod samples;
 mod tally;
 
 pub use args::Args;
+pub use profile::recorded::write as write_recorded_profile;
 
 use crate::exit::Unsupported;
 use crate::linux::kallsyms::Kallsyms;

@@ -126,7 +126,8 @@ impl Relation {
             _ if time - before[from] <= after[from] - time => (before, self.pace),
             _ => (after, self.pace),
         };
-        let moved = (time - base[from]).saturating_mul(pace[to]).div_euclid(pace[from]);
+        let scaled = (time - base[from]).saturating_mul(pace[to]);
+        let moved = scaled.saturating_add(pace[from] / 2).div_euclid(pace[from]);
         base[to].saturating_add(moved).clamp(0, u64::MAX.into()) as u64
     }
 

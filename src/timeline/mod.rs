@@ -1,6 +1,5 @@
 //! A recording's times as the user wants them: on another clock, cut to a range, and with the
 //! program's own marks among them. Everything stays on perf's clock until it is shown.
-#![allow(dead_code)]
 
 mod clock;
 mod marks;

@@ -7,6 +7,7 @@ mod bench;
 mod clocks;
 mod guest;
 mod host;
+mod recorded;
 mod reports;
 
 use serde_json::Value;

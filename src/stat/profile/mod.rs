@@ -1,5 +1,7 @@
 //! `--profile`: sampling events while the calls run, and naming each sample as it arrives.
 
+mod names;
+pub mod recorded;
 mod table;
 
 pub use table::Profile;
@@ -10,8 +12,8 @@ use crate::linux::event::{Attr, Event, Scope, abi};
 use crate::linux::kallsyms::Kallsyms;
 use crate::linux::rights::sysctl;
 use anyhow::Result;
+use names::{Functions, Share, Shares, UNKNOWN};
 use rustc_hash::FxHashMap;
-use table::Share;
 
 /// Not a round number, so that it doesn't fall into step with a timer.
 const DEFAULT_FREQUENCY: u64 = 3999;
@@ -103,32 +105,23 @@ pub struct Profiler {
     pub profile: Profile,
     /// Whether the kernel paused the sampling because it took too long.
     pub was_throttled: bool,
-    /// By address.
-    functions: Vec<(u64, Box<str>)>,
+    functions: Functions,
+    shares: Shares,
 }
 
 impl Profiler {
     /// Call it once the probes are loaded, so that their code has names too.
     pub fn new(sampled: &[Counter]) -> Result<Self> {
-        let kallsyms = Kallsyms::read()?;
-        let functions = kallsyms.symbols().filter(|symbol| symbol.is_function());
-        let mut functions: Vec<_> =
-            functions.map(|symbol| (symbol.address, symbol.name.into())).collect();
-        functions.sort_by_key(|function| function.0);
         Ok(Self {
             profile: Profile::new(sampled.iter().map(|counter| counter.name.clone())),
             was_throttled: false,
-            functions,
+            functions: Functions::new(&Kallsyms::read()?),
+            shares: Shares::default(),
         })
     }
 
     fn add(&mut self, event: usize, period: u64, ip: u64, stack: &[u64]) {
-        let name = |address: u64| {
-            let after = self.functions.partition_point(|function| function.0 <= address);
-            after.checked_sub(1).map_or("[unknown]", |index| &self.functions[index].1)
-        };
-        let callers = stack.iter().copied().filter(|&address| address < abi::PERF_CONTEXT_MAX);
-        let share = Share::of(std::iter::once(ip).chain(callers).map(name));
-        self.profile.add(event, period, name(ip), share);
+        let share = self.shares.of(ip, stack.iter().copied(), |address| self.functions.at(address));
+        self.profile.add(event, period, self.functions.at(ip).unwrap_or(UNKNOWN), share);
     }
 }

@@ -1,43 +1,12 @@
 //! The hot functions inside the windows, for a live run and for a recording alike.
 
-use crate::stat::report::grid::{Grid, percent};
+use super::Share;
+use crate::table::Table;
 use crate::terminal::{HEADING, grouped, printable};
+use crate::wording::percent;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::io::{self, Write};
-
-/// Whose work a sample fell into.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Share {
-    Call,
-    Tracer,
-    Interrupt,
-}
-
-impl Share {
-    /// The innermost function that is not plain work decides.
-    pub fn of<'a>(stack: impl IntoIterator<Item = &'a str>) -> Self {
-        stack.into_iter().find_map(Self::begun_by).unwrap_or(Self::Call)
-    }
-
-    fn begun_by(name: &str) -> Option<Self> {
-        let starts = |prefixes: &[&str]| prefixes.iter().any(|p| name.starts_with(p));
-        if starts(&[
-            "perf_",
-            "__perf_",
-            "__traceiter_",
-            "trace_",
-            "__bpf_trace",
-            "bpf_trace_run",
-            "bpf_prog_",
-        ]) {
-            Some(Self::Tracer)
-        } else {
-            starts(&["asm_sysvec_", "asm_common_interrupt", "handle_softirqs"])
-                .then_some(Self::Interrupt)
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Weight {
@@ -47,7 +16,7 @@ struct Weight {
 }
 
 #[derive(Debug, Default)]
-struct Table {
+struct EventProfile {
     event: String,
     functions: HashMap<String, Weight>,
     /// By [`Share`].
@@ -55,11 +24,16 @@ struct Table {
 }
 
 #[derive(Debug, Default)]
-pub struct Profile(Vec<Table>);
+pub struct Profile(Vec<EventProfile>);
 
 impl Profile {
     pub fn new(events: impl IntoIterator<Item = String>) -> Self {
-        Self(events.into_iter().map(|event| Table { event, ..Table::default() }).collect())
+        Self(
+            events
+                .into_iter()
+                .map(|event| EventProfile { event, ..EventProfile::default() })
+                .collect(),
+        )
     }
 
     pub fn add(&mut self, event: usize, period: u64, function: &str, share: Share) {
@@ -81,7 +55,7 @@ impl Profile {
 
     pub fn to_json(&self) -> Value {
         let weight = |weight: Weight| json!({"samples": weight.samples, "events": weight.events});
-        let table = |table: &Table| {
+        let table = |table: &EventProfile| {
             let [call, tracer, interrupts] = table.shares;
             let function = |(name, own): (&str, Weight)| {
                 let share = own.events as f64 / call.events as f64;
@@ -109,15 +83,14 @@ impl Profile {
                 "\n{HEADING}Hot functions by {event}{HEADING:#}: {samples} samples inside the calls"
             )?;
             let functions = table.hottest_first();
-            let mut grid = Grid::new(["share", "samples", "function"]).left_aligned(&[2]);
+            let mut columns = Table::new(&[">share", ">samples", "function"]);
             for (name, weight) in functions.iter().take(top) {
-                grid.row([
-                    percent(weight.events, call.events),
-                    grouped(weight.samples),
-                    (*name).into(),
-                ]);
+                let share = percent(weight.events, call.events);
+                columns.add([share.into(), grouped(weight.samples).into(), name.into()]);
             }
-            grid.write(out)?;
+            if !functions.is_empty() {
+                columns.write(out, 2)?;
+            }
             if let Some(hidden) = functions.len().checked_sub(top).filter(|&hidden| hidden > 0) {
                 writeln!(out, "  and {} more; --top shows them", grouped(hidden as u64))?;
             }
@@ -136,7 +109,7 @@ impl Profile {
     }
 }
 
-impl Table {
+impl EventProfile {
     fn hottest_first(&self) -> Vec<(&str, Weight)> {
         let mut functions: Vec<_> =
             self.functions.iter().map(|(name, weight)| (&name[..], *weight)).collect();

@@ -1,7 +1,7 @@
 //! From the sums to the figures that every format shows.
 
 mod csv;
-pub mod grid;
+
 mod json;
 mod text;
 

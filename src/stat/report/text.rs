@@ -1,10 +1,11 @@
 //! The report for people: a block for each of a few calls, or one table for many.
 
-use super::grid::{Grid, percent};
-use super::{Line, Outcome, RANK_NAMES, Ratio, Report};
+use super::{Line, Outcome, Ratio, Report};
 use crate::stat::method::Method;
 use crate::stat::tally::{FIRST_COUNTER, ON_CPU, Tally, WALL};
+use crate::table::{Cell, Table};
 use crate::terminal::{CAUTION, DIM, HEADING, NAME, duration, grouped, printable};
+use crate::wording::{counted, percent};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
@@ -28,7 +29,7 @@ pub fn write_end(report: &Report, out: &mut dyn Write, outcome: &Outcome) -> io:
     let totals = report.totals(outcome.tally);
     let method = if report.method == Method::Bpf { "BPF" } else { "samples" };
     let elapsed = duration(outcome.elapsed.as_nanos() as u64);
-    let calls = count(totals.iter().map(Line::calls).sum(), "call");
+    let calls = counted(totals.iter().map(Line::calls).sum(), "call");
     writeln!(out, "\n{HEADING}{calls} in {elapsed}{HEADING:#}, counted by {method}")?;
     if report.plan.calls.is_all || totals.len() > MAX_BLOCKS {
         writeln!(out)?;
@@ -63,13 +64,12 @@ pub fn write_end(report: &Report, out: &mut dyn Write, outcome: &Outcome) -> io:
 }
 
 fn write_block(report: &Report, out: &mut dyn Write, line: &Line) -> io::Result<()> {
-    let (calls, errors) = (count(line.calls(), "call"), count(line.errors(), "error"));
+    let (calls, errors) = (counted(line.calls(), "call"), counted(line.errors(), "error"));
     writeln!(out, "\n{NAME}{}{NAME:#}: {calls}, {errors}", line.name)?;
     if line.measured() == 0 {
         return Ok(());
     }
-    let heading = ["", "total", "mean"].into_iter().chain(RANK_NAMES);
-    let mut grid = Grid::new(heading).left_aligned(&[0, 7]);
+    let mut table = Table::new(&["", ">total", ">mean", ">p50", ">p90", ">p99", ">max", ""]);
     let ratios = report.ratios();
     for metric in 0..report.plan.metrics() {
         let mut cells = vec![
@@ -90,9 +90,9 @@ fn write_block(report: &Report, out: &mut dyn Write, line: &Line) -> io::Result<
                 ))
             }),
         });
-        grid.row(cells);
+        table.add(plain(cells));
     }
-    grid.write(out)
+    table.write(out, 2)
 }
 
 fn write_table(report: &Report, out: &mut dyn Write, lines: &[Line]) -> io::Result<()> {
@@ -113,8 +113,12 @@ fn write_table(report: &Report, out: &mut dyn Write, lines: &[Line]) -> io::Resu
     heading.extend(
         counters().map(|metric| name_of(report, metric)).chain(ipc.as_ref().map(|_| "IPC")),
     );
-    let mut grid = Grid::new(heading)
-        .left_aligned(&[name_column - usize::from(first.comm.is_some()), name_column]);
+    let align = |(column, text): (usize, &str)| {
+        let is_name = column == name_column || column + 1 == name_column && first.comm.is_some();
+        format!("{}{text}", if is_name { "" } else { ">" })
+    };
+    let heading: Vec<_> = heading.into_iter().enumerate().map(align).collect();
+    let mut table = Table::new(&heading.iter().map(String::as_str).collect::<Vec<_>>());
     for line in lines.iter().take(report.top) {
         let mut cells: Vec<_> = owners(line).into_iter().map(|owner| owner.1).collect();
         cells.extend([line.name.into(), grouped(line.calls()), grouped(line.errors())]);
@@ -129,16 +133,16 @@ fn write_table(report: &Report, out: &mut dyn Write, lines: &[Line]) -> io::Resu
         );
         cells.extend(counters().map(|metric| total(report, line, metric)));
         cells.extend(ipc.as_ref().map(|ipc| ratio_figure(line, ipc).unwrap_or(UNKNOWN.into())));
-        grid.row(cells);
+        table.add(plain(cells));
     }
-    grid.write(out)?;
+    table.write(out, 2)?;
     let hidden = lines.get(report.top..).unwrap_or_default();
     if !hidden.is_empty() {
-        let calls = count(hidden.iter().map(Line::calls).sum(), "call");
+        let calls = counted(hidden.iter().map(Line::calls).sum(), "call");
         writeln!(
             out,
             "  and {} with {calls}; --top shows them",
-            count(hidden.len() as u64, "more row")
+            counted(hidden.len() as u64, "more row")
         )?;
     }
     Ok(())
@@ -158,17 +162,17 @@ fn write_histogram(
         line.name,
         printable(name_of(report, metric))
     )?;
-    let mut grid = Grid::new(["from", "to", "calls"]).left_aligned(&[3]);
+    let mut table = Table::new(&[">from", ">to", ">calls", ""]);
     for [from, to, calls] in bars {
         let bar = "#".repeat((calls * BAR_WIDTH).div_ceil(tallest) as usize);
-        grid.row([
+        table.add(plain([
             amount(report, metric, Some(from)),
             amount(report, metric, Some(to)),
             grouped(calls),
             bar,
-        ]);
+        ]));
     }
-    grid.write(out)
+    table.write(out, 2)
 }
 
 fn write_notes(report: &Report, out: &mut dyn Write, totals: &[Line]) -> io::Result<()> {
@@ -188,7 +192,7 @@ fn write_notes(report: &Report, out: &mut dyn Write, totals: &[Line]) -> io::Res
         writeln!(
             out,
             "Counted but not measured, for no return was seen: {}.",
-            count(unmeasured, "call")
+            counted(unmeasured, "call")
         )?;
     }
     let cost = report.cost;
@@ -203,10 +207,10 @@ fn write_notes(report: &Report, out: &mut dyn Write, totals: &[Line]) -> io::Res
     let [measured, on_cpu] = [Line::measured, |line: &Line| line.total(ON_CPU).unwrap_or(0)]
         .map(|figure| totals.iter().map(figure).sum::<u64>());
     let share = percent((measured * cost.empty_call[ON_CPU].unwrap_or(0)).min(on_cpu), on_cpu);
-    let [counted, other] = [cost.counted_call_ns, cost.other_call_ns].map(duration);
+    let [own, other] = [cost.counted_call_ns, cost.other_call_ns].map(duration);
     writeln!(
         out,
-        "{DIM}The probes add {counted} to each counted call and {other} to any other.{DIM:#}"
+        "{DIM}The probes add {own} to each counted call and {other} to any other.{DIM:#}"
     )?;
     writeln!(
         out,
@@ -260,6 +264,6 @@ fn ratio_figure(line: &Line, ratio: &Ratio) -> Option<String> {
     })
 }
 
-fn count(number: u64, thing: &str) -> String {
-    format!("{} {thing}{}", grouped(number), if number == 1 { "" } else { "s" })
+fn plain(texts: impl IntoIterator<Item = String>) -> impl Iterator<Item = Cell> {
+    texts.into_iter().map(Cell::from)
 }

@@ -19,10 +19,12 @@ pub struct Mark {
 pub fn parse(bytes: &[u8], placer: &Placer) -> Result<(Vec<Mark>, Vec<String>)> {
     let text = decode(bytes).replace("\r\n", "\n");
     let (mut marks, mut outside, mut unstamped) = (Vec::new(), Vec::new(), Vec::new());
+    let mut may_be_header = true;
     for (line, number) in text.split(['\n', '\r']).map(str::trim).zip(1usize..) {
         if line.starts_with('#') || !line.contains(char::is_alphanumeric) {
             continue;
         }
+        let is_first = std::mem::take(&mut may_be_header);
         match find_stamp(line, placer) {
             Some((at, placed))
                 if placed.distance == 0 && day_agrees(&line[..at], placed, placer) =>
@@ -31,8 +33,7 @@ pub fn parse(bytes: &[u8], placer: &Placer) -> Result<(Vec<Mark>, Vec<String>)> 
                 marks.push(Mark { perf: placed.perf, label });
             }
             Some((at, placed)) => outside.push((number, &line[at..][..placed.stamp.length])),
-            // What comes before the first stamp is a title or a header.
-            None if marks.is_empty() && outside.is_empty() => {}
+            None if is_first && !line.contains(char::is_numeric) => {}
             None => unstamped.push(number),
         }
     }

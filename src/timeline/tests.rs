@@ -72,6 +72,14 @@ fn encodings_headers_and_stray_lines_do_no_harm() {
 }
 
 #[test]
+fn a_broken_first_mark_is_not_taken_for_a_header() {
+    for text in ["time,event\nn/a,start\n5001.5,a", "NaN,step 0\n5001.5,a"] {
+        let (_, warnings) = read_marks(Clock::Perf, text.as_bytes()).unwrap();
+        assert!(warnings[0].contains("1 line without a timestamp"), "{text}");
+    }
+}
+
+#[test]
 fn marks_of_another_clock_or_day_are_refused_with_the_cure() {
     let error = |text: &str| read_marks(Clock::Perf, text.as_bytes()).unwrap_err().to_string();
     assert!(error("5105.25 go").ends_with("it would fit with --clock monotonic"));

@@ -1,4 +1,4 @@
-//! `cargo test --release --test stat -- --ignored --nocapture`: the cost of `stat` against `perf record`.
+//! `cargo test --test stat -- --ignored --nocapture`: the cost of `stat` against `perf record`.
 
 use crate::*;
 use nix::sys::resource::{UsageWho, getrusage};

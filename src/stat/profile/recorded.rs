@@ -63,7 +63,7 @@ pub fn write(
         });
         writeln!(out, "{object}")?;
     } else {
-        let calls = counted(calls, "call");
+        let (calls, complete) = (counted(calls, "call"), terminal::grouped(complete));
         writeln!(
             out,
             "{HEADING}{calls}{HEADING:#}, {complete} of them complete; sampled, without Intel PT"

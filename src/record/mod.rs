@@ -19,8 +19,8 @@ pub use args::Args;
 use crate::exit::Unsupported;
 use crate::linux::tracefs::Tracefs;
 use crate::linux::{output, rights};
-use crate::{terminal, vm};
-use anyhow::Result;
+use crate::{decode, terminal, vm};
+use anyhow::{Context, Result};
 use plan::Plan;
 use plan::probes::{self, Probes};
 use recorder::{Outcome, Recorder};
@@ -32,23 +32,24 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     args.check()?;
     if args.vm.wants_guest() {
-        return record_in_guest(&args).map(ExitCode::from);
+        return record_in_guest(&args);
     }
     let (outcome, status) = record(&args).map_err(|error| suggest_guest(error, &args))?;
-    let output = args.output.display();
-    // With --vm the host reports: it decodes far faster than the guest.
     if let Some(incident) = &outcome.incident {
         terminal::note(format_args!("took the snapshot: {incident}"));
     }
+    let (calls, plural) =
+        (terminal::grouped(outcome.windows), if outcome.windows == 1 { "" } else { "s" });
+    terminal::note(format_args!("recorded {calls} call{plural} in {}", args.output.display()));
     if args.no_report || outcome.failure.is_some() {
         outcome.warnings.iter().for_each(terminal::warn);
-        let (windows, plural) =
-            (terminal::grouped(outcome.windows), if outcome.windows == 1 { "" } else { "s" });
-        terminal::note(format_args!("recorded {windows} call{plural} in {output}"));
-    } else if !args.vm.vm {
-        report(&args);
     }
-    outcome.failure.map_or(Ok(status.into()), Err)
+    match outcome.failure {
+        Some(error) => Err(error),
+        // With --vm the host reports: it decodes far faster than the guest.
+        None if args.vm.vm => Ok(status.into()),
+        None => report(&args, status),
+    }
 }
 
 /// Returns the command's exit code too.
@@ -70,21 +71,26 @@ fn record(args: &Args) -> Result<(Outcome, u8)> {
     Ok((outcome, target.finish()))
 }
 
-fn record_in_guest(args: &Args) -> Result<u8> {
+fn record_in_guest(args: &Args) -> Result<ExitCode> {
     output::check_room(&args.output, file::is_replaceable)?;
     let mut came_back = false;
     let status = vm::rerun_in_guest_with(&args.vm, &[&args.output], &mut |path| {
         came_back = true;
         output::make_room(path, file::is_replaceable)
     })?;
-    if came_back && !args.no_report {
-        report(args);
-    }
-    Ok(status)
+    if came_back { report(args, status) } else { Ok(status.into()) }
 }
 
-fn report(args: &Args) {
-    terminal::note(format_args!("recorded {}", args.output.display()));
+/// A failing command's status matters more than a failing report's.
+fn report(args: &Args, status: u8) -> Result<ExitCode> {
+    let reported =
+        if args.no_report { Ok(()) } else { decode::report_after_recording(&args.output) };
+    match reported.context("can't decode the recording") {
+        Err(error) if status == 0 => return Err(error),
+        Err(error) => terminal::warn(format_args!("{error:#}")),
+        Ok(()) => {}
+    }
+    Ok(status.into())
 }
 
 fn suggest_guest(error: anyhow::Error, args: &Args) -> anyhow::Error {

@@ -262,7 +262,7 @@ impl<'a> Recorder<'a> {
                 data.append_trace(body, remains.parts).context("can't write the trace")?;
             }
         }
-        let mut rounds = backlog.since(&beginnings);
+        let mut rounds = backlog.since(&beginnings).into_iter();
         rounds
             .try_for_each(|mut round| round.drain(|all| data.append([all])))
             .context("can't write the samples")

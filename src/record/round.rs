@@ -30,6 +30,10 @@ impl Round {
         self.push(record);
     }
 
+    pub fn marks(&self) -> &[Mark] {
+        &self.marks
+    }
+
     /// Asks about each marked record, in the order of time.
     pub fn retain(&mut self, mut keep: impl FnMut(&Mark) -> bool) {
         self.marks.sort_by_key(|mark| mark.origin.time);

@@ -1,8 +1,10 @@
 //! The flight recorder: the hardware overwrites its buffer, and the samples wait in memory beside it.
 
 use super::calls::Edge;
-use super::round::Round;
+use super::round::{Mark, Round};
 use crate::linux::ring::{Parts, Ring, TimeConversion};
+use ptslice_decoder::dump::first_tsc;
+use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
 pub struct Backlog {
@@ -31,14 +33,22 @@ impl Backlog {
         self.rounds.push_back(round);
     }
 
-    /// The rounds, without the windows that opened before their lane's trace begins.
-    pub fn since(self, beginnings: &[u64]) -> impl Iterator<Item = Round> {
-        self.rounds.into_iter().map(|mut round| {
+    /// The rounds, without the windows that ended before their lane's trace begins.
+    pub fn since(mut self, beginnings: &[u64]) -> VecDeque<Round> {
+        let is_early = |mark: &Mark| mark.origin.time < beginnings[mark.lane];
+        let mut last_early = FxHashMap::default();
+        for mark in self.rounds.iter().flat_map(Round::marks).filter(|mark| is_early(mark)) {
+            let last = last_early.entry(mark.origin.tid).or_default();
+            *last = mark.origin.time.max(*last);
+        }
+        for round in &mut self.rounds {
             round.retain(|mark| {
-                mark.edge != Edge::Start || mark.origin.time >= beginnings[mark.lane]
+                mark.edge != Edge::Start
+                    || !is_early(mark)
+                    || last_early[&mark.origin.tid] == mark.origin.time
             });
-            round
-        })
+        }
+        self.rounds
     }
 }
 
@@ -62,14 +72,7 @@ impl<'a> Remains<'a> {
 
     /// The time from which it can be decoded; 0 if that is its start or unknown.
     pub fn beginning(&self, time: Option<TimeConversion>, now: u64) -> u64 {
-        /// A TSC packet holds the low 56 bits.
-        const PACKET_BITS: u64 = (1 << 56) - 1;
-        let tsc = (self.offset != 0).then(|| first_tsc(&self.parts.concat())).flatten();
-        let whole = |tsc: u64| now.wrapping_sub(now.wrapping_sub(tsc) & PACKET_BITS);
-        tsc.zip(time).map_or(0, |(tsc, time)| time.to_perf(whole(tsc)))
+        let tsc = (self.offset != 0).then(|| first_tsc(&self.parts.concat(), now)).flatten();
+        tsc.zip(time).map_or(0, |(tsc, time)| time.to_perf(tsc))
     }
-}
-
-fn first_tsc(_trace: &[u8]) -> Option<u64> {
-    None
 }

@@ -77,7 +77,8 @@ fn snapshot_on_error(run: &GuestRun) {
     assert_says(&recording.step.stderr, &["failed with ESRCH"]);
     let windows = recording.windows();
     assert!((10..300).contains(&windows.len()), "{} windows", windows.len());
-    assert!(windows.iter().all(|window| window["complete"] == true));
+    // The buffer may begin in the middle of a call.
+    assert!(windows[1..].iter().all(|window| window["complete"] == true));
     assert_eq!(windows.last().unwrap()["ret"], -libc::ESRCH);
     let decoded: Vec<_> =
         recording.addresses(&[]).lines().map(|l| u64::from_str_radix(l, 16).unwrap()).collect();

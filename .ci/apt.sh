@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+
+# Installs those of the named Debian packages that are missing.
+apt_install() {
+    local package missing=() as_root=()
+    if ! command -v dpkg-query > /dev/null; then
+        echo "This system has no apt, so make sure that it has its equivalents of: $*" >&2
+        return
+    fi
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2> /dev/null) == installed ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || as_root=(sudo)
+    echo "Installing ${missing[*]}" >&2
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" > /dev/null
+}
+
+# What the `libipt` feature needs to build.
+apt_install_libipt() {
+    apt_install build-essential cmake libclang-dev
+}

@@ -3,6 +3,7 @@
 pub mod describe;
 pub mod features;
 pub mod files;
+mod identity;
 pub mod perf_data;
 pub mod sample;
 pub mod schedule;
@@ -42,6 +43,7 @@ impl Capture {
         }
         capture.read_notes(notes)?;
         capture.sideband = Sideband::gather(&capture.data);
+        identity::follow_execs(&mut capture.sideband);
         capture.settings = capture.read_settings();
         capture.join_streams();
         capture.schedule = Schedule::new(&capture.data, &capture.sideband, &capture.streams);

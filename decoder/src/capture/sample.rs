@@ -9,6 +9,8 @@ pub(crate) struct Stamp {
     pub time: u64,
     pub pid: u32,
     pub tid: u32,
+    /// The id that the thread had before an exec gave it another.
+    pub identity: u32,
     pub cpu: Option<u32>,
 }
 
@@ -46,7 +48,8 @@ impl PerfData {
         for unused in [sample::ADDR, sample::ID, sample::STREAM_ID] {
             fields.word(unused)?;
         }
-        let stamp = Stamp { time, pid: task[0], tid: task[1], cpu: fields.cpu()? };
+        let stamp =
+            Stamp { time, pid: task[0], tid: task[1], identity: task[1], cpu: fields.cpu()? };
         let period = fields.word(sample::PERIOD)?;
         let period = if fields.has(sample::PERIOD) { period } else { attr.sample_period };
         if fields.has(sample::READ) {
@@ -86,7 +89,7 @@ impl PerfData {
         let ([pid, tid], time) = (fields.task()?, fields.word(sample::TIME)?);
         fields.word(sample::ID)?;
         fields.word(sample::STREAM_ID)?;
-        Some(Stamp { time, pid, tid, cpu: fields.cpu()? })
+        Some(Stamp { time, pid, tid, identity: tid, cpu: fields.cpu()? })
     }
 
     /// All events keep their id in the same place, so the first one's layout finds it.

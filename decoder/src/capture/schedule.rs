@@ -28,18 +28,19 @@ pub(crate) enum MarkKind {
 pub(crate) struct Thread {
     pub pid: u32,
     pub tid: u32,
+    pub identity: u32,
 }
 
 impl Thread {
     /// Tells threads apart, though every CPU's idle thread has id 0.
     pub fn key(self, cpu: Option<u32>) -> u64 {
-        if self.tid == 0 { 1 << 32 | u64::from(cpu.unwrap_or(0)) } else { self.tid.into() }
+        if self.tid == 0 { 1 << 32 | u64::from(cpu.unwrap_or(0)) } else { self.identity.into() }
     }
 }
 
 impl Stamp {
     pub fn thread(&self) -> Thread {
-        Thread { pid: self.pid, tid: self.tid }
+        Thread { pid: self.pid, tid: self.tid, identity: self.identity }
     }
 }
 
@@ -61,12 +62,15 @@ impl Schedule {
         };
         let (by_cpu, by_tid) = (index_by(|stream| stream.cpu), index_by(|stream| stream.tid));
         let mut marks = vec![Vec::new(); streams.len()];
-        let mut turns = FxHashMap::<u64, u32>::default();
+        // By thread: its turn, and the stream that it was last seen on.
+        let mut threads = FxHashMap::<u64, (u32, Option<usize>)>::default();
         let mut place = |stamp: Stamp, kind| {
-            let turn = turns.entry(stamp.thread().key(stamp.cpu)).or_default();
+            let (turn, stream) = threads.entry(stamp.thread().key(stamp.cpu)).or_default();
             *turn += u32::from(kind == MarkKind::In);
-            if let Some(&stream) = stamp.cpu.and_then(|c| by_cpu.get(&c)).or(by_tid.get(&stamp.tid))
-            {
+            // perf leaves the CPU out of the samples of some events.
+            let on_cpu = stamp.cpu.map_or(*stream, |cpu| by_cpu.get(&cpu).copied());
+            *stream = on_cpu.or_else(|| by_tid.get(&stamp.identity).copied());
+            if let Some(stream) = *stream {
                 marks[stream].push(Mark {
                     time: stamp.time,
                     thread: stamp.thread(),
@@ -125,7 +129,7 @@ fn switches_from_tracepoint(data: &PerfData, sideband: &Sideband) -> Vec<(Stamp,
         let format = data.events[usize::from(sample.event)].format.as_ref()?;
         let tid = format.field("next_pid")?.integer(data.raw_of(sample))? as u32;
         let pid = pids.get(&tid).copied().unwrap_or(tid);
-        Some((Stamp { pid, tid, ..sample.stamp }, MarkKind::In))
+        Some((Stamp { pid, tid, identity: tid, ..sample.stamp }, MarkKind::In))
     };
     sideband.samples.iter().filter_map(next_of).collect()
 }

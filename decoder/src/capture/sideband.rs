@@ -148,7 +148,8 @@ impl Sideband {
             }
             record::ITRACE_START => {
                 let [pid, tid] = body.read()?;
-                self.switches.push((Stamp { pid, tid, ..stamp }, Switch::TraceStart));
+                self.switches
+                    .push((Stamp { pid, tid, identity: tid, ..stamp }, Switch::TraceStart));
             }
             record::EXIT | record::FORK => self.add_task(found, body.read()?, stamp),
             record::COMM => {
@@ -193,7 +194,7 @@ impl Sideband {
     fn add_task(&mut self, found: &Record<'_>, task: layout::Task, stamp: Stamp) {
         let layout::Task { pid, tid, parent_pid: parent, parent_tid, .. } = task;
         if found.kind == record::EXIT {
-            self.switches.push((Stamp { pid, tid, ..stamp }, Switch::Exit));
+            self.switches.push((Stamp { pid, tid, identity: tid, ..stamp }, Switch::Exit));
         } else if found.misc & misc::FORK_EXEC == 0 {
             self.names
                 .entry(tid)

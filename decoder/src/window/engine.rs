@@ -236,7 +236,8 @@ impl<'a, 'b> Engine<'a, 'b> {
                 self.park(lane);
                 lane.follow_switch();
             }
-            Effect::SampleWritten if self.cut.uses_samples() && lane.follow_sample(batches) => {}
+            Effect::SampleWritten
+                if self.cut.uses_samples() && lane.follow_sample(batches, self.end_of_body()) => {}
             Effect::Candidate => {
                 self.open_at_function(lane, stop.address);
                 return true;
@@ -248,6 +249,13 @@ impl<'a, 'b> Engine<'a, 'b> {
         }
         lane.rest = Some(Rest { run, done: stop.done, has_switched });
         false
+    }
+
+    /// A sample that is written while a body runs can't be its exit's; it may be another tool's.
+    fn end_of_body(&self) -> u64 {
+        let is_running = |open: &&Open| open.body == Body::Running && open.goal != Goal::Anything;
+        let call = self.current.as_deref().filter(is_running).and_then(|open| open.call);
+        call.map_or(u64::MAX, |call| self.ledger.calls[call].deadline)
     }
 
     fn react_in_window(&mut self, lane: &Lane<'_>, stop: &Stop) {

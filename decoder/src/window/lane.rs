@@ -47,8 +47,9 @@ pub(super) struct Lane<'a> {
 
 impl<'a> Lane<'a> {
     pub fn new(index: usize, stream: &'a Stream, marks: &'a [Mark]) -> Self {
-        let thread =
-            stream.tid.map(|tid| marks.first().map_or(Thread { pid: tid, tid }, |m| m.thread));
+        let thread = stream
+            .tid
+            .map(|tid| marks.first().map_or(Thread { pid: tid, tid, identity: tid }, |m| m.thread));
         let (passed, batch, position, ahead, time, view, turn, rest, instructions) =
             Default::default();
         let status = Status::Off;
@@ -167,11 +168,12 @@ impl<'a> Lane<'a> {
 
     /// The trace runs through the writing of a sample, whose time is then exactly the time. Samples
     /// go by order, since many may fall between two timing packets. Returns whether it is ours.
-    pub fn follow_sample(&mut self, batches: &mut Batches<'_, '_>) -> bool {
+    pub fn follow_sample(&mut self, batches: &mut Batches<'_, '_>, before: u64) -> bool {
         let behind =
             self.marks[self.passed..].iter().take_while(|mark| mark.time <= self.time).count();
         let last_behind = (self.passed + behind).checked_sub(1).filter(|_| behind > 0);
-        let is_sample = |&index: &usize| self.is_own_sample(index);
+        let is_sample =
+            |&index: &usize| self.is_own_sample(index) && self.marks[index].time < before;
         let Some(index) =
             last_behind.filter(is_sample).or(Some(self.passed + behind).filter(is_sample))
         else {
@@ -195,9 +197,9 @@ impl<'a> Lane<'a> {
     }
 
     fn is_own_sample(&self, index: usize) -> bool {
-        self.marks
-            .get(index)
-            .is_some_and(|m| m.kind == MarkKind::Sample && Some(m.thread) == self.thread)
+        self.marks.get(index).is_some_and(|m| {
+            m.kind == MarkKind::Sample && m.thread.key(self.stream.cpu) == self.key()
+        })
     }
 
     fn pass_to(&mut self, index: usize) {

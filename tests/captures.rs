@@ -1,0 +1,328 @@
+//! The decoder on recordings by stock perf, against the emulator's log of what it executed.
+
+mod support;
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use support::{ptslice, stdout_of};
+
+const BASIC: [&str; 12] = [
+    "uname",
+    "uname-x20",
+    "uname-x20-kaslr",
+    "uname-x20-nomitig",
+    "no-mtc",
+    "psb-every-resume",
+    "openat",
+    "fault",
+    "read-write",
+    "noretcomp",
+    "quirks",
+    "cyc",
+];
+const OTHER_EXACT: [&str; 15] = [
+    "failing",
+    "compressed",
+    "pipe",
+    "per-thread",
+    "migrate-load",
+    "migrate-leak",
+    "swap-leak",
+    "system-wide",
+    "system-wide-no-mtc",
+    "kprobe",
+    "address-filter",
+    "plain-kernel",
+    "text-poke",
+    "user-and-kernel",
+    "overflow",
+];
+const PARTIAL: [&str; 4] = ["uprobe", "user-aslr", "lost", "snapshot"];
+const BENCH: [&str; 2] = ["bench-windows", "bench-varied"];
+
+struct Capture(PathBuf);
+
+/// Returns from the test if ../shared is missing.
+macro_rules! capture {
+    ($name:expr) => {
+        match support::capture($name) {
+            Some(path) => Capture(path),
+            None => return,
+        }
+    };
+}
+
+impl Capture {
+    fn command(&self, words: &[&str]) -> Command {
+        let mut command = ptslice();
+        command.args(words).arg(self.0.join("perf.data"));
+        if self.0.join("symfs").exists() {
+            command.arg("--symfs").arg(self.0.join("symfs"));
+        }
+        command
+    }
+
+    fn decode(&self, flags: &[&str]) -> Value {
+        serde_json::from_str(&stdout_of(self.command(&["decode", "--json"]).args(flags))).unwrap()
+    }
+
+    fn expected(&self) -> Value {
+        serde_json::from_slice(&std::fs::read(self.0.join("expected.json")).unwrap()).unwrap()
+    }
+
+    fn log(&self) -> String {
+        let file = std::fs::File::open(self.0.join("expected.ips.zst")).unwrap();
+        String::from_utf8(zstd::decode_all(file).unwrap()).unwrap()
+    }
+
+    fn digest_of_ips(&self, flags: &[&str]) -> String {
+        let mut command = self.command(&["dump", "--ips"]);
+        let mut child =
+            command.args(flags).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+        while let length @ 1.. = child.stdout.as_mut().unwrap().read(&mut buffer).unwrap() {
+            hash.update(&buffer[..length]);
+        }
+        assert!(child.wait().unwrap().success());
+        hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+}
+
+fn windows(report: &Value) -> &[Value] {
+    report["windows"].as_array().unwrap()
+}
+
+fn column(report: &Value, pointer: &str) -> Vec<Value> {
+    windows(report).iter().map(|window| window.pointer(pointer).unwrap().clone()).collect()
+}
+
+fn sum(rows: &Value, pointer: &str) -> u64 {
+    rows.as_array().unwrap().iter().filter_map(|row| row.pointer(pointer)?.as_u64()).sum()
+}
+
+#[test]
+fn every_address_equals_the_log() {
+    for name in BASIC.iter().chain(&OTHER_EXACT).chain(&BENCH) {
+        let capture = capture!(name);
+        assert_eq!(capture.digest_of_ips(&[]), capture.expected()["ips_sha256"], "{name}");
+    }
+}
+
+#[test]
+fn with_gaps_nothing_is_made_up_and_no_less_is_found_than_by_perf() {
+    for (name, by_perf) in PARTIAL.into_iter().zip([20_879, 523_879, 2_796_648, 256_967]) {
+        let capture = capture!(name);
+        let (found, log) = (stdout_of(&mut capture.command(&["dump", "--ips"])), capture.log());
+        let mut rest = log.lines();
+        assert!(found.lines().all(|line| rest.any(|logged| logged == line)), "{name}");
+        assert!(found.lines().count() >= by_perf, "{name}");
+        assert!(name != "snapshot" || log.ends_with(&found));
+    }
+}
+
+#[test]
+fn gaps_name_their_cause() {
+    let gaps = |capture: Capture, key: &str| -> Vec<String> {
+        let report = capture.decode(&[]);
+        report["gaps"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|gap| gap[key].as_str().unwrap().into())
+            .collect()
+    };
+    assert_eq!(gaps(capture!("lost"), "cause"), ["lost", "lost"]);
+    assert_eq!(gaps(capture!("text-poke"), "cause"), [""; 0]);
+    for (name, missing) in [("uprobe", "[uprobes]"), ("user-aslr", "[vdso]")] {
+        let messages = gaps(capture!(name), "message");
+        assert!(
+            !messages.is_empty() && messages.iter().all(|m| m.contains(missing)),
+            "{messages:?}"
+        );
+    }
+}
+
+#[test]
+fn classes_equal_those_counted_in_the_log() {
+    for name in BASIC.iter().chain(&["compressed", "kprobe"]) {
+        let capture = capture!(name);
+        let (report, expected) = (capture.decode(&[]), capture.expected());
+        assert_eq!(windows(&report).len(), windows(&expected).len(), "{name}");
+        for (found, expected) in windows(&report).iter().zip(windows(&expected)) {
+            assert_eq!(found["complete"], true, "{name}: {found}");
+            for (class, count) in found["instructions"].as_object().unwrap() {
+                assert_eq!(
+                    count,
+                    expected[class].as_u64().unwrap_or(0),
+                    "{name}: {class} of {found}"
+                );
+            }
+        }
+        assert_eq!(report["emulated"], true);
+    }
+}
+
+#[test]
+fn the_sums_agree_with_each_other_and_with_the_log() {
+    for name in BASIC.iter().chain(&OTHER_EXACT).chain(&BENCH) {
+        let capture = capture!(name);
+        let report = capture.decode(&["--include", "all", "--incomplete"]);
+        let (totals, in_windows) =
+            (&report["totals"], sum(&report["windows"], "/instructions/total"));
+        assert_eq!(totals["instructions"], capture.expected()["instructions"], "{name}");
+        assert_eq!(
+            totals["instructions"],
+            in_windows + totals["outside_windows"].as_u64().unwrap(),
+            "{name}"
+        );
+        assert_eq!(sum(&report["functions"], "/self"), in_windows, "{name}");
+    }
+}
+
+#[test]
+fn threads_and_caches_change_no_byte() {
+    for name in BASIC.iter().chain(&OTHER_EXACT).chain(&PARTIAL).chain(&BENCH) {
+        let capture = capture!(name);
+        let cut: &[&str] = match *name {
+            "plain-kernel" | "text-poke" | "user-and-kernel" | "lost" => &["-s", "all"],
+            "user-aslr" => &["--whole-threads"],
+            _ => &[],
+        };
+        let output = |flags: &[&str]| {
+            stdout_of(capture.command(&["decode", "--json"]).args(cut).args(flags))
+        };
+        let with_one_thread = output(&["-j1"]);
+        assert!(with_one_thread == output(&["-j5"]), "{name}");
+        assert!(with_one_thread == output(&["-j2", "--no-caches"]), "{name}");
+    }
+}
+
+#[test]
+fn uname_has_one_path_whatever_the_boot_the_timing_or_the_cut() {
+    let mut paths = BTreeSet::new();
+    for name in
+        ["uname-x20", "uname-x20-kaslr", "no-mtc", "psb-every-resume", "pipe", "plain-kernel"]
+    {
+        let report = capture!(name).decode(&["-s", "uname"]);
+        let count = if name == "pipe" {
+            3
+        } else if name == "plain-kernel" {
+            5
+        } else {
+            20
+        };
+        assert_eq!(column(&report, "/instructions/own"), vec![161; count], "{name}");
+        let functions = report["functions"].as_array().unwrap();
+        let body = functions.iter().find(|function| function["name"] == "__x64_sys_newuname");
+        assert_eq!(body.unwrap()["inclusive"], 161 * count, "{name}");
+        assert_eq!(body.unwrap()["calls"], count, "{name}");
+        paths.extend(column(&report, "/path").iter().map(Value::to_string));
+    }
+    assert_eq!(paths.len(), 1);
+    let faults = capture!("fault").decode(&[]);
+    assert!(
+        paths.contains(&windows(&faults)[0]["path"].to_string()),
+        "a fault is no part of the path"
+    );
+    assert!(!paths.contains(&windows(&faults)[1]["path"].to_string()), "its fixup is");
+}
+
+#[test]
+fn results_and_arguments_come_from_the_samples() {
+    let openat = capture!("openat").decode(&[]);
+    assert_eq!(column(&openat, "/ret"), [-2, 3]);
+    assert_eq!(column(&openat, "/arg_names/1"), ["filename", "filename"]);
+    let failing = capture!("failing");
+    let printed = std::fs::read_to_string(failing.0.join("output.txt")).unwrap();
+    let report = failing.decode(&[]);
+    let calls = windows(&report).iter().skip_while(|window| window["name"] != "getpriority");
+    let errnos: Vec<_> = calls.filter_map(|window| window["errno"].as_str()).collect();
+    let is_errno =
+        |word: &&str| word.starts_with('E') && word.bytes().all(|byte| byte.is_ascii_uppercase());
+    assert_eq!(errnos[..15], printed.split_whitespace().filter(is_errno).collect::<Vec<_>>()[..]);
+}
+
+#[test]
+fn calls_are_whole_or_say_that_they_are_not() {
+    let load = capture!("migrate-load").decode(&[]);
+    let mut by_thread = BTreeMap::<_, u32>::new();
+    for window in windows(&load).iter().filter(|window| window["complete"] == true) {
+        *by_thread.entry(window["tid"].as_u64()).or_default() += 1;
+    }
+    assert_eq!(by_thread.into_values().collect::<Vec<_>>(), [16; 5]);
+    assert_eq!(column(&capture!("per-thread").decode(&[]), "/complete"), [true, true]);
+    assert_eq!(column(&capture!("migrate-leak").decode(&[]), "/complete"), [false, true]);
+    assert_eq!(
+        column(&capture!("address-filter").decode(&[]), "/problems/0/cause"),
+        ["filtered"; 3]
+    );
+    let snapshot = column(&capture!("snapshot").decode(&[]), "/complete");
+    assert!(snapshot.is_sorted_by_key(|complete| complete == true) && snapshot[0] == false);
+}
+
+#[test]
+fn a_window_holds_only_its_own_thread() {
+    // Only the other tasks run these, while the traced thread sleeps.
+    let cases = [
+        ("swap-leak", 4, "ksys_write"),
+        ("system-wide", 1, "handle_mm_fault"),
+        ("system-wide-no-mtc", 1, "handle_mm_fault"),
+    ];
+    for (name, count, foreign) in cases {
+        let capture = capture!(name);
+        let ran = |flags: &[&str]| {
+            let report = capture.decode(&[flags, &["--include", "all", "--incomplete"]].concat());
+            report["functions"].as_array().unwrap().iter().any(|row| row["name"] == foreign)
+        };
+        assert!(ran(&["--whole-threads"]) && !ran(&[]), "{name}");
+        assert_eq!(windows(&capture.decode(&[])).len(), count, "{name}");
+    }
+}
+
+#[test]
+fn exactly_the_windows_that_overflowed_are_incomplete() {
+    const BEGIN: u64 = 1;
+    const OVERFLOW: u64 = 5;
+    let capture = capture!("overflow");
+    let log =
+        zstd::decode_all(std::fs::File::open(capture.0.join("truth.cpu0.zst")).unwrap()).unwrap();
+    let mut words = log.chunks(8).map(|word| u64::from_le_bytes(word.try_into().unwrap()));
+    let (mut start, mut hit) = (0, Vec::new());
+    // Small words are tags, and each has a value.
+    while let Some((tag, value)) = words.find(|&word| word < 4096).zip(words.next()) {
+        start = if tag == BEGIN { value } else { start };
+        hit.extend((tag == OVERFLOW).then_some(start));
+    }
+    let report = capture.decode(&["--clock", "tsc"]);
+    assert_eq!(report["totals"]["gaps"], hit.len());
+    for window in windows(&report) {
+        let span = window["start_ns"].as_u64().unwrap()..window["end_ns"].as_u64().unwrap();
+        assert_eq!(window["complete"], !hit.iter().any(|tsc| span.contains(tsc)), "{window}");
+    }
+}
+
+#[test]
+fn a_pipe_on_stdin_decodes_like_its_file() {
+    let capture = capture!("pipe");
+    let file = std::fs::File::open(capture.0.join("perf.data")).unwrap();
+    let piped =
+        stdout_of(ptslice().args(["decode", "--json", "-"]).current_dir(&capture.0).stdin(file));
+    assert_eq!(serde_json::from_str::<Value>(&piped).unwrap(), capture.decode(&[]));
+}
+
+#[test]
+fn a_file_of_another_build_is_refused_by_name() {
+    let capture = capture!("uprobe");
+    let symfs = tempfile::tempdir().unwrap();
+    std::fs::create_dir(symfs.path().join("opt")).unwrap();
+    std::fs::copy("/bin/sh", symfs.path().join("opt/calls")).unwrap();
+    let mut command = ptslice();
+    command.args(["dump", "--ips", "--symfs"]).arg(symfs.path()).arg(capture.0.join("perf.data"));
+    let output = command.output().unwrap();
+    assert!(output.stdout.is_empty());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("opt/calls is refused"));
+}

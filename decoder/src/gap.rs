@@ -53,7 +53,7 @@ impl Cause {
             }
             Self::NoCode => ("no_code", "the code that ran is not at hand"),
             Self::Untraced => ("untraced", "the thread ran part of the call while tracing was off"),
-            Self::NoBody => ("no_body", "the start of the call's own function is not in the trace"),
+            Self::NoBody => ("no_body", "the trace doesn't show where its own work starts"),
             Self::NoReturn => ("no_return", "the call did not return while it was traced"),
             Self::Filtered => ("filtered", "an address filter left out the rest of the call"),
         }

@@ -22,6 +22,7 @@ mod code;
 mod error;
 mod flow;
 mod gap;
+mod memo;
 mod packet;
 mod profile;
 mod report;

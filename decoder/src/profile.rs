@@ -1,6 +1,7 @@
 //! Instructions by calling context, summed over windows, and the table of hot functions.
 
 use crate::Class;
+use crate::memo::Memo;
 use crate::window::sites::{Function, FunctionId};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -20,40 +21,43 @@ pub(crate) struct Cost {
 /// The tree while it grows.
 #[derive(Default)]
 pub(crate) struct Tree {
-    nodes: Vec<((NodeId, FunctionId, Class), u64, u64)>,
-    ids: FxHashMap<(NodeId, FunctionId, Class), NodeId>,
+    /// Each with its parent.
+    nodes: Memo<(NodeId, FunctionId, Class)>,
+    /// Instructions and calls, by node.
+    sums: Vec<(u64, u64)>,
     pub is_cut: bool,
 }
 
 impl Tree {
     pub fn child(&mut self, parent: NodeId, function: FunctionId, class: Class) -> NodeId {
         let mut key = (parent, function, class);
-        if self.nodes.len() >= MAX_NODES && !self.ids.contains_key(&key) {
+        if self.nodes.len() >= MAX_NODES && self.nodes.find(&key).is_none() {
             (key.0, self.is_cut) = (NO_NODE, true);
         }
-        *self.ids.entry(key).or_insert_with(|| {
-            self.nodes.push((key, 0, 0));
-            self.nodes.len() as NodeId - 1
-        })
+        let node = self.nodes.id(key);
+        self.sums.resize(self.nodes.len(), (0, 0));
+        node
     }
 
     pub fn add(&mut self, node: NodeId, instructions: u64, calls: u64) {
-        if let Some(node) = self.nodes.get_mut(node as usize) {
-            (node.1, node.2) = (node.1 + instructions, node.2 + calls);
+        if let Some(sums) = self.sums.get_mut(node as usize) {
+            *sums = (sums.0 + instructions, sums.1 + calls);
         }
     }
 
     /// Keeps the contexts in which something ran.
     pub fn finish(self, functions: &[Arc<Function>]) -> Profile {
-        let mut inclusive: Vec<_> = self.nodes.iter().map(|node| node.1).collect();
-        for (index, ((parent, ..), ..)) in self.nodes.iter().enumerate().rev() {
-            if *parent != NO_NODE {
-                inclusive[*parent as usize] += inclusive[index];
+        let mut inclusive: Vec<_> = self.sums.iter().map(|sums| sums.0).collect();
+        for index in (0..inclusive.len()).rev() {
+            let (parent, ..) = self.nodes[index as NodeId];
+            if parent != NO_NODE {
+                inclusive[parent as usize] += inclusive[index];
             }
         }
-        let mut places = vec![None; self.nodes.len()];
+        let mut places = vec![None; inclusive.len()];
         let mut contexts = Vec::new();
-        for (index, ((parent, function, class), own, calls)) in self.nodes.into_iter().enumerate() {
+        for (index, &(own, calls)) in self.sums.iter().enumerate() {
+            let (parent, function, class) = self.nodes[index as NodeId];
             if inclusive[index] > 0 {
                 places[index] = Some(contexts.len());
                 contexts.push(Context {

@@ -96,7 +96,15 @@ impl Schedule {
 /// record of a switch in, so the time after a switch out belongs to the next thread.
 pub(crate) fn running(marks: &[Mark], passed: usize) -> Option<&Mark> {
     let last = passed.checked_sub(1).and_then(|last| marks.get(last));
-    last.filter(|mark| mark.kind != MarkKind::Out).or(marks.get(passed)).or(last)
+    let next = marks.get(passed);
+    let is_switching = |last: &Mark| match last.kind {
+        // The trace's own start is recorded before the switch too.
+        MarkKind::Running => {
+            next.is_some_and(|n| n.kind == MarkKind::In && n.thread == last.thread)
+        }
+        kind => kind == MarkKind::Out,
+    };
+    last.filter(|last| !is_switching(last)).or(next).or(last)
 }
 
 fn switches(data: &PerfData, sideband: &Sideband, is_cpu_wide: bool) -> Vec<(Stamp, MarkKind)> {
@@ -132,4 +140,23 @@ fn switches_from_tracepoint(data: &PerfData, sideband: &Sideband) -> Vec<(Stamp,
         Some((Stamp { pid, tid, identity: tid, ..sample.stamp }, MarkKind::In))
     };
     sideband.samples.iter().filter_map(next_of).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trace_that_starts_before_the_switch_record_is_in_the_coming_turn() {
+        let mark = |tid, kind, turn| Mark {
+            time: 0,
+            thread: Thread { pid: 1, tid, identity: tid },
+            kind,
+            turn,
+        };
+        let marks =
+            [mark(1, MarkKind::Out, 1), mark(2, MarkKind::Running, 4), mark(2, MarkKind::In, 5)];
+        assert_eq!(running(&marks, 1).unwrap().thread.tid, 2);
+        assert_eq!(running(&marks, 2).unwrap().turn, 5);
+    }
 }

@@ -1,8 +1,9 @@
 //! Straight stretches of code, decoded once.
 
 use crate::code::{Code, READ_SIZE, View, kernel::LINE_BITS};
+use crate::memo::Memo;
 use iced_x86::{Decoder, DecoderError, DecoderOptions, FlowControl, Instruction, Mnemonic};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 /// Keeps counts small, and a block's bytes near its start.
 const MAX_INSTRUCTIONS: u8 = 64;
@@ -57,7 +58,7 @@ pub(crate) struct Blocks<'a> {
     code: &'a Code,
     view: View,
     /// Decoding an instruction costs a hundred times what looking up its block does.
-    known: FxHashMap<(u64, u32), Block>,
+    known: Memo<(u64, u32), Block>,
     lengths: Vec<u8>,
     /// The lines of kernel text that `known` rests on, if that text ever changes.
     lines: FxHashSet<u64>,
@@ -100,11 +101,11 @@ impl<'a> Blocks<'a> {
     #[inline]
     pub fn at(&mut self, address: u64) -> Option<Block> {
         let key = (address, self.view.tag(address));
-        if let Some(&block) = self.known.get(&key) {
-            return Some(block);
+        if let Some(index) = self.known.find(&key) {
+            return Some(*self.known.value(index));
         }
         let block = self.decode(address, u64::MAX)?;
-        self.known.insert(key, block);
+        self.known.add(key, block);
         Some(block)
     }
 
@@ -116,7 +117,11 @@ impl<'a> Blocks<'a> {
     }
 
     /// The first instructions of a block.
+    #[inline]
     pub fn head(&self, block: &Block, instructions: u8) -> Block {
+        if instructions == block.instructions {
+            return *block;
+        }
         let Some(end) = self.addresses(block).nth(instructions.into()) else { return *block };
         let bytes = end.wrapping_sub(block.address) as u16;
         Block { instructions, bytes, branch: Branch::None, ..*block }

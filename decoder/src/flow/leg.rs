@@ -3,8 +3,8 @@
 use super::block::{Block, Blocks, Branch};
 use super::run::{Pushed, Run};
 use crate::code::{Code, View};
+use crate::memo::Memo;
 use crate::{CacheCounts, Cause};
-use rustc_hash::FxHashMap;
 
 /// Keeps every count within a run small.
 const MAX_INSTRUCTIONS: u16 = 2048;
@@ -54,7 +54,7 @@ pub(super) enum Reach {
 pub(crate) struct Legs<'a> {
     pub blocks: Blocks<'a>,
     /// The same calls take the same branches again and again, and a leg spans some ten blocks.
-    known: FxHashMap<(u64, u64), Leg>,
+    known: Memo<(u64, u64), Leg>,
     pushed: Vec<u64>,
     is_caching: bool,
     pub counts: CacheCounts,
@@ -73,13 +73,13 @@ impl<'a> Legs<'a> {
     }
 
     /// `marked` holds at most [`Run::MAX_DECISIONS`] bits under a leading 1.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&mut self, start: u64, marked: u64, reach: Reach) -> Leg {
         let context = u64::from(self.blocks.view().tag(start)) << 1 | reach as u64;
         let key = (start, marked | context << (Run::MAX_DECISIONS + 1));
         self.counts.lookups += 1;
-        match self.known.get(&key) {
-            Some(&leg) => leg,
+        match self.known.find(&key) {
+            Some(index) => *self.known.value(index),
             None => self.learn(key, marked, reach),
         }
     }
@@ -96,7 +96,7 @@ impl<'a> Legs<'a> {
         if self.known.len() >= MAX_LEGS || self.pushed.len() >= 8 * MAX_LEGS {
             self.known.clear();
         }
-        if self.known.is_empty() {
+        if self.known.len() == 0 {
             self.pushed.clear();
             if self.blocks.len() >= MAX_LEGS {
                 self.blocks.clear();
@@ -115,7 +115,7 @@ impl<'a> Legs<'a> {
         };
         self.pushed.extend_from_slice(&walk.pushed);
         if self.is_caching {
-            self.known.insert(key, leg);
+            self.known.add(key, leg);
         }
         leg
     }

@@ -111,7 +111,8 @@ impl Pairing<'_> {
         let is_ours = self.triggers.span != Span::Syscall
             || may_exit_as(self.triggers.number(entry), self.triggers.number(sample));
         call.exit = Some(index).filter(|_| is_ours && !call.lost_records);
-        if returns_from.flatten().is_some_and(|function| function != call.name) {
+        if returns_from.flatten().is_some_and(|name| call.goal != Goal::Function(family_of(&name)))
+        {
             call.goal = Goal::Anything;
         }
     }
@@ -134,7 +135,9 @@ impl Pairing<'_> {
     fn name_and_goal(&mut self, sample: &Sample) -> (Arc<str>, Goal) {
         let is_function = self.triggers.span == Span::Function;
         if let Some(function) = is_function.then(|| self.function_of(sample)).flatten() {
-            return (function.clone(), Goal::Function(family_of(&function)));
+            // The user may have named it by another alias.
+            let noted = self.triggers.of(sample).event.function.as_deref().map(Arc::from);
+            return (noted.unwrap_or(function.clone()), Goal::Function(family_of(&function)));
         }
         let (trigger, is_syscall) = (self.triggers.of(sample), self.triggers.span == Span::Syscall);
         let number = self.triggers.number(sample).filter(|_| is_syscall).unwrap_or(-1);

@@ -44,6 +44,7 @@ pub(crate) struct Passed {
     pub meaning: Branch,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Stop {
     pub effect: Effect,
     pub address: u64,

@@ -1,14 +1,16 @@
 //! What a run does in a state, worked out once and remembered: the inner loop of the window stage.
 
-use super::machine::{Effect, Machine, Passed, Sink, Stop};
-use super::stack::{Frame, Frames, Interner, NO_FRAME, Pending, State, StateId};
+use super::machine::{Machine, Passed, Sink, Stop};
+use super::stack::{Frame, Frames, NO_FRAME, Pending, State, StateId};
 use super::{Class, Classes};
 use crate::CacheCounts;
 use crate::flow::Event;
 use crate::flow::block::Branch;
 use crate::flow::run::Run;
+use crate::memo::Memo;
 use crate::profile::{Cost, NodeId};
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 
 /// About 70 MB, and as much again for the stacks.
 const MAX_MOVES: usize = 500_000;
@@ -60,41 +62,40 @@ struct Key {
     context: u64,
 }
 
+/// What is read of a move each time that it is made.
 #[derive(Clone, Copy, Default)]
-#[repr(align(64))]
 struct Move {
-    key: Key,
-    next: StateId,
-    /// The move that came after this one last time, and most likely will again.
-    successor: u32,
     path_factor: u64,
     path_term: u64,
     counts: [u16; count::ALL],
+    next: StateId,
     has_cost: bool,
-    stop: Option<(Effect, u64, u16)>,
-    costs: (u32, u32),
-    hits: u64,
+    stops: bool,
+}
+
+/// The rest of it, kept apart so that more moves fit into the CPU's cache.
+struct Details {
+    stop: Option<Stop>,
+    costs: Range<u32>,
 }
 
 pub(crate) struct Moves<'a> {
     pub machine: Machine<'a>,
-    states: Interner<State>,
+    states: Memo<State>,
     /// System calls reach the same code through the same callers again and again, so each pair of
     /// a stack and a run is walked once and then only counted.
-    known: FxHashMap<Key, u32>,
-    moves: Vec<Move>,
+    known: Memo<Key, Move>,
+    details: Vec<Details>,
+    hits: Vec<u64>,
     costs: Vec<Cost>,
-    last: u32,
     is_caching: bool,
     pub counts: CacheCounts,
 }
 
 impl<'a> Moves<'a> {
     pub fn new(machine: Machine<'a>, is_caching: bool) -> Self {
-        let (states, known, moves, costs, counts) = Default::default();
-        let mut moves = Self { machine, states, known, moves, costs, last: 0, is_caching, counts };
-        moves.forget([].into_iter());
-        moves
+        let (states, known, details, hits, costs, counts) = Default::default();
+        Self { machine, states, known, details, hits, costs, is_caching, counts }
     }
 
     pub fn state(&self, id: StateId) -> State {
@@ -139,12 +140,9 @@ impl<'a> Moves<'a> {
             context: u64::from(tally.state) << 32 | u64::from(tag),
         };
         self.counts.lookups += 1;
-        let mut id = self.moves[self.last as usize].successor;
-        if self.moves[id as usize].key != key {
-            id = self.find(key, tally.state, run, skip);
-        }
-        self.last = id;
-        let found = &self.moves[id as usize];
+        let known = if self.is_caching { self.known.find(&key) } else { None };
+        let id = known.unwrap_or_else(|| self.learn(key, tally.state, run, skip));
+        let found = self.known.value(id);
         tally.state = found.next;
         tally.path = tally.path.wrapping_mul(found.path_factor).wrapping_add(found.path_term);
         for (sum, &count) in tally.counts.iter_mut().zip(&found.counts) {
@@ -153,43 +151,31 @@ impl<'a> Moves<'a> {
         if found.has_cost {
             tally.made.push(id);
         }
-        found.stop.map(|(effect, address, done)| Stop { effect, address, done })
-    }
-
-    fn find(&mut self, key: Key, state: StateId, run: Run, skip: u16) -> u32 {
-        let id = self.known.get(&key).copied().unwrap_or_else(|| self.learn(key, state, run, skip));
-        if self.is_caching {
-            self.moves[self.last as usize].successor = id;
-        }
-        id
+        if found.stops { self.details[id as usize].stop } else { None }
     }
 
     #[inline(never)]
     fn learn(&mut self, key: Key, state: StateId, run: Run, skip: u16) -> u32 {
         self.counts.misses += 1;
         let (mut state, first_cost) = (self.states[state], self.costs.len());
-        let found = Move { key, path_factor: 1, ..Move::default() };
+        let found = Move { path_factor: 1, ..Move::default() };
         let included = self.machine.included;
         let mut sums = Sums { found, included, costs: &mut self.costs, first_cost };
         let stop = self.machine.walk(&mut state, run, skip, &mut sums);
-        let found = Move {
-            next: self.states.id(state),
-            stop: stop.map(|stop| (stop.effect, stop.address, stop.done)),
-            has_cost: sums.costs.len() > first_cost,
-            costs: (first_cost as u32, sums.costs.len() as u32),
-            ..sums.found
-        };
-        let id = self.moves.len() as u32;
-        self.moves.push(found);
-        if self.is_caching {
-            self.known.insert(key, id);
-        }
-        id
+        let (next, has_cost) = (self.states.id(state), sums.costs.len() > first_cost);
+        let found = Move { next, has_cost, stops: stop.is_some(), ..sums.found };
+        self.details.push(Details { stop, costs: first_cost as u32..self.costs.len() as u32 });
+        self.hits.push(0);
+        // Without caching the key is made unlike all others, to keep the table quick.
+        self.known.add(
+            if self.is_caching { key } else { Key { start: self.counts.misses, ..key } },
+            found,
+        )
     }
 
     /// Adds a window to the profile.
     pub fn count(&mut self, tally: &Tally) {
-        tally.made.iter().for_each(|&id| self.moves[id as usize].hits += 1);
+        tally.made.iter().for_each(|&id| self.hits[id as usize] += 1);
         for (&node, &(instructions, calls)) in &tally.settled {
             self.machine.tree.add(node, instructions, calls);
         }
@@ -197,7 +183,7 @@ impl<'a> Moves<'a> {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.moves.len() > MAX_MOVES || self.costs.len() > 8 * MAX_MOVES
+        self.hits.len() > MAX_MOVES || self.costs.len() > 8 * MAX_MOVES
     }
 
     /// Turns hits into the profile's sums and drops all moves. `live` is every tally in use, with
@@ -206,10 +192,13 @@ impl<'a> Moves<'a> {
         &mut self,
         live: impl Iterator<Item = (&'t mut Tally, Vec<&'t mut StateId>)>,
     ) {
-        let costs_of = |found: &Move| &self.costs[found.costs.0 as usize..found.costs.1 as usize];
-        for found in self.moves.iter().filter(|found| found.hits > 0) {
-            for cost in costs_of(found) {
-                let times = |count: u16| found.hits * u64::from(count);
+        let costs_of = |id: usize| {
+            let Range { start, end } = self.details[id].costs;
+            &self.costs[start as usize..end as usize]
+        };
+        for (id, &hits) in self.hits.iter().enumerate().filter(|found| *found.1 > 0) {
+            for cost in costs_of(id) {
+                let times = |count: u16| hits * u64::from(count);
                 self.machine.tree.add(cost.node, times(cost.instructions), times(cost.calls));
             }
         }
@@ -217,7 +206,7 @@ impl<'a> Moves<'a> {
         let is_crowded = self.machine.frames.len() > MAX_FRAMES;
         let frames: Option<Frames> = is_crowded.then(|| std::mem::take(&mut self.machine.frames));
         for (tally, mut ids) in live {
-            for cost in tally.made.drain(..).flat_map(|id| costs_of(&self.moves[id as usize])) {
+            for cost in tally.made.drain(..).flat_map(|id| costs_of(id as usize)) {
                 let sums = tally.settled.entry(cost.node).or_default();
                 *sums = (sums.0 + u64::from(cost.instructions), sums.1 + u64::from(cost.calls));
             }
@@ -234,11 +223,8 @@ impl<'a> Moves<'a> {
         }
         self.known.clear();
         self.costs.clear();
-        // The first move matches no key, and is every new move's successor.
-        self.moves.clear();
-        self.moves
-            .push(Move { key: Key { context: u64::MAX, ..Key::default() }, ..Move::default() });
-        self.last = 0;
+        self.details.clear();
+        self.hits.clear();
     }
 }
 

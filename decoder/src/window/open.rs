@@ -149,7 +149,9 @@ impl Open {
     /// In user code that is a signal's handler, which is as good as called.
     fn go_elsewhere(&mut self, moves: &mut Moves<'_>, from: u64, to: u64) {
         let frame = moves.state(self.tally.state).frame;
-        let frame = if is_kernel(to) { frame } else { moves.machine.call(frame, from) };
+        // Before the body it is the kernel that goes on after stepping a probed instruction.
+        let is_signal = !is_kernel(to) && self.body == Body::Running;
+        let frame = if is_signal { moves.machine.call(frame, from) } else { frame };
         self.move_to(moves, frame, Pending::Direct);
     }
 

@@ -3,6 +3,7 @@
 use super::rules::{Roles, without_suffixes};
 use crate::code::{Code, View, is_kernel};
 use crate::flow::block::{Block, Blocks, Branch};
+use crate::memo::Memo;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -51,7 +52,7 @@ impl Place {
 pub(crate) struct Sites<'a> {
     code: &'a Code,
     pub blocks: Blocks<'a>,
-    known: FxHashMap<(u64, u32), Site>,
+    known: Memo<(u64, u32), Site>,
     /// By tag and start. A function has many blocks, and searching kallsyms takes a microsecond.
     places: BTreeMap<(u32, u64), Place>,
     pub functions: Vec<Arc<Function>>,
@@ -87,8 +88,8 @@ impl<'a> Sites<'a> {
     #[inline]
     pub fn at(&mut self, address: u64) -> Site {
         let key = (address, self.blocks.view().tag(address));
-        match self.known.get(&key) {
-            Some(&site) => site,
+        match self.known.find(&key) {
+            Some(index) => *self.known.value(index),
             None => self.learn(key),
         }
     }
@@ -107,7 +108,7 @@ impl<'a> Sites<'a> {
         }
         // Missing code may yet be added, by a change that touches no block that is known.
         if block.is_some() {
-            self.known.insert((address, tag), Site { block, place });
+            self.known.add((address, tag), Site { block, place });
         }
         Site { block, place }
     }

@@ -3,9 +3,8 @@
 
 use super::Class;
 use super::sites::FunctionId;
+use crate::memo::Memo;
 use crate::profile::NodeId;
-use rustc_hash::FxHashMap;
-use std::hash::Hash;
 
 pub(crate) type FrameId = u32;
 pub(crate) type StateId = u32;
@@ -121,40 +120,7 @@ pub(crate) struct State {
     pub pending: Pending,
 }
 
-/// Gives equal values equal, dense ids.
-pub(crate) struct Interner<T> {
-    values: Vec<T>,
-    ids: FxHashMap<T, u32>,
-}
-
-impl<T> Default for Interner<T> {
-    fn default() -> Self {
-        Self { values: Vec::new(), ids: FxHashMap::default() }
-    }
-}
-
-impl<T: Copy + Eq + Hash> Interner<T> {
-    pub fn id(&mut self, value: T) -> u32 {
-        *self.ids.entry(value).or_insert_with(|| {
-            self.values.push(value);
-            self.values.len() as u32 - 1
-        })
-    }
-
-    pub fn len(&self) -> usize {
-        self.values.len()
-    }
-}
-
-impl<T> std::ops::Index<u32> for Interner<T> {
-    type Output = T;
-
-    fn index(&self, id: u32) -> &T {
-        &self.values[id as usize]
-    }
-}
-
-pub(crate) type Frames = Interner<Frame>;
+pub(crate) type Frames = Memo<Frame>;
 
 impl Frames {
     /// A frame and those below it.

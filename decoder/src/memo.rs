@@ -1,0 +1,141 @@
+//! A cache for lookups that come in much the same order again and again, as those of a trace do.
+//!
+//! With an ordinary hash table, nearly all of the decoder's time goes to cache and TLB misses on
+//! scattered buckets. Here the entries lie in the order of their first use, and each remembers
+//! two that came after it, so that most lookups touch only the entry that they find.
+
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+use std::hash::{BuildHasher, Hash};
+
+pub(crate) struct Memo<K, V = ()> {
+    entries: Vec<Entry<K, V>>,
+    /// Each entry's hash and index, so that growing reads no entry.
+    table: HashTable<(u32, u32)>,
+    last: u32,
+}
+
+#[repr(C)]
+struct Entry<K, V> {
+    key: K,
+    /// The likelier first.
+    followers: [u32; 2],
+    value: V,
+}
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Self { entries: Vec::new(), table: HashTable::new(), last: 0 }
+    }
+}
+
+impl<K: Eq + Hash, V> Memo<K, V> {
+    /// The index of a key's entry.
+    #[inline(always)]
+    pub fn find(&mut self, key: &K) -> Option<u32> {
+        let likely = self.entries.get(self.last as usize)?.followers[0];
+        if self.holds(likely, key) {
+            self.last = likely;
+            return Some(likely);
+        }
+        self.find_unlikely(key)
+    }
+
+    #[inline]
+    fn find_unlikely(&mut self, key: &K) -> Option<u32> {
+        let [likely, other] = self.entries[self.last as usize].followers;
+        let (found, followers) = if self.holds(other, key) {
+            (other, [other, likely])
+        } else {
+            let hash = hash_of(key);
+            let is_it = |entry: &(u32, u32)| entry.0 == hash && self.holds(entry.1, key);
+            let found = self.table.find(spread(hash), is_it)?.1;
+            // One odd turn doesn't displace the usual one.
+            (found, [likely, found])
+        };
+        self.entries[self.last as usize].followers = followers;
+        self.last = found;
+        Some(found)
+    }
+
+    #[inline(always)]
+    fn holds(&self, index: u32, key: &K) -> bool {
+        self.entries.get(index as usize).is_some_and(|entry| entry.key == *key)
+    }
+
+    /// Adds an entry, and returns its index. If its key is there already, either may be found.
+    pub fn add(&mut self, key: K, value: V) -> u32 {
+        let (index, hash) = (self.entries.len() as u32, hash_of(&key));
+        self.table.insert_unique(spread(hash), (hash, index), |entry| spread(entry.0));
+        if let Some(last) = self.entries.get_mut(self.last as usize) {
+            last.followers[1] = index;
+        }
+        self.entries.push(Entry { key, followers: [index + 1; 2], value });
+        self.last = index;
+        index
+    }
+
+    #[inline(always)]
+    pub fn key(&self, index: u32) -> &K {
+        &self.entries[index as usize].key
+    }
+
+    #[inline(always)]
+    pub fn value(&self, index: u32) -> &V {
+        &self.entries[index as usize].value
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.table.clear();
+        self.last = 0;
+    }
+}
+
+/// Without values it gives equal keys equal, dense ids.
+impl<K: Eq + Hash> Memo<K> {
+    #[inline]
+    pub fn id(&mut self, key: K) -> u32 {
+        self.find(&key).unwrap_or_else(|| self.add(key, ()))
+    }
+}
+
+impl<K: Eq + Hash> std::ops::Index<u32> for Memo<K> {
+    type Output = K;
+
+    fn index(&self, id: u32) -> &K {
+        self.key(id)
+    }
+}
+
+#[inline]
+fn hash_of(key: &impl Hash) -> u32 {
+    FxBuildHasher.hash_one(key) as u32
+}
+
+/// The table takes bits from both ends of a hash.
+#[inline]
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_those_of_first_use_in_any_order() {
+        let (mut memo, mut first_uses) = (Memo::default(), Vec::new());
+        let mut random = fastrand::Rng::with_seed(1);
+        for step in 0..20_000u32 {
+            let key = if random.bool() { step % 7 } else { random.u32(..500) };
+            first_uses.extend(Some(key).filter(|key| !first_uses.contains(key)));
+            assert_eq!(first_uses[memo.id(key) as usize], key);
+        }
+        assert_eq!(memo.len(), first_uses.len());
+    }
+}

@@ -406,6 +406,11 @@ impl<'a, 'c> Chunk<'a, 'c> {
     fn set_time(&mut self, tick: Tick) -> Followed {
         let Some(clock) = self.source.settings.clock else { return Ok(()) };
         let is_on = matches!(self.state, State::On | State::Interrupted { .. });
+        if let (Tick::Firm(tsc), true) = (tick, is_on)
+            && clock.to_ns(tsc) < self.view_expires
+        {
+            return self.follower.pass_time(clock.to_ns(tsc));
+        }
         let result = if is_on { self.follower.use_bits_above(0) } else { Ok(()) };
         match tick {
             Tick::Estimate(tsc) if is_on => self.push(Event::Estimate(clock.to_ns(tsc))),

@@ -21,6 +21,8 @@ pub(super) struct Follower<'a, 'c> {
     /// TNT bits that wait to be used, oldest first, under a leading 1. They are saved up until
     /// another packet comes, so that runs don't depend on where TNT packets happen to end.
     waiting: u64,
+    /// A time that comes after this many of the waiting bits.
+    late_time: Option<(u64, u32)>,
     /// The CPU's own stack for compressing returns. It forgets its oldest entries.
     returns: [u64; RETURNS],
     top: usize,
@@ -37,11 +39,34 @@ pub(super) enum Goal<'a> {
 
 impl<'a, 'c> Follower<'a, 'c> {
     pub fn new(legs: &'a mut Legs<'c>, batch: Batch) -> Self {
-        Self { legs, batch, address: 0, waiting: 1, returns: [0; RETURNS], top: 0, depth: 0 }
+        Self {
+            legs,
+            batch,
+            address: 0,
+            waiting: 1,
+            late_time: None,
+            returns: [0; RETURNS],
+            top: 0,
+            depth: 0,
+        }
     }
 
     pub fn forget(&mut self) {
-        (self.waiting, self.depth) = (1, 0);
+        (self.waiting, self.late_time, self.depth) = (1, None, 0);
+    }
+
+    /// Notes a time at the end of the run in which it falls. Cutting the run there would be more
+    /// exact, but would make runs that are never seen again, and those cost a hundred times more.
+    /// Where times come thicker than runs, they do cut them.
+    pub fn pass_time(&mut self, time: u64) -> Followed {
+        if self.late_time.is_some() {
+            self.use_bits_above(0)?;
+        }
+        match self.waiting.ilog2() {
+            0 => self.batch.events.push(Event::Time(time)),
+            bits => self.late_time = Some((time, bits)),
+        }
+        Ok(())
     }
 
     /// Takes a TNT packet's bits, under their leading 1.
@@ -106,6 +131,13 @@ impl<'a, 'c> Follower<'a, 'c> {
         let left = 1 << (count - u32::from(leg.used));
         self.waiting = self.waiting & (left - 1) | left;
         self.address = leg.next;
+        if let Some((time, bits)) = &mut self.late_time {
+            *bits = bits.saturating_sub(leg.used.into());
+            if *bits == 0 {
+                self.batch.events.push(Event::Time(*time));
+                self.late_time = None;
+            }
+        }
         for &address in self.legs.pushed_by(&leg) {
             self.top = (self.top + 1) % RETURNS;
             self.returns[self.top] = address;

@@ -23,7 +23,7 @@ pub(crate) enum Event {
         decisions: u32,
         instructions: u16,
     },
-    /// On perf's clock. Whatever follows happened later.
+    /// On perf's clock. Whatever follows happened later, and so may the end of the run before.
     Time(u64),
     /// Finer than `Time`, but it may be ahead.
     Estimate(u64),

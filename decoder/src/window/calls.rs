@@ -23,6 +23,7 @@ pub(crate) struct Call {
     pub entry: u32,
     pub exit: Option<u32>,
     pub start: u64,
+    pub result: Option<i64>,
     /// Nothing of the call runs after this.
     pub deadline: u64,
     /// Whether records were lost while it ran, so that its exit is not known for its own.
@@ -91,6 +92,7 @@ impl Pairing<'_> {
             entry: index,
             exit,
             start,
+            result: None,
             deadline,
             lost_records,
         });
@@ -111,6 +113,7 @@ impl Pairing<'_> {
         let is_ours = self.triggers.span != Span::Syscall
             || may_exit_as(self.triggers.number(entry), self.triggers.number(sample));
         call.exit = Some(index).filter(|_| is_ours && !call.lost_records);
+        call.result = call.exit.and_then(|_| self.triggers.result(sample));
         if returns_from.flatten().is_some_and(|name| call.goal != Goal::Function(family_of(&name)))
         {
             call.goal = Goal::Anything;

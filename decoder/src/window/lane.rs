@@ -104,13 +104,16 @@ impl<'a> Lane<'a> {
         self.ahead.back()?.events.iter().copied().find_map(look)
     }
 
-    /// A time that has not come yet.
+    /// A time that has not come yet. The next one may have, since it can stand a run late.
     fn next_time(&mut self, batches: &mut Batches<'_, '_>) -> u64 {
-        let now = self.time;
-        let later = |event| {
-            if let Event::Time(time) = event { Some(time).filter(|&t| t > now) } else { None }
+        let (mut latest, mut seen) = (self.time, 0);
+        let second = |event| {
+            let Event::Time(time) = event else { return None };
+            seen += u32::from(time > latest);
+            latest = latest.max(time);
+            (seen == 2).then_some(time)
         };
-        self.look_ahead(batches, later).unwrap_or(u64::MAX)
+        self.look_ahead(batches, second).unwrap_or(u64::MAX)
     }
 
     /// The class of the handler that the coming runs reach. With an IDT that is the first function;

@@ -74,14 +74,14 @@ impl<'a> Ledger<'a> {
     /// What the samples say of a call.
     pub fn window(&self, index: usize) -> Window {
         let (call, samples) = (&self.calls[index], &self.capture.sideband.samples);
-        let exit = call.exit.map(|exit| &samples[exit as usize]);
+
         let mut window = Window {
             pid: Some(call.thread.pid),
             tid: Some(call.thread.tid),
             cpu: samples[call.entry as usize].stamp.cpu,
-            ret: exit.and_then(|exit| self.triggers.result(exit)),
+            ret: call.result,
             start_ns: Some(call.start),
-            end_ns: exit.map(|exit| exit.stamp.time),
+            end_ns: call.exit.map(|_| call.deadline),
             entry: Some(call.entry),
             ..Window::blank(index as u64 + 1, call.name.clone())
         };

@@ -9,6 +9,7 @@ mod export;
 mod input;
 mod linux;
 mod record;
+mod source;
 mod stat;
 mod table;
 mod terminal;

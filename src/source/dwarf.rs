@@ -1,0 +1,195 @@
+//! One ELF file's debug information.
+
+use super::Frame;
+use super::search::{Search, hex};
+use anyhow::{Context, Result, anyhow, ensure};
+use gimli::{EndianSlice, LittleEndian};
+use object::{
+    Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget, SectionKind,
+};
+use rustc_hash::FxHashMap;
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::path::Path;
+use std::time::SystemTime;
+
+type Reader = EndianSlice<'static, LittleEndian>;
+type Elf = object::File<'static>;
+
+/// Those that lines and inlined functions need. The others are large, and may be compressed.
+const SECTIONS: [&str; 10] = [
+    ".debug_abbrev",
+    ".debug_addr",
+    ".debug_aranges",
+    ".debug_info",
+    ".debug_line",
+    ".debug_line_str",
+    ".debug_ranges",
+    ".debug_rnglists",
+    ".debug_str",
+    ".debug_str_offsets",
+];
+
+pub struct DebugFile {
+    elf: Elf,
+    context: addr2line::Context<Reader>,
+    /// `None` for a name that several functions have.
+    symbols: OnceCell<FxHashMap<&'static str, Option<u64>>>,
+    /// Where a kernel's `_text` was linked.
+    pub text: Option<u64>,
+    pub built: Option<SystemTime>,
+}
+
+impl DebugFile {
+    /// `None` if the file is the right one but has no debug information.
+    pub fn open(path: &Path, build_id: Option<&[u8]>, search: &Search) -> Result<Option<Self>> {
+        let elf = map_elf(path)?;
+        if let Some(recorded) = build_id {
+            let found = elf.build_id().ok().flatten().unwrap_or_default();
+            // Old recordings pad a short build id with zeros.
+            let padding = recorded.strip_prefix(found).filter(|_| !found.is_empty());
+            ensure!(
+                padding.is_some_and(|padding| padding.iter().all(|&byte| byte == 0)),
+                "it is another build than the one traced, whose build id is {}",
+                hex(recorded)
+            );
+        }
+        if !elf.has_debug_symbols() {
+            return Ok(None);
+        }
+        let mut dwarf = gimli::Dwarf::load(|id| section(&elf, id.name()))?;
+        if let Some(shared) = shared_part(&elf, path, search) {
+            dwarf.load_sup(|id| section(&shared, id.name()))?;
+        }
+        let context = addr2line::Context::from_dwarf(dwarf)
+            .map_err(|error| anyhow!("its debug information is damaged: {error}"))?;
+        let text = elf.symbol_by_name("_text").map(|symbol| symbol.address());
+        let built = path.metadata().and_then(|metadata| metadata.modified()).ok();
+        Ok(Some(Self { elf, context, symbols: OnceCell::new(), text, built }))
+    }
+
+    pub fn frames(&self, address: u64) -> Vec<Frame> {
+        let Ok(mut found) = self.context.find_frames(address).skip_all_loads() else {
+            return Vec::new();
+        };
+        let frame = |frame: addr2line::Frame<'_, Reader>| {
+            let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
+            let function = name.map(|name| format!("{:#}", rustc_demangle::demangle(&name)));
+            let location = frame.location?;
+            let path = tidy(location.file?);
+            Some(Frame { function, file: path.clone(), path, line: location.line.unwrap_or(0) })
+        };
+        std::iter::from_fn(|| found.next().ok()?).filter_map(frame).collect()
+    }
+
+    /// Where the one function of this name starts.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        let index = || {
+            let mut symbols = FxHashMap::default();
+            for symbol in self.elf.symbols().filter(|symbol| symbol.is_definition()) {
+                let address = Some(placed(&self.elf, &symbol));
+                let known = symbols.entry(symbol.name().unwrap_or_default()).or_insert(address);
+                *known = address.filter(|_| *known == address);
+            }
+            symbols
+        };
+        *self.symbols.get_or_init(index).get(name)?
+    }
+
+    /// The part that the paths of a kernel's files start with.
+    pub fn kernel_root(&self) -> Option<String> {
+        let frames = self.frames(self.elf.symbol_by_name("start_kernel")?.address());
+        frames.last()?.path.strip_suffix("init/main.c").map(Into::into)
+    }
+}
+
+/// The name that a stripped file gives for its debug information.
+pub fn debug_link(path: &Path) -> Option<String> {
+    let (name, _) = map_elf(path).ok()?.gnu_debuglink().ok()??;
+    Some(String::from_utf8_lossy(name).into_owned())
+}
+
+/// The mapping is kept to the end of the process, since all that is parsed borrows from it.
+fn map_elf(path: &Path) -> Result<Elf> {
+    ensure!(path.metadata()?.is_file(), "it is not a file");
+    let file = std::fs::File::open(path)?;
+    // SAFETY: the bytes are only parsed as untrusted input, and linkers replace their output
+    // instead of rewriting it.
+    #[allow(unsafe_code)]
+    let map = unsafe { memmap2::Mmap::map(&file) }?;
+    let bytes: &'static [u8] = Box::leak(Box::new(map));
+    Elf::parse(bytes).ok().context("it is no ELF file; a kernel's is the uncompressed vmlinux")
+}
+
+/// The file into which dwz has moved what several files have in common.
+fn shared_part(elf: &Elf, path: &Path, search: &Search) -> Option<Elf> {
+    let (name, build_id) = elf.gnu_debugaltlink().ok()??;
+    let named = path.parent()?.join(&*String::from_utf8_lossy(name));
+    let mut found =
+        [named].into_iter().chain(search.by_build_id(build_id)).filter_map(|p| map_elf(&p).ok());
+    found.find(|shared| shared.build_id().ok().flatten() == Some(build_id))
+}
+
+fn section(elf: &Elf, name: &str) -> Result<Reader> {
+    let Some(section) = elf.section_by_name(name).filter(|_| SECTIONS.contains(&name)) else {
+        return Ok(Reader::default());
+    };
+    let mut bytes = section.uncompressed_data().map_err(|error| anyhow!("{name}: {error}"))?;
+    // A vmlinux keeps its relocations too, but they are applied already, and take seconds to read.
+    if elf.kind() == ObjectKind::Relocatable {
+        for (offset, relocation) in section.relocations() {
+            relocate(elf, bytes.to_mut(), offset as usize, &relocation);
+        }
+    }
+    let bytes = match bytes {
+        Cow::Borrowed(bytes) => bytes,
+        Cow::Owned(bytes) => bytes.leak(),
+    };
+    Ok(Reader::new(bytes, LittleEndian))
+}
+
+fn relocate(elf: &Elf, bytes: &mut [u8], at: usize, relocation: &object::Relocation) -> Option<()> {
+    let (RelocationKind::Absolute, RelocationTarget::Symbol(index)) =
+        (relocation.kind(), relocation.target())
+    else {
+        return None;
+    };
+    let target = placed(elf, &elf.symbol_by_index(index).ok()?);
+    let value = target.wrapping_add_signed(relocation.addend()).to_le_bytes();
+    let value = value.get(..usize::from(relocation.size() / 8))?;
+    bytes.get_mut(at..)?.get_mut(..value.len())?.copy_from_slice(value);
+    Some(())
+}
+
+/// All sections of a module start at 0, so those with code are set apart here.
+fn placed(elf: &Elf, symbol: &object::Symbol<'_, '_>) -> u64 {
+    let is_code = |index: &_| elf.section_by_index(*index).is_ok_and(|s| is_text(&s));
+    let section = symbol.section_index().filter(|_| elf.kind() == ObjectKind::Relocatable);
+    symbol.address().wrapping_add(section.filter(is_code).map_or(0, |index| (index.0 as u64) << 32))
+}
+
+/// In a file of debug information alone, a section of code has its name but no bytes.
+fn is_text(section: &object::Section<'_, '_>) -> bool {
+    section.kind() == SectionKind::Text || section.name().is_ok_and(|name| name.contains(".text"))
+}
+
+/// Without `.` and `..`, so that one file has one name.
+fn tidy(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
+        match parts.last() {
+            Some(&last) if part == ".." && last != ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    format!("{}{}", if path.starts_with('/') { "/" } else { "" }, parts.join("/"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_file_has_one_name() {
+        assert_eq!(super::tidy("/build/./out/../src//fs/namei.c"), "/build/src/fs/namei.c");
+        assert_eq!(super::tidy("./../../include/linux/err.h"), "../../include/linux/err.h");
+    }
+}

@@ -1,0 +1,72 @@
+//! The source files themselves.
+
+use super::Frame;
+use rustc_hash::FxHashMap;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+/// Debug information may name any file, and no source file is larger.
+const MAX_SIZE: u64 = 32 << 20;
+
+pub struct Texts {
+    roots: Vec<PathBuf>,
+    /// When the code from each path was linked.
+    built: FxHashMap<String, SystemTime>,
+    files: FxHashMap<String, Option<(PathBuf, Vec<String>)>>,
+    pub warnings: Vec<String>,
+}
+
+impl Texts {
+    pub fn new(roots: Vec<PathBuf>) -> Self {
+        let (built, files, warnings) = Default::default();
+        Self { roots, built, files, warnings }
+    }
+
+    /// A kernel is built in its source tree, or has a link to it.
+    pub fn look_beside(&mut self, vmlinux: &Path) {
+        let tree = vmlinux.parent().filter(|tree| tree.join("Makefile").exists());
+        self.roots.extend(tree.into_iter().flat_map(|tree| [tree.into(), tree.join("source")]));
+    }
+
+    pub fn note_build(&mut self, frame: &Frame, built: Option<SystemTime>) {
+        if let Some(built) = built.filter(|_| !self.built.contains_key(&frame.path)) {
+            self.built.insert(frame.path.clone(), built);
+        }
+    }
+
+    pub fn line(&mut self, frame: &Frame) -> Option<&str> {
+        Some(self.file(frame)?.1.get(frame.line.checked_sub(1)? as usize)?)
+    }
+
+    pub fn path(&mut self, frame: &Frame) -> Option<&Path> {
+        Some(&self.file(frame)?.0)
+    }
+
+    fn file(&mut self, frame: &Frame) -> Option<&(PathBuf, Vec<String>)> {
+        if !self.files.contains_key(&frame.path) {
+            let file = self.read(frame);
+            self.files.insert(frame.path.clone(), file);
+        }
+        self.files[&frame.path].as_ref()
+    }
+
+    fn read(&mut self, frame: &Frame) -> Option<(PathBuf, Vec<String>)> {
+        // A kernel's file has its place in the tree. Of any other, the longest tail that exists is it.
+        let starts = frame.file.match_indices('/').map(|(at, _)| at + 1);
+        let tails = starts.filter(|_| frame.file == frame.path).map(|at| &frame.file[at..]);
+        let tails = [frame.file.trim_start_matches('/')].into_iter().chain(tails);
+        let moved = tails.flat_map(|tail| self.roots.iter().map(move |root| root.join(tail)));
+        let is_source =
+            |path: &PathBuf| path.metadata().is_ok_and(|m| m.is_file() && m.len() < MAX_SIZE);
+        let path = moved.chain([PathBuf::from(&frame.path)]).find(is_source)?;
+        let changed = path.metadata().and_then(|metadata| metadata.modified()).ok();
+        // A copy's time tells nothing about when it was edited.
+        let is_original = path.canonicalize().ok() == Path::new(&frame.path).canonicalize().ok();
+        if is_original && self.built.get(&frame.path).is_some_and(|&built| changed > Some(built)) {
+            let name = path.display();
+            self.warnings.push(format!("{name} changed after the build, so its text may not fit"));
+        }
+        let bytes = std::fs::read(&path).ok()?;
+        Some((path, String::from_utf8_lossy(&bytes).lines().map(Into::into).collect()))
+    }
+}

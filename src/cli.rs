@@ -1,6 +1,6 @@
 //! The list of commands. Each command's flags and help live beside its code.
 
-use crate::{decode, doctor, dump, export, record, stat, views, vm};
+use crate::{decode, doctor, dump, export, pack, record, stat, views, vm};
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
 
@@ -27,6 +27,7 @@ enum Command {
     Why(views::why::Args),
     Diff(views::diff::Args),
     Export(export::Args),
+    Pack(Box<pack::Args>),
     Dump(Box<dump::Args>),
     Stat(Box<stat::Args>),
     Vm(vm::Args),
@@ -45,6 +46,7 @@ impl Cli {
             Command::Why(args) => views::why::run(args),
             Command::Diff(args) => views::diff::run(args),
             Command::Export(args) => export::run(args),
+            Command::Pack(args) => pack::run(*args),
             Command::Stat(args) => stat::run(*args),
             Command::Vm(args) => vm::run(args),
             Command::Doctor(args) => doctor::run(args),

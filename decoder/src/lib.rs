@@ -37,6 +37,8 @@ pub mod dump;
 #[doc(hidden)]
 pub mod format;
 #[doc(hidden)]
+pub mod pack;
+#[doc(hidden)]
 pub mod records;
 #[doc(hidden)]
 pub use window::rules::class_by_name;

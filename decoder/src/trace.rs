@@ -21,6 +21,7 @@ use std::path::{Path, PathBuf};
 pub struct Trace {
     pub(crate) capture: Capture,
     pub(crate) code: Code,
+    pub(crate) files: Files,
 }
 
 /// The code and the CPU of a bare stream.
@@ -62,7 +63,7 @@ pub struct Symbol<'a> {
 }
 
 impl Trace {
-    /// Opens a recording's directory, the `data` file in it, or a perf.data file.
+    /// Opens a recording's directory, the `data` file in it, a perf.data file or a pack.
     pub fn open(path: &Path, search: &Search) -> Result<Self, Error> {
         Self::from_files(Files::open(path, search)?)
     }
@@ -95,15 +96,19 @@ impl Trace {
         }
         Ok(Self {
             capture: Capture::raw(packets, setup.cpu),
-            code: Code { kernel: Kernel::default(), user },
+            code: Code { user, ..Code::default() },
+            files: Files::default(),
         })
     }
 
     pub(crate) fn from_files(files: Files) -> Result<Self, Error> {
         let mut capture = Capture::parse(files.data.clone(), &files.notes)?;
         let kernel = Kernel::new(&files, &mut capture.sideband)?;
-        let user = UserCode::new(&std::mem::take(&mut capture.sideband.user_changes), files.symfs);
-        Ok(Self { capture, code: Code { kernel, user } })
+        let user =
+            UserCode::new(&std::mem::take(&mut capture.sideband.user_changes), files.symfs.clone());
+        let mut code = Code { kernel, user, witness: None };
+        files.pack.iter().try_for_each(|pack| code.adopt_pack(pack))?;
+        Ok(Self { capture, code, files })
     }
 
     /// Where it was recorded.

@@ -1,6 +1,6 @@
 //! The flags and the work that every command which reads a trace shares.
 
-mod progress;
+pub mod progress;
 mod raw;
 pub mod select;
 

@@ -3,6 +3,7 @@
 use crate::Error;
 use crate::bytes::Bytes;
 use crate::format::file;
+use crate::format::pack::{self, Sections, section};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -29,6 +30,7 @@ pub(crate) struct Files {
     /// Roots under which to look for user files, in order.
     pub symfs: Vec<PathBuf>,
     pub vmlinux: Option<PathBuf>,
+    pub pack: Option<Sections>,
 }
 
 #[derive(Default)]
@@ -75,20 +77,36 @@ impl Files {
         Self::around(data.into(), Path::new("."), false, search)
     }
 
+    /// The kernel's list of modules.
+    pub fn modules(&self) -> Bytes {
+        let packed = || self.pack.as_ref()?.get(section::MODULES);
+        self.kernel
+            .as_ref()
+            .map(|kernel| &kernel.modules)
+            .or_else(packed)
+            .cloned()
+            .unwrap_or_default()
+    }
+
     /// `is_own` tells whether the directory belongs to this recording alone.
     fn around(data: Bytes, directory: &Path, is_own: bool, search: &Search) -> Result<Self, Error> {
-        let beside = |name| Some(directory.join(name)).filter(|path| path.exists());
+        let pack = pack::is_pack(&data).then(|| Sections::read(&data)).transpose()?;
+        let packed = |name| pack.as_ref().map(|pack| pack.get(name).cloned().unwrap_or_default());
+        let beside =
+            |name| Some(directory.join(name)).filter(|path| pack.is_none() && path.exists());
         let own = |name| beside(name).filter(|_| is_own);
         if let Some(symfs) = &search.symfs {
             symfs.read_dir().map_err(|source| Error::Read { path: symfs.clone(), source })?;
         }
         let kcore_dir = search.kcore.as_deref().map(kcore_dir_at).or(beside(file::KCORE_DIR));
+        let notes = own(file::NOTES).map(|path| Bytes::map(&path)).transpose()?;
         Ok(Self {
-            data,
-            notes: own(file::NOTES).map(|path| Bytes::map(&path)).transpose()?.unwrap_or_default(),
+            data: packed(section::DATA).unwrap_or(data),
+            notes: notes.or(packed(section::NOTES)).unwrap_or_default(),
             kernel: kcore_dir.map(|directory| KernelFiles::open(&directory)).transpose()?,
             symfs: search.symfs.clone().into_iter().chain(own(file::SYMFS)).collect(),
             vmlinux: search.vmlinux.clone(),
+            pack,
         })
     }
 }

@@ -14,7 +14,7 @@ pub(crate) struct Segment {
     pub bytes: Bytes,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Image {
     /// In order of address.
     segments: Vec<Segment>,
@@ -34,6 +34,11 @@ impl Image {
     /// Bare code, to be mapped whole.
     pub fn flat(bytes: Bytes) -> Self {
         Self { segments: vec![Segment { address: 0, file_offset: 0, bytes }], ..Self::default() }
+    }
+
+    pub fn from_parts(mut segments: Vec<Segment>, symbols: SymbolTable) -> Self {
+        segments.sort_by_key(|segment| segment.address);
+        Self { segments, file: Bytes::default(), symbols: symbols.into() }
     }
 
     pub fn segments(&self) -> &[Segment] {

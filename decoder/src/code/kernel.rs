@@ -18,12 +18,13 @@ pub(crate) const LINE_BITS: u32 = 6;
 #[derive(Default)]
 pub(crate) struct Kernel {
     image: Option<Image>,
-    /// How far an on-disk image was moved; `None` for a kcore.
+    /// How far an on-disk image was moved; `None` for a kcore, whose symbols are in kallsyms.
     slide: Option<u64>,
+    is_from_disk: bool,
     kallsyms: Kallsyms,
     modules: Vec<Module>,
     /// Where `_text` was.
-    text: Option<u64>,
+    pub text: Option<u64>,
     build_id: Option<Vec<u8>>,
     pub pokes: Vec<Poke>,
     /// Indexes of `pokes`, in order.
@@ -50,13 +51,13 @@ impl Kernel {
         let mut kernel = Self {
             text: anchor.map(|anchor| anchor.1),
             build_id: core.and_then(|map| map.build_id.clone()),
+            modules: parse_modules(&files.modules(), maps),
             ..Self::default()
         };
         if let Some(copy) = &files.kernel {
             kernel.kallsyms = Kallsyms::new(copy.kallsyms.clone());
-            kernel.modules = parse_modules(&copy.modules, maps);
             kernel.adopt_kcore(copy.kcore.clone(), anchor)?;
-        } else if let Some(path) = &files.vmlinux {
+        } else if let Some(path) = files.vmlinux.as_ref().filter(|_| files.pack.is_none()) {
             let adopted = kernel.adopt_vmlinux(Bytes::map(path)?, anchor);
             adopted.map_err(|cause| Error::Code(format!("{} {cause}", path.display())))?;
         }
@@ -95,8 +96,21 @@ impl Kernel {
         }
         let slide = anchor.map(|(name, at)| Some(at.wrapping_sub(image.address_of(name)?)));
         self.slide = Some(slide.unwrap_or(Some(0)).ok_or("has no symbols")?);
-        self.image = Some(image);
+        (self.image, self.is_from_disk) = (Some(image), true);
         Ok(())
+    }
+
+    /// Takes a pack's part of the kernel, unless the whole was given.
+    pub fn adopt_excerpt(&mut self, image: Image, text: Option<u64>, is_from_disk: bool) {
+        if self.image.is_none() {
+            (self.image, self.slide) = (Some(image), Some(0));
+            (self.text, self.is_from_disk) = (text, is_from_disk);
+        }
+    }
+
+    /// With how far it was moved.
+    pub fn image(&self) -> Option<(&Image, u64)> {
+        Some((self.image.as_ref()?, self.slide.unwrap_or(0)))
     }
 
     pub fn has_code(&self) -> bool {
@@ -104,7 +118,7 @@ impl Kernel {
     }
 
     pub fn is_from_disk(&self) -> bool {
-        self.slide.is_some()
+        self.is_from_disk
     }
 
     /// Fills `buffer` with the code as it was after `version` changes, and returns how much is known.
@@ -142,8 +156,9 @@ impl Kernel {
         known.trailing_ones() as usize
     }
 
-    pub fn symbol(&self, version: u32, address: u64) -> Option<Symbol<'_>> {
-        let listed = match (&self.image, self.slide) {
+    /// The symbol at an address, among those that the kernel had when its text was copied.
+    pub fn listed(&self, address: u64) -> Option<Symbol<'_>> {
+        match (&self.image, self.slide) {
             (Some(image), Some(slide)) => {
                 image.symbols().find(address.wrapping_sub(slide)).map(|s| {
                     let range =
@@ -152,8 +167,11 @@ impl Kernel {
                 })
             }
             _ => self.kallsyms.find(address).and_then(|symbol| self.within_module(symbol, address)),
-        };
-        match (listed, self.made_later(version, address)) {
+        }
+    }
+
+    pub fn symbol(&self, version: u32, address: u64) -> Option<Symbol<'_>> {
+        match (self.listed(address), self.made_later(version, address)) {
             (Some(listed), Some(later)) if listed.range.start > later.range.start => Some(listed),
             (Some(listed), Some(later)) if listed.range.start == later.range.start => {
                 Some(if later.names[0].starts_with('[') { listed } else { later })

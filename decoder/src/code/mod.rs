@@ -1,11 +1,13 @@
 //! The code that a trace ran, at any time of it, with its symbols.
 
 pub mod elf;
+pub mod excerpt;
 mod kallsyms;
 pub mod kernel;
 pub mod symbols;
 pub mod user;
 
+use excerpt::{Question, Witness};
 use kernel::Kernel;
 use std::path::PathBuf;
 use symbols::Symbol;
@@ -18,6 +20,8 @@ pub(crate) const READ_SIZE: usize = 64;
 pub(crate) struct Code {
     pub kernel: Kernel,
     pub user: UserCode,
+    /// Present while a pack is being made.
+    pub witness: Option<Witness>,
 }
 
 /// One unchanging state of the code: the same address means the same instruction within it.
@@ -101,6 +105,7 @@ pub enum Object {
 impl Code {
     /// Fills `buffer` with the code at an address, and returns how much of it is known.
     pub fn read(&self, view: View, address: u64, buffer: &mut [u8; READ_SIZE]) -> usize {
+        self.witness.iter().for_each(|witness| witness.note(Question::Bytes, view, address));
         let Some((region, found, linked)) = self.user.resolve(view.space, address) else {
             return self.kernel.read(view.version, address, buffer);
         };
@@ -112,6 +117,7 @@ impl Code {
 
     /// The symbol at an address, with the range at which it ran.
     pub fn symbol(&self, view: View, address: u64) -> Option<Symbol<'_>> {
+        self.witness.iter().for_each(|witness| witness.note(Question::Symbol, view, address));
         let Some((region, found, linked)) = self.user.resolve(view.space, address) else {
             return self.kernel.symbol(view.version, address);
         };

@@ -10,9 +10,10 @@ pub(crate) struct Symbol<'a> {
     pub module: Option<&'a str>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct SymbolTable(Vec<Entry>);
 
+#[derive(Clone)]
 struct Entry {
     address: u64,
     size: u64,

@@ -17,7 +17,12 @@ pub(crate) struct UserCode {
     history: FxHashMap<u32, Vec<(u64, u32)>>,
     pub files: Vec<UserFile>,
     roots: Vec<PathBuf>,
+    /// What a pack holds, by name and build id.
+    pub packed: Option<FxHashMap<(String, Option<Vec<u8>>), Packed>>,
 }
+
+/// A file's code and whether it was a guess, or why it was not found.
+type Packed = Result<(Image, bool), String>;
 
 #[derive(Clone)]
 pub(crate) struct Region {
@@ -117,6 +122,27 @@ impl UserCode {
 
     fn search(&self, file: &UserFile) -> Result<Found, String> {
         let relative = file.path.strip_prefix("/").unwrap_or(&file.path);
+        let packed =
+            self.packed.as_ref().map(|all| all.get(&(file.name.clone(), file.build_id.clone())));
+        match packed {
+            Some(Some(Ok((image, is_guess)))) => {
+                // Debug information may come from this machine's file only if it can be checked.
+                let own = file.build_id.is_some().then(|| file.path.clone());
+                let path = self.roots.first().map(|root| root.join(relative)).or(own);
+                return Ok(Found {
+                    path: path.unwrap_or_default(),
+                    image: image.clone(),
+                    is_guess: *is_guess,
+                });
+            }
+            Some(missing) if self.roots.is_empty() => {
+                let problem = missing.and_then(|missing| missing.as_ref().err().cloned());
+                return Err(
+                    problem.unwrap_or_else(|| format!("the pack has no code of {}", file.name))
+                );
+            }
+            _ => {}
+        }
         let saved = self.roots.iter().map(|root| (root.join(relative), false));
         let cached = file.build_id.as_deref().into_iter().flat_map(in_perf_cache);
         let may_use_own =
@@ -172,6 +198,13 @@ impl UserCode {
                 self.start_space(pid, time, regions);
             }
         }
+    }
+}
+
+impl UserFile {
+    /// How the search for it went, if it was needed.
+    pub fn outcome(&self) -> Option<&Result<Found, String>> {
+        self.found.get()
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod layout;
 pub mod notes;
+pub mod pack;
 pub mod tracepoint;
 
 /// The names inside a recording's directory.

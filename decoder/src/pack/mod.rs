@@ -1,0 +1,67 @@
+//! Making a pack: one file with a recording, and only the code and symbols that it touches.
+//! [`Trace::open`] reads one like any recording.
+
+mod survey;
+
+use crate::code::excerpt::Witness;
+use crate::format::pack::{Sections, check_size, section};
+use crate::{Cut, Error, Location, Options, Report, Trace, Visitor};
+use std::io::{self, Write};
+use survey::Survey;
+
+/// A pack that is ready to be written.
+pub struct Pack {
+    sections: Sections,
+    /// Of the instructions that ran.
+    pub locations: Vec<Location>,
+    /// Of decoding the whole trace.
+    pub report: Report,
+}
+
+impl Pack {
+    /// Decodes the trace to see what it touches. `visitor` is for showing progress.
+    pub fn of(trace: &mut Trace, threads: usize, visitor: &mut dyn Visitor) -> Result<Self, Error> {
+        if trace.files.data.is_empty() {
+            return Err(Error::Foreign("a bare stream can't be packed; name a recording".into()));
+        }
+        check_size(trace.files.data.len() as u64)?;
+        trace.code.witness = Some(Witness::default());
+        let mut decode =
+            |cut| trace.decode(&Options { cut, threads, ..Options::default() }, visitor);
+        let decoded = match decode(Cut::Triggers) {
+            Err(Error::Cut(_)) => decode(Cut::Threads),
+            decoded => decoded,
+        };
+        let witness = trace.code.witness.take().unwrap_or_default();
+        let report = decoded?;
+
+        let survey = Survey::of(trace, witness);
+        let (index, code) = survey.excerpts();
+        let files = &trace.files;
+        // What was attached to a pack stays when it is packed again.
+        let mut sections = files.pack.clone().unwrap_or_default();
+        sections.set(section::DATA, files.data.clone());
+        sections.set(section::NOTES, files.notes.clone());
+        sections.set(section::MODULES, files.modules());
+        sections.set(section::INDEX, serde_json::to_vec(&index).expect("it is plain data").into());
+        sections.set(section::CODE, code.into());
+        check_size(sections.inflated_size())?;
+        Ok(Self { sections, locations: survey.locations(), report })
+    }
+
+    /// Adds a section that the decoder only carries, for [`attachment`] to give back.
+    pub fn attach(&mut self, name: &str, bytes: Vec<u8>) -> Result<(), Error> {
+        self.sections.set(name, bytes.into());
+        check_size(self.sections.inflated_size())
+    }
+
+    /// Returns the number of bytes written.
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<u64> {
+        self.sections.write(out)
+    }
+}
+
+/// What was attached to the pack that `trace` was read from.
+pub fn attachment<'a>(trace: &'a Trace, name: &str) -> Option<&'a [u8]> {
+    Some(trace.files.pack.as_ref()?.get(name)?)
+}

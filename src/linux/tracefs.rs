@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::event::{self, Attr, abi};
-use super::{names_in, rights, suggestion};
+use super::{rights, suggestion};
 use crate::exit::Unsupported;
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
@@ -92,13 +92,6 @@ impl Tracefs {
             self.read("available_events").unwrap_or_default().lines().map(Into::into).collect();
         names.sort();
         names
-    }
-
-    /// The events of one system, without the system's name.
-    pub fn events_of(&self, system: &str) -> Vec<String> {
-        let mut events = names_in(self.root.join("events").join(system));
-        events.retain(|name| name != "enable" && name != "filter");
-        events
     }
 }
 

@@ -126,12 +126,13 @@ fn functions_tracepoints_and_breakpoints() {
         rec tracepoint --start 'raw_syscalls:sys_enter if id == 121' --stop raw_syscalls:sys_exit -- scenarios numbers 4
         rec uprobe -f scenarios-pie:compute --user -- sh -c 'scenarios-pie functions 3; true'
         address() { nm "$(command -v scenarios)" | awk -v name="$1" '$3 == name {print "0x" $1}'; }
-        rec breakpoint --start "mem:$(address opened):w" --stop "mem:$(address closed)/4:w" -- scenarios watched 3
+        rec written --start "mem:$(address opened)/4:w" --stop syscalls:sys_exit_getpgid -- scenarios watched 3
+        rec executed --start mem:__x64_sys_getuid:x --stop mem:__x64_sys_getpgid:x -- scenarios watched 3
         rec userfilter -f scenarios:compute --user --filter scenarios:fibonacci -- scenarios functions
         rec typo -f do_sys_opneat2 -- true
         cat /sys/kernel/tracing/dynamic_events > probes
     "#;
-    let checks = [kprobe, tracepoint, uprobe, breakpoint, no_probe_stays];
+    let checks = [kprobe, tracepoint, uprobe, breakpoints, no_probe_stays];
     check_all(Guest::new().workloads(&["scenarios"]).with_log(), script, &checks);
 }
 
@@ -155,21 +156,23 @@ fn uprobe(run: &GuestRun) {
         [5, 6, 7]
     );
     assert_eq!(recording.column("ret"), [5, 8, 13]);
-    assert!(recording.ran("fibonacci") && recording.ran("strtol"));
+    assert!(recording.ran("fibonacci") && recording.ran("strto"));
     let filtered = Recording::of(run, "userfilter").exact();
-    assert!(filtered.ran("fibonacci") && !filtered.ran("strtol"));
+    assert!(filtered.ran("fibonacci") && !filtered.ran("strto"));
 }
 
-fn breakpoint(run: &GuestRun) {
-    let recording = Recording::of(run, "breakpoint").exact().exact_in_perf();
-    let calls = |name| {
-        let start = recording.extent_of(name).start;
-        recording.log().addresses().iter().filter(|&&address| address == start).count()
-    };
-    assert_eq!(
-        (recording.windows().len(), calls("__x64_sys_getpgid"), calls("__x64_sys_getuid")),
-        (3, 3, 0)
-    );
+fn breakpoints(run: &GuestRun) {
+    for (name, inside, outside) in
+        [("written", "getpgid", "getuid"), ("executed", "getuid", "getpgid")]
+    {
+        let recording = Recording::of(run, name).whole(3).exact().exact_in_perf();
+        let executed = recording.log().addresses();
+        let calls = |call| {
+            let start = recording.extent_of(&format!("__x64_sys_{call}")).start;
+            executed.iter().filter(|&&address| address == start).count()
+        };
+        assert_eq!((calls(inside), calls(outside)), (3, 0), "{name}");
+    }
 }
 
 fn no_probe_stays(run: &GuestRun) {

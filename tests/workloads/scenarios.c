@@ -106,15 +106,14 @@ static void bpf(void) {
     nap(200);
 }
 
-/* Not zero, or the kernel would write to them when it clears .bss. */
-volatile int opened = -1, closed = -1;
+/* Not zero, or the kernel would write to it when it clears .bss. */
+volatile int opened = -1;
 
 static void watched(void) {
     for (int i = 0; i < count; i++) {
         getuid();
         opened = 1;
         numbered(i);
-        closed = 1;
     }
 }
 

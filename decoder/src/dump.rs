@@ -1,9 +1,11 @@
 //! Each layer of a trace as text, for tests and for finding out what went wrong.
 
 use crate::capture::schedule::running;
+use crate::capture::settings::Settings;
 use crate::capture::stream::Stream;
 use crate::flow::Event;
-use crate::flow::block::{Block, Blocks};
+use crate::flow::block::Blocks;
+use crate::flow::errata::Errata;
 use crate::flow::jobs::with_batches;
 use crate::flow::run::{Replay, Run};
 use crate::flow::time::{Tick, Timer};
@@ -19,7 +21,7 @@ type Written<T = ()> = Result<io::Result<T>, Error>;
 
 /// Every executed instruction's address, stream after stream. The report has the gaps and warnings.
 pub fn instructions(trace: &Trace, options: &Options, out: &mut dyn Write) -> Written<Report> {
-    let source = trace.source()?;
+    let source = trace.source(options.engine)?;
     let mut lines =
         Lines { blocks: Blocks::new(&trace.code), known: FxHashMap::default(), text: Vec::new() };
     let (mut report, mut pending) = (Report::default(), Vec::new());
@@ -64,19 +66,20 @@ impl Lines<'_> {
         let Event::Run { start, decisions, instructions } = event else { return };
         let run = Run { start, decisions, instructions };
         let lines = self.known.entry((run, self.blocks.view().tag(start))).or_insert_with(|| {
-            let (first, mut replay) = (self.text.len(), Replay::new(run));
-            while let Some(block) =
-                (replay.left > 0).then(|| self.blocks.at(replay.address)).flatten()
-            {
-                let block: Block = self.blocks.head(&block, replay.share_of(&block));
-                self.blocks
-                    .addresses(&block)
-                    .for_each(|address| push_line(&mut self.text, address));
-                replay.pass(&block);
-            }
+            let first = self.text.len();
+            for_each_address(run, &mut self.blocks, |address| push_line(&mut self.text, address));
             first..self.text.len()
         });
         out.extend_from_slice(&self.text[lines.clone()]);
+    }
+}
+
+pub(crate) fn for_each_address(run: Run, blocks: &mut Blocks<'_>, mut visit: impl FnMut(u64)) {
+    let mut replay = Replay::new(run);
+    while let Some(block) = (replay.left > 0).then(|| blocks.at(replay.address)).flatten() {
+        let block = blocks.head(&block, replay.share_of(&block));
+        blocks.addresses(&block).for_each(&mut visit);
+        replay.pass(&block);
     }
 }
 
@@ -96,7 +99,7 @@ pub fn packets(trace: &Trace, out: &mut dyn Write) -> Written {
             (_, Some(tid)) => writeln!(out, "# thread {tid}")?,
             _ => {}
         }
-        for_each_packet(stream, Timer::new(settings, stream.reference_tsc), |offset, found| {
+        for_each_packet(stream, settings, |offset, found| {
             let Some(Found { packet, address, tsc }) = found else {
                 return writeln!(out, "{offset:016x}  <no packet: skipping to the next PSB>");
             };
@@ -125,7 +128,7 @@ pub fn waypoints(trace: &Trace, out: &mut dyn Write) -> Written {
     let settings = trace.settings()?;
     let mut streams = trace.capture.streams.iter().zip(&trace.capture.schedule.marks);
     Ok(streams.try_for_each(|(stream, marks)| {
-        for_each_packet(stream, Timer::new(settings, stream.reference_tsc), |_, found| {
+        for_each_packet(stream, settings, |_, found| {
             let Some(Found { packet, address: Some(address), tsc }) = found else { return Ok(()) };
             let time = tsc.zip(settings.clock).map(|(tsc, clock)| clock.to_ns(tsc));
             let mark = time
@@ -179,9 +182,11 @@ struct Found {
 /// Shows `visit` each packet but PAD, or `None` for bytes that are none.
 fn for_each_packet(
     stream: &Stream,
-    mut timer: Timer,
+    settings: &Settings,
     mut visit: impl FnMut(u64, Option<Found>) -> io::Result<()>,
 ) -> io::Result<()> {
+    let (mut timer, errata) =
+        (Timer::new(settings, stream.reference_tsc), Errata::of(settings.cpu));
     let (mut parser, mut last_ip, mut tsc, mut spare) = (Parser::default(), 0, None, Vec::new());
     let starts =
         || std::iter::once((0, true)).chain(stream.breaks.iter().map(|b| (b.offset, b.needs_psb)));
@@ -192,7 +197,7 @@ fn for_each_packet(
         let mut at = if needs_psb { find_psb(bytes).unwrap_or(bytes.len()) } else { 0 };
         while at < bytes.len() {
             let offset = start + at as u64;
-            let Ok((packet, length)) = parser.parse(&bytes[at..]) else {
+            let Ok((packet, length)) = errata.parse(&mut parser, &bytes[at..]) else {
                 visit(offset, None)?;
                 at += 1 + find_psb(&bytes[at + 1..]).unwrap_or(bytes.len());
                 continue;
@@ -214,5 +219,5 @@ fn for_each_packet(
 /// The TSC in the first PSB of a piece of trace, which is within 2^55 ticks of `reference`.
 pub fn first_tsc(bytes: &[u8], reference: u64) -> Option<u64> {
     let timer = Timer::new(&Default::default(), reference);
-    crate::flow::header::Header::read(&bytes[find_psb(bytes)?..]).tsc(timer)
+    crate::flow::header::Header::read(&bytes[find_psb(bytes)?..], Errata::default()).tsc(timer)
 }

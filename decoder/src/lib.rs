@@ -40,6 +40,9 @@ pub mod format;
 pub mod pack;
 #[doc(hidden)]
 pub mod records;
+#[cfg(feature = "libipt")]
+#[doc(hidden)]
+pub mod verify;
 #[doc(hidden)]
 pub use window::rules::class_by_name;
 
@@ -49,7 +52,7 @@ pub use error::Error;
 pub use flow::block::Branch;
 pub use gap::{Cause, Gap};
 pub use profile::{Context, HotFunction, Profile};
-pub use report::{CacheCounts, Cut, Options, Report, Totals, Verdict, Visitor};
+pub use report::{CacheCounts, Cut, Engine, Options, Report, Totals, Verdict, Visitor};
 pub use trace::{Origin, RawSetup, Symbol, Trace};
 pub use window::detail::{Block, Step};
 pub use window::sites::Function;

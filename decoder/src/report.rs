@@ -32,6 +32,18 @@ impl Cut {
     }
 }
 
+/// The decoder that follows the flow. Windows are cut from it in the same way for each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Engine {
+    /// This crate's.
+    #[default]
+    Own,
+    /// Intel's, with the `libipt` feature.
+    #[cfg(feature = "libipt")]
+    Libipt,
+}
+
 /// How to decode. No result depends on `threads` or `caches`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -44,12 +56,15 @@ pub struct Options {
     pub threads: usize,
     /// Whether what a run does is remembered. Off, decoding is several times slower.
     pub caches: bool,
+    /// Which decoder follows the flow.
+    pub engine: Engine,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(8));
-        Self { cut: Cut::default(), included: Classes::default(), threads, caches: true }
+        let (cut, included, engine) = Default::default();
+        Self { cut, included, threads, caches: true, engine }
     }
 }
 

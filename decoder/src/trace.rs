@@ -34,6 +34,8 @@ pub struct RawSetup {
     pub images: Vec<(PathBuf, u64)>,
     /// The family and model of the CPU, which decide the errata to allow for.
     pub cpu: Option<(u32, u32)>,
+    /// The start and size of each range that an address filter let through.
+    pub filter: Vec<(u64, u64)>,
 }
 
 /// Where a trace was recorded.
@@ -94,11 +96,12 @@ impl Trace {
         for (path, address) in &setup.images {
             user.load(path, Image::flat(Bytes::map(path)?), *address);
         }
-        Ok(Self {
-            capture: Capture::raw(packets, setup.cpu),
-            code: Code { user, ..Code::default() },
-            files: Files::default(),
-        })
+        let mut capture = Capture::raw(packets, setup.cpu);
+        if let Some(settings) = &mut capture.settings {
+            let clauses = setup.filter.iter().map(|(at, size)| format!("filter {at:#x}/{size:#x}"));
+            settings.filter = clauses.reduce(|all, clause| all + "," + &clause);
+        }
+        Ok(Self { capture, code: Code { user, ..Code::default() }, files: Files::default() })
     }
 
     pub(crate) fn from_files(files: Files) -> Result<Self, Error> {
@@ -134,7 +137,7 @@ impl Trace {
 
     /// Decodes everything, and gives each window to `visitor` as it ends.
     pub fn decode(&self, options: &Options, visitor: &mut dyn Visitor) -> Result<Report, Error> {
-        let source = self.source()?;
+        let source = self.source(options.engine)?;
         let named =
             if let Cut::Events(on, off) = &options.cut { Some((&on[..], &off[..])) } else { None };
         let triggers = Triggers::new(&self.capture, named)?;
@@ -168,14 +171,14 @@ impl Trace {
         }
     }
 
-    pub(crate) fn source(&self) -> Result<Source<'_>, Error> {
+    pub(crate) fn source(&self, engine: crate::Engine) -> Result<Source<'_>, Error> {
         let settings = self.settings()?;
         if !settings.has_branches {
             return Err(Error::Cut("the trace holds no branches; record without branch=0".into()));
         } else if !settings.traces_user && !self.code.kernel.has_code() {
             return Err(Error::Code(NO_KCORE.into()));
         }
-        Ok(Source::new(&self.capture, settings, &self.code))
+        Ok(Source::new(&self.capture, settings, &self.code, engine))
     }
 
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {

@@ -1,5 +1,6 @@
 //! The flags and the work that every command which reads a trace shares.
 
+mod engine;
 pub mod progress;
 mod raw;
 pub mod select;
@@ -34,6 +35,8 @@ pub struct SourceArgs {
     /// Work everything out each time, to check the decoder's caches
     #[arg(long, hide_short_help = true)]
     no_caches: bool,
+    #[command(flatten)]
+    engine: engine::EngineArgs,
     #[command(flatten)]
     raw: raw::RawArgs,
 }
@@ -87,6 +90,7 @@ pub struct Input {
 impl SourceArgs {
     /// Opens `trace`, `-` for stdin, or else the recording in the working directory.
     pub fn open(&self, trace: Option<&Path>) -> Result<Input> {
+        let engine = self.engine.engine()?;
         let mut search = Search::default();
         (search.kcore, search.symfs) = (self.kcore.clone(), self.symfs.clone());
         search.vmlinux = self.vmlinux.clone();
@@ -108,7 +112,9 @@ impl SourceArgs {
         let mut options = Options::default();
         options.threads = self.threads.map_or(options.threads, Into::into);
         options.caches = !self.no_caches;
+        options.engine = engine;
         let trace = named(opened, path)?;
+        self.engine.verify(&trace, path)?;
         Ok(Input {
             path: path.into(),
             trace,

@@ -24,6 +24,9 @@ pub struct RawArgs {
     /// The CPU's family, model and stepping, for its errata
     #[arg(long, value_name = "F/M/S", requires = "raw", value_parser = cpu, hide_short_help = true)]
     cpu: Option<(u32, u32)>,
+    /// A range that its address filter let through
+    #[arg(long, value_name = "ADDR/SIZE", requires = "raw", value_parser = range, hide_short_help = true)]
+    ip_filter: Vec<(u64, u64)>,
 }
 
 impl RawArgs {
@@ -34,15 +37,24 @@ impl RawArgs {
     pub fn open(&self) -> Option<(&Path, Result<Trace, Error>)> {
         let mut setup = RawSetup::default();
         (setup.elf, setup.images, setup.cpu) = (self.elf.clone(), self.image.clone(), self.cpu);
+        setup.filter = self.ip_filter.clone();
         self.raw.as_deref().map(|path| (path, Trace::open_raw(path, &setup)))
     }
 }
 
 /// Addresses are hexadecimal, with or without `0x`.
+fn hexadecimal(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.to_ascii_lowercase().trim_start_matches("0x"), 16).ok()
+}
+
+fn range(text: &str) -> Result<(u64, u64), &'static str> {
+    let range = text.split_once('/').and_then(|(at, size)| hexadecimal(at).zip(hexadecimal(size)));
+    range.ok_or("write it in hexadecimal, as in 0x401000/0x200")
+}
+
 fn placed(text: &OsStr) -> Option<(PathBuf, u64)> {
     let at = text.as_bytes().iter().rposition(|&byte| byte == b'@')?;
-    let digits = str::from_utf8(&text.as_bytes()[at + 1..]).ok()?.to_ascii_lowercase();
-    let address = u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok()?;
+    let address = hexadecimal(str::from_utf8(&text.as_bytes()[at + 1..]).ok()?)?;
     Some((OsStr::from_bytes(&text.as_bytes()[..at]).into(), address))
 }
 

@@ -1,16 +1,20 @@
 //! Reads the packets from one PSB to another, and tells the follower what they mean.
 
+mod meaning;
+
+use super::block::Branch;
 use super::errata::Errata;
 use super::follower::{Followed, Follower, Goal};
-use super::header::{Header, mode_of, next_flow_packet};
+use super::header::Header;
 use super::jobs::Source;
 use super::leg::Legs;
 use super::time::{Tick, Timer};
 use super::{Batch, Event};
 use crate::capture::stream::Break;
-use crate::code::{Mode, View};
+use crate::code::{Mode, View, is_kernel};
 use crate::packet::{Ip, Malformed, Packet, Parser, find_psb};
 use crate::{Cause, Gap};
+use meaning::Fup;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -46,14 +50,8 @@ pub(super) struct Chunk<'a, 'c> {
     /// The latest firm time, if it came while tracing was off.
     held_time: Option<u64>,
     view_expires: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Fup {
-    Interrupt,
-    Abort,
-    /// It only says where the packet before it happened.
-    Status,
+    /// The gap of this period in which calls went unseen.
+    unseen_calls: Option<usize>,
 }
 
 impl<'a, 'c> Chunk<'a, 'c> {
@@ -79,6 +77,7 @@ impl<'a, 'c> Chunk<'a, 'c> {
             page_switches: 0,
             held_time: None,
             view_expires: 0,
+            unseen_calls: None,
         }
     }
 
@@ -100,7 +99,7 @@ impl<'a, 'c> Chunk<'a, 'c> {
         self.decode_unbroken(&bytes[from..length], start + from as u64, needs_psb, false);
         self.offset = start + length as u64;
         if length < bytes.len() {
-            let header = Header::read(&bytes[length..]);
+            let header = Header::read(&bytes[length..], self.errata);
             self.finish_period(&header);
         } else {
             self.finish_stream();
@@ -110,7 +109,7 @@ impl<'a, 'c> Chunk<'a, 'c> {
 
     /// The time in the PSB that `bytes` start with. Without one, the code is taken as it was last.
     fn time_of(&self, bytes: &[u8]) -> u64 {
-        let tsc = Header::read(bytes).tsc(self.timer);
+        let tsc = Header::read(bytes, self.errata).tsc(self.timer);
         tsc.zip(self.source.settings.clock).map_or(u64::MAX, |(tsc, clock)| clock.to_ns(tsc))
     }
 
@@ -127,7 +126,7 @@ impl<'a, 'c> Chunk<'a, 'c> {
             }
             self.offset = start + at as u64;
             if result.is_ok() && at < bytes.len() {
-                match self.parse(&bytes[at..]) {
+                match self.errata.parse(&mut self.parser, &bytes[at..]) {
                     Ok((Packet::Psb, _)) => at += self.pass_psb(&bytes[at..]),
                     Ok((packet, length)) => {
                         at += length;
@@ -181,185 +180,17 @@ impl<'a, 'c> Chunk<'a, 'c> {
         Ok(())
     }
 
-    fn parse(&mut self, bytes: &[u8]) -> Result<(Packet, usize), Malformed> {
-        match self.parser.parse(bytes)? {
-            // The OVF's first byte was taken for the CYC's last.
-            (Packet::Cyc(_), length @ 2..)
-                if self.errata.skd007 && bytes[length - 1..].starts_with(b"\x02\xf3") =>
-            {
-                Ok((Packet::Overflow, length + 1))
-            }
-            parsed => Ok(parsed),
-        }
-    }
-
-    fn apply(&mut self, packet: Packet, rest: &[u8]) -> Followed {
-        if let Some(tick) = self.timer.update(packet) {
-            return self.set_time(tick);
-        }
-        let address = packet.ip().and_then(|ip| self.expand(ip));
-        match packet {
-            Packet::Tnt { marked, .. } => return self.pass_bits(marked),
-            Packet::Tip(_) => self.pass_tip(address),
-            Packet::Fup(_) => self.pass_fup(address, rest),
-            Packet::Enable(_) => self.enable(address),
-            Packet::Disable(_) => self.disable(address),
-            Packet::Overflow => self.lose_packets(Cause::Overflow),
-            Packet::ModeExec { long, default_32, .. } => {
-                self.next_mode = Some(mode_of(long, default_32));
-                if self.fup == Fup::Interrupt {
-                    self.fup = Fup::Status;
-                }
-            }
-            Packet::ModeTsx { aborted, .. } if self.state == State::On => {
-                self.fup = if aborted { Fup::Abort } else { Fup::Status };
-            }
-            Packet::Pip { .. } => self.page_switches += 1,
-            Packet::Ptwrite { value, .. } if self.state == State::On => {
-                self.follower.use_bits_above(0)?;
-                self.push(Event::Ptwrite(value));
-            }
-            _ => {}
-        }
-        if packet.announces_fup() {
-            self.fup = Fup::Status;
-        }
-        Ok(())
-    }
-
-    fn expand(&mut self, ip: Ip) -> Option<u64> {
-        let address = ip.expand(self.last_ip).filter(|_| !(self.doubts_last_ip && ip.form == 1))?;
-        (self.last_ip, self.doubts_last_ip) = (address, false);
-        Some(address)
-    }
-
-    fn pass_bits(&mut self, marked: u64) -> Followed {
-        match self.state {
-            State::On => self.follower.add_bits(marked),
-            State::Lost => Ok(()),
-            _ => Err(Cause::Mismatch),
-        }
-    }
-
-    fn pass_tip(&mut self, address: Option<u64>) {
-        let result = match (self.state, address) {
-            (State::On, Some(target)) => self.follower.branch_to(target),
-            (State::Interrupted { is_abort }, Some(target)) => {
-                if !is_abort {
-                    self.push(Event::Interrupt { from: self.follower.address });
-                }
-                (self.state, self.follower.address) = (State::On, target);
-                Ok(())
-            }
-            (State::Lost, _) => Ok(()),
-            _ => Err(Cause::Mismatch),
-        };
-        self.check(result);
-        self.settle();
-        self.resume_if_lost(address);
-    }
-
-    fn pass_fup(&mut self, address: Option<u64>, rest: &[u8]) {
-        let meaning = std::mem::replace(&mut self.fup, Fup::Interrupt);
-        let next = next_flow_packet(rest);
-        let Some(address) = address else { return };
-        if self.state == State::On {
-            let result = self.follower.walk(Goal::Reach(address));
-            if result.is_ok() || meaning == Fup::Abort && self.errata.bdm64 {
-                self.follower.address = address;
-            } else {
-                self.check(result);
-            }
-        } else if self.state == State::Lost && self.is_after_overflow() {
-            // Errata BDM70 and APL12: tracing is off, whatever the FUP suggests.
-            let is_off = matches!(next, Some(Packet::Enable(_)))
-                || self.errata.apl12
-                    && Header::at_next_psb(rest).is_some_and(|h| h.address.is_none());
-            if !is_off {
-                self.settle();
-                self.resume_if_lost(Some(address));
-            }
-            return;
-        }
-        match meaning {
-            Fup::Status => self.settle(),
-            _ if self.state == State::On => {
-                self.state = State::Interrupted { is_abort: meaning == Fup::Abort };
-            }
-            _ => {}
-        }
-    }
-
-    /// The first FUP after an overflow says where tracing goes on. Any later one is an interrupt.
-    fn is_after_overflow(&self) -> bool {
-        let gap = self.follower.batch.gaps.last();
-        gap.is_some_and(|gap| gap.cause == Cause::Overflow) && self.follower.address == 0
-    }
-
-    fn enable(&mut self, address: Option<u64>) {
-        if matches!(self.state, State::On | State::Interrupted { .. }) {
-            self.check(Err(Cause::Mismatch));
-        }
-        self.settle();
-        match address {
-            Some(address) => self.start(Event::Enable { address }, address),
-            None => self.check(Err(Cause::Mismatch)),
-        }
-    }
-
-    fn disable(&mut self, to: Option<u64>) {
-        match self.state {
-            State::On => {
-                let traced = self.source.traced_ranges.as_deref();
-                // perf never filters by CR3, and no PIP need follow a write that changes nothing.
-                let page_switches = self.source.settings.is_raw.then_some(self.page_switches);
-                let result = self.follower.walk(Goal::Leave { to, traced, page_switches });
-                self.check(result);
-                self.push(Event::Leave { to: to.unwrap_or(0) });
-            }
-            State::Interrupted { .. } => self.push(Event::Stop { at: self.follower.address }),
-            State::Lost => self.push(Event::Leave { to: 0 }),
-            State::Off => {}
-        }
-        self.state = State::Off;
-        self.settle();
-    }
-
-    fn resume_if_lost(&mut self, address: Option<u64>) {
-        let Some(address) = address.filter(|_| self.state == State::Lost) else { return };
-        self.follower.address = address;
-        if self.follower.legs.blocks.at(address).is_some() {
-            self.start(Event::Sync { address }, address);
-        }
-    }
-
-    fn start(&mut self, event: Event, address: u64) {
-        if let Some(time) = self.held_time.take() {
-            self.push(Event::Time(time));
-        }
-        self.push(event);
-        (self.state, self.follower.address) = (State::On, address);
-    }
-
-    /// The flow has moved by a packet with an address, which ends what earlier packets announced.
-    fn settle(&mut self) {
-        (self.fup, self.page_switches) = (Fup::Interrupt, 0);
-        if let Some(mode) = self.next_mode.take() {
-            self.set_view(View { mode, ..self.follower.legs.blocks.view() });
-        }
-    }
-
     /// Ends one period and starts the next from nothing. Returns the header's length.
     fn pass_psb(&mut self, bytes: &[u8]) -> usize {
-        let header = Header::read(bytes);
+        let header = Header::read(bytes, self.errata);
         self.finish_period(&header);
         self.follower.forget();
-        self.parser = Parser::default();
+        (self.parser, self.unseen_calls) = (Parser::default(), None);
         self.timer = Timer::new(
             self.source.settings,
             self.source.capture.streams[self.stream].reference_tsc,
         );
-        (self.last_ip, self.doubts_last_ip) = (header.address.unwrap_or(0), false);
+        (self.last_ip, self.doubts_last_ip) = (header.last_ip, false);
         (self.state, self.next_mode) = (State::Off, header.mode.or(self.next_mode));
         self.settle();
         for &packet in &header.timing {
@@ -367,9 +198,7 @@ impl<'a, 'c> Chunk<'a, 'c> {
                 _ = self.set_time(tick);
             }
         }
-        // Erratum BDM70: a FUP that is followed by an enable came while tracing was off.
-        let is_off = matches!(next_flow_packet(&bytes[header.length..]), Some(Packet::Enable(_)));
-        if let Some(address) = header.address.filter(|_| !is_off) {
+        if let Some(address) = header.address {
             self.start(Event::Sync { address }, address);
         }
         header.length
@@ -377,7 +206,12 @@ impl<'a, 'c> Chunk<'a, 'c> {
 
     fn finish_period(&mut self, next: &Header) {
         let result = match (self.state, next.address) {
-            (State::On, Some(address)) => self.follower.walk(Goal::Reach(address)),
+            (State::On, Some(address)) => self.walk(Goal::Reach(address)).and_then(|()| {
+                // Had the mode changed unseen, user code was read as the wrong instructions.
+                let mode = self.next_mode.unwrap_or(self.follower.legs.blocks.view().mode);
+                let is_same = is_kernel(address) || next.mode.is_none_or(|next| next == mode);
+                if is_same { Ok(()) } else { Err(Cause::Mismatch) }
+            }),
             (State::On, None) if next.is_whole => {
                 self.follower.use_bits_above(0).and(Err(Cause::Mismatch))
             }
@@ -391,12 +225,14 @@ impl<'a, 'c> Chunk<'a, 'c> {
     fn finish_stream(&mut self) {
         match self.state {
             State::Off | State::Lost => {}
-            // A bare stream may simply end, and Intel's decoder then goes on to the next branch.
+            // A bare stream may simply end. A last PIP proves that a write to CR3 has run.
             State::On if self.source.settings.is_raw => {
-                let goal = Goal::Leave { to: None, traced: None, page_switches: None };
-                let result = self.follower.use_all_bits();
+                let mut result = self.follower.use_bits_above(0);
+                if let page_switches @ Some(_) = self.page_switches.checked_sub(1) {
+                    let goal = Goal::Leave { to: None, traced: None, page_switches };
+                    result = result.and_then(|()| self.walk(goal));
+                }
                 self.check(result);
-                _ = result.and_then(|()| self.follower.walk(goal));
             }
             _ if self.source.settings.is_raw => {}
             _ => self.lose_packets(Cause::Truncated),
@@ -443,6 +279,11 @@ impl<'a, 'c> Chunk<'a, 'c> {
         }
     }
 
+    /// Of a bare stream, what leads up to a mismatch is kept, as Intel's decoder keeps it.
+    fn walk(&mut self, goal: Goal<'_>) -> Followed {
+        self.follower.walk(goal, self.source.settings.is_raw)
+    }
+
     #[inline]
     fn check(&mut self, result: Followed) {
         if let Err(cause) = result {
@@ -470,6 +311,17 @@ impl<'a, 'c> Chunk<'a, 'c> {
         if let (Cause::NoCode, Some(address)) = (cause, address) {
             gap.message =
                 self.source.code.explain_missing(self.follower.legs.blocks.view(), address);
+        }
+        let block = address.and_then(|address| self.follower.legs.blocks.at(address));
+        let is_at_return = block.is_some_and(|block| block.branch == Branch::Return);
+        let gaps = &self.follower.batch.gaps;
+        match self.unseen_calls.map(|index| &gaps[index]) {
+            // The CPU still compresses returns to the calls that the gap hid or made us forget.
+            Some(earlier) if cause == Cause::Mismatch && is_at_return => {
+                (gap.cause, gap.message) = (earlier.cause, earlier.message.clone());
+            }
+            // An overflow empties the CPU's stack too.
+            _ => self.unseen_calls = (cause != Cause::Overflow).then_some(gaps.len()),
         }
         if let Some(time) = self.held_time.take() {
             self.push(Event::Time(time));

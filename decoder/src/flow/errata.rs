@@ -1,5 +1,7 @@
-//! The CPU errata that would mislead a decoder and can't be told from the packets alone.
-//! Those that can (BDM70, SKD010, SKD022, APL11) are allowed for on every CPU.
+//! The CPU errata that would mislead a decoder and can't be told from the packets and the code alone.
+//! Those that can (BDM70, SKD010, SKD022, SKL014, APL11) are allowed for on every CPU.
+
+use crate::packet::{Malformed, Packet, Parser};
 
 /// Intel's names, from its specification updates.
 #[derive(Clone, Copy, Default)]
@@ -7,9 +9,11 @@ pub(crate) struct Errata {
     /// The branch before a transaction's abort may carry a wrong target.
     pub bdm64: bool,
     /// An overflow may begin inside a CYC packet.
-    pub skd007: bool,
+    skd007: bool,
     /// An overflow that ends while tracing is off may still send a FUP.
     pub apl12: bool,
+    /// In a guest whose TSC is offset or scaled, a TMA packet is garbled and one byte too long.
+    skz84: bool,
 }
 
 impl Errata {
@@ -18,7 +22,23 @@ impl Errata {
         Self {
             bdm64: matches!(model, 0x3d | 0x47 | 0x4f | 0x56),
             skd007: matches!(model, 0x4e | 0x5e | 0x8e | 0x9e | 0xa5 | 0xa6),
-            apl12: matches!(model, 0x5c | 0x5f | 0x7a),
+            apl12: matches!(model, 0x5c | 0x5f),
+            skz84: matches!(model, 0x55 | 0x6a | 0x6c | 0x8f | 0xad | 0xae | 0xcf)
+                || cpu == Some((0x13, 1)),
+        }
+    }
+
+    /// The packet that the CPU meant to send, and how many bytes it took.
+    pub fn parse(self, parser: &mut Parser, bytes: &[u8]) -> Result<(Packet, usize), Malformed> {
+        match (parser.parse(bytes)?, bytes) {
+            ((Packet::Cyc(_), 2), [_, 0x02, 0xf3, ..]) if self.skd007 => Ok((Packet::Overflow, 3)),
+            // Only reserved bits give it away.
+            ((Packet::Tma { .. }, length), &[_, _, _, _, reserved, _, top, _, ..])
+                if self.skz84 && (reserved != 0 || top > 1) =>
+            {
+                Ok((Packet::Pad, length + 1))
+            }
+            (parsed, _) => Ok(parsed),
         }
     }
 }

@@ -160,8 +160,8 @@ impl<'a, 'c> Follower<'a, 'c> {
     }
 
     /// Uses up the bits, then goes on through direct branches alone. If the goal is not on that
-    /// way, what was passed is in doubt and is left out.
-    pub fn walk(&mut self, mut goal: Goal<'_>) -> Followed {
+    /// way, what was passed is in doubt.
+    pub fn walk(&mut self, mut goal: Goal<'_>, keeps_doubtful: bool) -> Followed {
         self.use_all_bits()?;
         let (events, instructions) = (self.batch.events.len(), self.batch.instructions);
         let (start, mut run) = (self.address, Run::empty(self.address));
@@ -191,7 +191,7 @@ impl<'a, 'c> Follower<'a, 'c> {
             }
         };
         self.write(run);
-        if result == Err(Cause::Mismatch) {
+        if result == Err(Cause::Mismatch) && (!keeps_doubtful || idle > MAX_WITHOUT_PACKET) {
             self.batch.events.truncate(events);
             (self.batch.instructions, self.address) = (instructions, start);
         }

@@ -1,5 +1,6 @@
 //! The status packets after a PSB, and looking ahead past packets that don't move the flow.
 
+use super::errata::Errata;
 use super::time::{Tick, Timer};
 use crate::code::Mode;
 use crate::packet::{PSB, Packet, Parser};
@@ -12,6 +13,8 @@ pub(super) const MAX_HEADER: usize = 1024;
 pub(crate) struct Header {
     /// Where the flow is, unless tracing is off.
     pub address: Option<u64>,
+    /// What the next address is compressed against.
+    pub last_ip: u64,
     pub mode: Option<Mode>,
     pub timing: SmallVec<[Packet; 4]>,
     /// Up to the PSBEND, or to the overflow or damage that came instead.
@@ -21,13 +24,15 @@ pub(crate) struct Header {
 
 impl Header {
     /// Is empty unless `bytes` start with a PSB.
-    pub fn read(bytes: &[u8]) -> Self {
-        let bytes = &bytes[..bytes.len().min(MAX_HEADER)];
+    pub fn read(all: &[u8], errata: Errata) -> Self {
+        let bytes = &all[..all.len().min(MAX_HEADER)];
         if !bytes.starts_with(&PSB) {
             return Self::default();
         }
         let mut header = Self { length: PSB.len(), ..Self::default() };
-        while let Ok((packet, length)) = Parser::default().parse(&bytes[header.length..]) {
+        while let Ok((packet, length)) =
+            errata.parse(&mut Parser::default(), &bytes[header.length..])
+        {
             match packet {
                 Packet::PsbEnd => header.is_whole = true,
                 Packet::Fup(ip) => header.address = ip.expand(0),
@@ -45,13 +50,18 @@ impl Header {
                 break;
             }
         }
+        header.last_ip = header.address.unwrap_or(0);
+        // Erratum BDM70: a FUP that is followed by an enable came while tracing was off.
+        header.address.take_if(|_| {
+            matches!(next_flow_packet(&all[header.length..], errata), Some(Packet::Enable(_)))
+        });
         header
     }
 
     /// The header of a PSB that comes before the flow next moves.
-    pub fn at_next_psb(bytes: &[u8]) -> Option<Self> {
-        let (packet, offset) = seek_flow_packet(bytes)?;
-        (packet == Packet::Psb).then(|| Self::read(&bytes[offset..]))
+    pub fn at_next_psb(bytes: &[u8], errata: Errata) -> Option<Self> {
+        let (packet, offset) = seek_flow_packet(bytes, errata)?;
+        (packet == Packet::Psb).then(|| Self::read(&bytes[offset..], errata))
     }
 
     pub fn tsc(&self, mut timer: Timer) -> Option<u64> {
@@ -70,14 +80,14 @@ pub(super) fn mode_of(long: bool, default_32: bool) -> Mode {
     }
 }
 
-pub(super) fn next_flow_packet(bytes: &[u8]) -> Option<Packet> {
-    seek_flow_packet(bytes).map(|found| found.0)
+pub(super) fn next_flow_packet(bytes: &[u8], errata: Errata) -> Option<Packet> {
+    seek_flow_packet(bytes, errata).map(|found| found.0)
 }
 
-fn seek_flow_packet(bytes: &[u8]) -> Option<(Packet, usize)> {
+fn seek_flow_packet(bytes: &[u8], errata: Errata) -> Option<(Packet, usize)> {
     let (mut parser, mut offset) = (Parser::default(), 0);
     loop {
-        let (packet, length) = parser.parse(&bytes[offset..]).ok()?;
+        let (packet, length) = errata.parse(&mut parser, &bytes[offset..]).ok()?;
         if moves_flow(packet) {
             return Some((packet, offset));
         }

@@ -5,11 +5,11 @@ use super::Batch;
 use super::chunk::Chunk;
 use super::header::MAX_HEADER;
 use super::leg::Legs;
-use crate::CacheCounts;
 use crate::capture::Capture;
 use crate::capture::schedule::running;
 use crate::capture::settings::Settings;
 use crate::code::{Code, View};
+use crate::{CacheCounts, Engine};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -25,11 +25,17 @@ pub(crate) struct Source<'a> {
     pub settings: &'a Settings,
     pub code: &'a Code,
     pub traced_ranges: Option<Vec<Range<u64>>>,
+    engine: Engine,
 }
 
 impl<'a> Source<'a> {
-    pub fn new(capture: &'a Capture, settings: &'a Settings, code: &'a Code) -> Self {
-        Self { capture, settings, code, traced_ranges: settings.traced_ranges() }
+    pub fn new(
+        capture: &'a Capture,
+        settings: &'a Settings,
+        code: &'a Code,
+        engine: Engine,
+    ) -> Self {
+        Self { capture, settings, code, traced_ranges: settings.traced_ranges(), engine }
     }
 
     /// The code that a stream sees at a time, and until when.
@@ -62,11 +68,32 @@ impl<'a> Source<'a> {
         let first = if job == 0 { Some(0) } else { packets.find_psb(share.clone()) };
         let Some(start) = first else { return batch };
         let end = packets.find_psb(share.end..packets.length).unwrap_or(packets.length);
+        self.decode(self.engine, stream, start..end, legs, batch)
+    }
+
+    /// Decodes from the stream's start or a PSB to a PSB or the stream's end.
+    pub fn decode(
+        &self,
+        engine: Engine,
+        stream: usize,
+        Range { start, end }: Range<u64>,
+        legs: &mut Legs<'a>,
+        batch: Batch,
+    ) -> Batch {
+        let packets = &self.capture.streams[stream];
         let after = |offset| packets.breaks.partition_point(|found| found.offset <= offset);
-        let breaks = &packets.breaks[if job == 0 { 0 } else { after(start) }..after(end)];
+        let breaks = &packets.breaks[if start == 0 { 0 } else { after(start) }..after(end)];
         let mut spare = Vec::new();
         let bytes = packets.bytes(start..end + MAX_HEADER as u64, &mut spare);
-        Chunk::new(self, stream, legs, batch).decode(bytes, start, (end - start) as usize, breaks)
+        let length = (end - start) as usize;
+        match engine {
+            Engine::Own => {
+                Chunk::new(self, stream, legs, batch).decode(bytes, start, length, breaks)
+            }
+            #[cfg(feature = "libipt")]
+            Engine::Libipt => super::libipt::Chunk::new(self, stream, legs, batch)
+                .decode(bytes, start, length, breaks),
+        }
     }
 }
 

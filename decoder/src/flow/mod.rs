@@ -3,11 +3,13 @@
 
 pub mod block;
 mod chunk;
-mod errata;
+pub mod errata;
 mod follower;
 pub mod header;
 pub mod jobs;
 pub mod leg;
+#[cfg(feature = "libipt")]
+mod libipt;
 pub mod run;
 pub mod time;
 

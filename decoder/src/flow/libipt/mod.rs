@@ -1,0 +1,194 @@
+//! The first stage once more, by Intel's libipt: it follows the flow and keeps the time. It gets one
+//! PSB period at a time, since only at a PSB can it start again after an error.
+
+mod ffi;
+mod runs;
+
+use super::errata::Errata;
+use super::header::Header;
+use super::jobs::Source;
+use super::leg::Legs;
+use super::time::Timer;
+use super::{Batch, Event};
+use crate::capture::stream::Break;
+use crate::code::View;
+use crate::packet::{PSB, find_psb};
+use crate::{Cause, Gap};
+use ffi::{Decoder, Failure, Item, Kind, Memory};
+use runs::Runs;
+
+/// libipt would follow a loop that needs no packet for ever.
+const MAX_WITHOUT_PACKET: u32 = 1 << 22;
+
+pub(super) struct Chunk<'a, 'c> {
+    source: &'a Source<'c>,
+    stream: usize,
+    runs: Runs<'a, 'c>,
+    view: View,
+    view_expires: u64,
+    time: u64,
+    is_on: bool,
+    /// The next asynchronous branch leaves a transaction, and is no interrupt.
+    is_aborting: bool,
+    last_address: Option<u64>,
+}
+
+impl<'a, 'c> Chunk<'a, 'c> {
+    pub fn new(
+        source: &'a Source<'c>,
+        stream: usize,
+        legs: &'a mut Legs<'c>,
+        batch: Batch,
+    ) -> Self {
+        let mut runs = Runs::new(legs, batch, source.capture.streams[stream].cpu);
+        let view = source.view_at(stream, u64::MAX).0;
+        runs.add_event(Event::View(view));
+        let (view_expires, time, is_on, is_aborting, last_address) = Default::default();
+        Self { source, stream, runs, view, view_expires, time, is_on, is_aborting, last_address }
+    }
+
+    /// As [`super::chunk::Chunk::decode`].
+    pub fn decode(mut self, bytes: &[u8], start: u64, length: usize, breaks: &[Break]) -> Batch {
+        let ends = breaks.iter().map(|found| ((found.offset - start) as usize, Some(found.cause)));
+        let mut from = 0;
+        for (to, cause) in ends.chain([(length, None)]) {
+            let psb_from = |at: usize| find_psb(&bytes[at..to]).map_or(to, |found| at + found);
+            let mut at = psb_from(from);
+            if from == 0 && bytes[..at].iter().any(|&byte| byte != 0) {
+                self.lose(Gap::new(Cause::Overwritten, 0));
+            }
+            while at < to {
+                let next = psb_from(at + PSB.len());
+                let is_cut = next == to && cause.is_some();
+                let goal = Header::read(&bytes[next..], Errata::of(self.source.settings.cpu))
+                    .address
+                    .filter(|_| !is_cut);
+                self.decode_period(&bytes[at..next], start + at as u64, goal);
+                at = next;
+            }
+            let is_truncated = to == bytes.len() && self.is_on && !self.source.settings.is_raw;
+            if let Some(cause) = cause.or(is_truncated.then_some(Cause::Truncated)) {
+                self.runs.offset = start + to as u64;
+                self.lose(Gap::new(cause, 0));
+            }
+            from = to;
+        }
+        self.runs.finish()
+    }
+
+    /// `goal` is where the next period takes over.
+    fn decode_period(&mut self, packets: &[u8], start: u64, goal: Option<u64>) {
+        const FULL_FUP: u8 = 0xdd;
+        const BARE_PGD: u8 = 0x01;
+        // Left alone, libipt would run on past the goal, so it is told that tracing stops there.
+        let stop = goal.map(|goal| [&[FULL_FUP][..], &goal.to_le_bytes(), &[BARE_PGD]].concat());
+        let closed = [packets, &stop.unwrap_or_default()].concat();
+        let memory = Memory { code: self.source.code, view: self.view.into() };
+        let traced = self.source.traced_ranges.as_deref().unwrap_or_default();
+        (self.is_on, self.runs.offset) = (false, start);
+        let result = Decoder::new(&closed, &memory, self.source.settings, traced)
+            .and_then(|decoder| self.follow(decoder, &memory, start, packets.len() as u64, goal));
+        let Err(failure) = result else { return };
+        if let Some(cause) = failure.cause() {
+            let message = format!("{} (libipt: {})", cause.explanation(), failure.message());
+            self.lose(Gap { message, ..Gap::new(cause, 0) });
+        }
+    }
+
+    fn follow(
+        &mut self,
+        mut decoder: Decoder<'_>,
+        memory: &Memory<'_>,
+        start: u64,
+        length: u64,
+        goal: Option<u64>,
+    ) -> Result<(), Failure> {
+        let mut idle = 0;
+        loop {
+            let (item, read) = (decoder.next(), decoder.offset());
+            let offset = start + read.min(length);
+            idle = if offset == self.runs.offset { idle + 1 } else { 0 };
+            self.runs.offset = offset;
+            match item? {
+                _ if idle > MAX_WITHOUT_PACKET => return Err(Failure::ENDLESS_LOOP),
+                Item::Instruction(address) => {
+                    self.turn_on(address);
+                    self.runs.add_instruction(address);
+                    self.last_address = Some(address);
+                }
+                Item::Event(Kind::Stopped { at }, _) if Some(at) == goal && read > length => {
+                    self.turn_on(at);
+                    self.runs.arrive(at);
+                    return Ok(());
+                }
+                Item::Event(kind, tsc) => {
+                    tsc.into_iter().for_each(|tsc| self.set_time(tsc));
+                    self.pass(kind);
+                    memory.view.set(self.view);
+                }
+            }
+        }
+    }
+
+    fn pass(&mut self, kind: Kind) {
+        match kind {
+            Kind::Enabled(address) => {
+                self.runs.add_event(Event::Enable { address });
+                self.is_on = true;
+            }
+            Kind::Left { to } => {
+                self.runs.add_event(Event::Leave { to });
+                (self.is_on, self.is_aborting) = (false, false);
+            }
+            Kind::Stopped { at } => {
+                self.turn_on(at);
+                self.runs.add_event(Event::Stop { at });
+                (self.is_on, self.is_aborting) = (false, false);
+            }
+            Kind::Interrupted { from } => {
+                self.turn_on(from);
+                match std::mem::take(&mut self.is_aborting) {
+                    true => self.runs.arrive(from),
+                    false => self.runs.add_event(Event::Interrupt { from }),
+                }
+            }
+            Kind::Aborted => self.is_aborting = true,
+            Kind::Overflow => self.lose(Gap::new(Cause::Overflow, 0)),
+            Kind::Mode(mode) => self.set_view(View { mode, ..self.view }),
+            Kind::Ptwrite(value) => self.runs.add_event(Event::Ptwrite(value)),
+            Kind::Other => {}
+        }
+    }
+
+    fn turn_on(&mut self, address: u64) {
+        if !std::mem::replace(&mut self.is_on, true) {
+            self.runs.add_event(Event::Sync { address });
+        }
+    }
+
+    fn set_time(&mut self, low_bits: u64) {
+        let Some(clock) = self.source.settings.clock else { return };
+        let reference = self.source.capture.streams[self.stream].reference_tsc;
+        let time = clock.to_ns(Timer::whole_tsc(low_bits, reference));
+        if time > self.time {
+            self.time = time;
+            self.runs.add_event(Event::Time(time));
+        }
+        if time >= self.view_expires {
+            let (view, expires) = self.source.view_at(self.stream, time);
+            self.view_expires = expires;
+            self.set_view(View { mode: self.view.mode, ..view });
+        }
+    }
+
+    fn set_view(&mut self, view: View) {
+        if view != std::mem::replace(&mut self.view, view) {
+            self.runs.add_event(Event::View(view));
+        }
+    }
+
+    fn lose(&mut self, gap: Gap) {
+        self.runs.add_gap(Gap { address: self.last_address.filter(|_| self.is_on), ..gap });
+        (self.is_on, self.is_aborting) = (false, false);
+    }
+}

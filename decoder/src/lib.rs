@@ -23,7 +23,6 @@ mod error;
 mod flow;
 mod gap;
 mod memo;
-mod packet;
 mod profile;
 mod report;
 mod trace;
@@ -38,6 +37,8 @@ pub mod dump;
 pub mod format;
 #[doc(hidden)]
 pub mod pack;
+#[doc(hidden)]
+pub mod packet;
 #[doc(hidden)]
 pub mod records;
 #[cfg(feature = "libipt")]

@@ -29,7 +29,7 @@ impl<K, V> Default for Memo<K, V> {
     }
 }
 
-impl<K: Eq + Hash, V> Memo<K, V> {
+impl<K: Copy + Eq + Hash, V> Memo<K, V> {
     /// The index of a key's entry.
     #[inline(always)]
     pub fn find(&mut self, key: &K) -> Option<u32> {
@@ -38,11 +38,12 @@ impl<K: Eq + Hash, V> Memo<K, V> {
             self.last = likely;
             return Some(likely);
         }
-        self.find_unlikely(key)
+        self.find_unlikely(*key)
     }
 
-    #[inline]
-    fn find_unlikely(&mut self, key: &K) -> Option<u32> {
+    #[inline(never)]
+    fn find_unlikely(&mut self, key: K) -> Option<u32> {
+        let key = &key;
         let [likely, other] = self.entries[self.last as usize].followers;
         let (found, followers) = if self.holds(other, key) {
             (other, [other, likely])
@@ -97,14 +98,14 @@ impl<K: Eq + Hash, V> Memo<K, V> {
 }
 
 /// Without values it gives equal keys equal, dense ids.
-impl<K: Eq + Hash> Memo<K> {
+impl<K: Copy + Eq + Hash> Memo<K> {
     #[inline]
     pub fn id(&mut self, key: K) -> u32 {
         self.find(&key).unwrap_or_else(|| self.add(key, ()))
     }
 }
 
-impl<K: Eq + Hash> std::ops::Index<u32> for Memo<K> {
+impl<K: Copy + Eq + Hash> std::ops::Index<u32> for Memo<K> {
     type Output = K;
 
     fn index(&self, id: u32) -> &K {

@@ -58,13 +58,16 @@ pub struct Options {
     pub caches: bool,
     /// Which decoder follows the flow.
     pub engine: Engine,
+    /// The ids of the only windows that are wanted. Others may then be left out, and the report's
+    /// gaps and instructions cover only what was decoded.
+    pub only: Option<Vec<u64>>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(8));
-        let (cut, included, engine) = Default::default();
-        Self { cut, included, threads, caches: true, engine }
+        let (cut, included, engine, only) = Default::default();
+        Self { cut, included, threads, caches: true, engine, only }
     }
 }
 

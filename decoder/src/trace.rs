@@ -10,17 +10,22 @@ use crate::code::user::UserCode;
 use crate::code::{Code, Location, READ_SIZE, View};
 use crate::flow::jobs::{Source, with_batches};
 use crate::format::notes::Role;
+use crate::window::calls::{self, Call};
 use crate::window::engine::Engine;
+use crate::window::ledger::Ledger;
 use crate::window::sites::best_name;
 use crate::window::triggers::{Span, Triggers, arguments};
 use crate::{Argument, Cause, Cut, Error, Gap, Options, Report, Visitor, Window};
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 /// A recording by ptslice or by perf, or a bare stream of packets, with the code that it ran.
 pub struct Trace {
     pub(crate) capture: Capture,
     pub(crate) code: Code,
+    /// Kept for a second decoding, which may be of a few windows only.
+    calls: OnceLock<Vec<Call>>,
     pub(crate) files: Files,
 }
 
@@ -101,7 +106,12 @@ impl Trace {
             let clauses = setup.filter.iter().map(|(at, size)| format!("filter {at:#x}/{size:#x}"));
             settings.filter = clauses.reduce(|all, clause| all + "," + &clause);
         }
-        Ok(Self { capture, code: Code { user, ..Code::default() }, files: Files::default() })
+        Ok(Self {
+            capture,
+            code: Code { user, ..Code::default() },
+            files: Files::default(),
+            calls: OnceLock::new(),
+        })
     }
 
     pub(crate) fn from_files(files: Files) -> Result<Self, Error> {
@@ -111,7 +121,7 @@ impl Trace {
             UserCode::new(&std::mem::take(&mut capture.sideband.user_changes), files.symfs.clone());
         let mut code = Code { kernel, user, witness: None };
         files.pack.iter().try_for_each(|pack| code.adopt_pack(pack))?;
-        Ok(Self { capture, code, files })
+        Ok(Self { capture, code, files, calls: OnceLock::new() })
     }
 
     /// Where it was recorded.
@@ -137,17 +147,31 @@ impl Trace {
 
     /// Decodes everything, and gives each window to `visitor` as it ends.
     pub fn decode(&self, options: &Options, visitor: &mut dyn Visitor) -> Result<Report, Error> {
-        let source = self.source(options.engine)?;
+        let mut source = self.source(options.engine)?;
         let named =
             if let Cut::Events(on, off) = &options.cut { Some((&on[..], &off[..])) } else { None };
         let triggers = Triggers::new(&self.capture, named)?;
         let cut = settle_cut(&options.cut, &triggers, source.settings)?;
         let warning = triggers.warning;
+        let (pair, by_name) =
+            (|| calls::pair(&self.capture, &self.code, &triggers), OnceLock::new());
+        let calls: &[Call] = match cut {
+            Cut::Triggers => self.calls.get_or_init(pair),
+            Cut::Events(..) => by_name.get_or_init(pair),
+            _ => &[],
+        };
+        // Without samples, ids are known only by decoding all that comes before.
+        let only = options.only.as_deref().filter(|_| !calls.is_empty());
+        let ledger = Ledger::new(&self.capture, triggers, calls, only);
+        if only.is_some() {
+            source.narrow_to(&ledger.times());
+        }
         let (mut report, legs) =
             with_batches(&source, options.threads, options.caches, |batches| {
-                Engine::new(&source, triggers, cut, options, visitor).run(batches)
+                Engine::new(&source, ledger, cut, options, visitor).run(batches)
             });
         report.legs = legs;
+        report.totals.windows = report.totals.windows.max(calls.len() as u64);
         let is_told = report.gaps.iter().any(|gap| gap.cause == Cause::Truncated);
         if let Some(offset) = self.capture.data.cut_at.filter(|_| !is_told) {
             report.add_gap(Gap::new(Cause::Truncated, offset));

@@ -166,8 +166,12 @@ impl Input {
 
     /// As `decode`, but may pass over what lies outside these windows, and so leave out others.
     pub fn decode_only(&self, ids: &[u64], visitor: &mut dyn Visitor) -> Result<Report> {
-        let _ = ids;
-        self.decode(visitor)
+        let mut options = self.options.clone();
+        options.only = Some(ids.into());
+        named(
+            self.trace.decode(&options, &mut progress::Progress::new(visitor, self.trace.size())),
+            &self.path,
+        )
     }
 
     /// What every view must tell beside its result. They are text from the trace.

@@ -8,6 +8,7 @@ use super::follower::{Followed, Follower, Goal};
 use super::header::Header;
 use super::jobs::Source;
 use super::leg::Legs;
+use super::run::Run;
 use super::time::{Tick, Timer};
 use super::{Batch, Event};
 use crate::capture::stream::Break;
@@ -150,15 +151,14 @@ impl<'a, 'c> Chunk<'a, 'c> {
     }
 
     /// The inner loop. Nearly all packets are TNT, TIP, PAD or MTC; it stops at any other.
+    #[inline(never)]
     fn follow_plain_packets(&mut self, bytes: &[u8], at: &mut usize) -> Followed {
         // With nine bytes in hand, none of these packets needs a check of its length.
         while let Some(&[header, ref payload @ ..]) = bytes[*at..].first_chunk::<9>() {
-            if header & 1 == 0 {
-                match header {
-                    0 => {}
-                    2 => break,
-                    _ => self.follower.add_bits(u64::from(header >> 1))?,
-                }
+            if let taken @ 1.. = self.follower.add_short_packets(&bytes[*at..]) {
+                *at += taken;
+                self.follower.use_bits_above(Run::MAX_DECISIONS)?;
+            } else if header == 0 {
                 *at += 1;
             } else if matches!(header, 0x2d | 0x4d | 0x6d) {
                 let form = header >> 5;

@@ -11,6 +11,16 @@ use std::ops::Range;
 const MAX_WITHOUT_PACKET: u32 = 1 << 20;
 const RETURNS: usize = 64;
 
+/// How many bits a byte holds if it is a short TNT packet, and otherwise 0.
+const SHORT_TNT_BITS: [u8; 256] = {
+    let (mut bits, mut byte) = ([0; 256], 4usize);
+    while byte < 256 {
+        bits[byte] = byte.ilog2() as u8 - 1;
+        byte += 2;
+    }
+    bits
+};
+
 /// Why the flow was lost. [`Follower::address`] says where.
 pub(super) type Followed = Result<(), Cause>;
 
@@ -21,6 +31,7 @@ pub(super) struct Follower<'a, 'c> {
     /// TNT bits that wait to be used, oldest first, under a leading 1. They are saved up until
     /// another packet comes, so that runs don't depend on where TNT packets happen to end.
     waiting: u64,
+    count: u32,
     /// A time that comes after this many of the waiting bits.
     late_time: Option<(u64, u32)>,
     /// The CPU's own stack for compressing returns. It forgets its oldest entries.
@@ -44,6 +55,7 @@ impl<'a, 'c> Follower<'a, 'c> {
             batch,
             address: 0,
             waiting: 1,
+            count: 0,
             late_time: None,
             returns: [0; RETURNS],
             top: 0,
@@ -52,7 +64,7 @@ impl<'a, 'c> Follower<'a, 'c> {
     }
 
     pub fn forget(&mut self) {
-        (self.waiting, self.late_time, self.depth) = (1, None, 0);
+        (self.waiting, self.count, self.late_time, self.depth) = (1, 0, None, 0);
     }
 
     /// Notes a time at the end of the run in which it falls. Cutting the run there would be more
@@ -62,7 +74,7 @@ impl<'a, 'c> Follower<'a, 'c> {
         if self.late_time.is_some() {
             self.use_bits_above(0)?;
         }
-        match self.waiting.ilog2() {
+        match self.count {
             0 => self.batch.events.push(Event::Time(time)),
             bits => self.late_time = Some((time, bits)),
         }
@@ -70,24 +82,37 @@ impl<'a, 'c> Follower<'a, 'c> {
     }
 
     /// Takes a TNT packet's bits, under their leading 1.
-    #[inline]
     pub fn add_bits(&mut self, marked: u64) -> Followed {
         let count = marked.ilog2();
-        if self.waiting.leading_zeros() < count {
+        if self.count + count >= u64::BITS {
             self.use_all_bits()?;
         }
-        self.waiting = ((self.waiting - 1) << count) + marked;
-        if self.waiting >> (Run::MAX_DECISIONS + 1) != 0 {
-            return self.use_bits_above(Run::MAX_DECISIONS);
+        (self.waiting, self.count) = (((self.waiting - 1) << count) + marked, self.count + count);
+        self.use_bits_above(Run::MAX_DECISIONS)
+    }
+
+    /// Takes the short TNT packets that `bytes` start with, while there is room, and returns how
+    /// many. [`Self::use_bits_above`] makes room again.
+    #[inline(always)]
+    pub fn add_short_packets(&mut self, bytes: &[u8]) -> usize {
+        let (mut waiting, mut count, mut taken) = (self.waiting, self.count, 0);
+        for &byte in bytes {
+            let bits = u32::from(SHORT_TNT_BITS[usize::from(byte)]);
+            if bits == 0 || count + bits >= u64::BITS {
+                break;
+            }
+            waiting = ((waiting - 1) << bits) + u64::from(byte >> 1);
+            (count, taken) = (count + bits, taken + 1);
         }
-        Ok(())
+        (self.waiting, self.count) = (waiting, count);
+        taken
     }
 
     /// Goes as far as the bits do, unless a deferred TIP holds them up.
-    #[inline]
+    #[inline(always)]
     pub fn use_bits_above(&mut self, keep: u32) -> Followed {
         let mut idle = 0;
-        while self.waiting.ilog2() > keep {
+        while self.count > keep {
             let leg = self.take_leg(Reach::Bits, &mut idle)?;
             if leg.end == End::Stalled {
                 break;
@@ -102,7 +127,7 @@ impl<'a, 'c> Follower<'a, 'c> {
     }
 
     /// Goes through the next branch that needs a TIP. Bits may be left, if the TIP was deferred.
-    #[inline]
+    #[inline(always)]
     pub fn branch_to(&mut self, target: u64) -> Followed {
         let mut idle = 0;
         loop {
@@ -118,7 +143,7 @@ impl<'a, 'c> Follower<'a, 'c> {
 
     #[inline(always)]
     fn take_leg(&mut self, mut reach: Reach, idle: &mut u32) -> Result<Leg, Cause> {
-        let count = self.waiting.ilog2();
+        let count = self.count;
         let beyond = count.saturating_sub(Run::MAX_DECISIONS);
         let mut leg = self.legs.find(self.address, self.waiting >> beyond, reach);
         if beyond > 0 && reach == Reach::Branch && u32::from(leg.used) == Run::MAX_DECISIONS {
@@ -128,7 +153,8 @@ impl<'a, 'c> Follower<'a, 'c> {
         }
         let (decisions, instructions) = (leg.decisions, leg.instructions);
         self.write(Run { start: self.address, decisions, instructions });
-        let left = 1 << (count - u32::from(leg.used));
+        self.count = count - u32::from(leg.used);
+        let left = 1 << self.count;
         self.waiting = self.waiting & (left - 1) | left;
         self.address = leg.next;
         if let Some((time, bits)) = &mut self.late_time {

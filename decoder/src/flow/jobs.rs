@@ -1,23 +1,21 @@
 //! Cuts streams into jobs at PSBs, and hands their results over in order. The cuts don't depend on
 //! the number of threads, so neither does any result.
 
-use super::Batch;
 use super::chunk::Chunk;
 use super::header::MAX_HEADER;
 use super::leg::Legs;
+use super::{Batch, Event, shares};
 use crate::capture::Capture;
 use crate::capture::schedule::running;
 use crate::capture::settings::Settings;
 use crate::code::{Code, View};
 use crate::{CacheCounts, Engine};
 use rustc_hash::FxHashMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-/// Small enough for a job's events to stay in the CPU's cache until they are used.
-const JOB_SIZE: u64 = 64 << 10;
 /// How many finished jobs may wait, for each thread.
-const AHEAD: usize = 8;
+const AHEAD: usize = 16;
 
 /// What the first stage reads.
 pub(crate) struct Source<'a> {
@@ -26,6 +24,8 @@ pub(crate) struct Source<'a> {
     pub code: &'a Code,
     pub traced_ranges: Option<Vec<Range<u64>>>,
     engine: Engine,
+    /// By stream and job.
+    shares: Vec<Vec<Range<u64>>>,
 }
 
 impl<'a> Source<'a> {
@@ -35,7 +35,14 @@ impl<'a> Source<'a> {
         code: &'a Code,
         engine: Engine,
     ) -> Self {
-        Self { capture, settings, code, traced_ranges: settings.traced_ranges(), engine }
+        let shares = capture.streams.iter().map(shares::whole).collect();
+        Self { capture, settings, code, shares, traced_ranges: settings.traced_ranges(), engine }
+    }
+
+    /// Leaves out what lies far from these times, which are in order of start.
+    pub fn narrow_to(&mut self, times: &[RangeInclusive<u64>]) {
+        let streams = self.capture.streams.iter();
+        self.shares = streams.map(|stream| shares::during(stream, self.settings, times)).collect();
     }
 
     /// The code that a stream sees at a time, and until when.
@@ -56,16 +63,18 @@ impl<'a> Source<'a> {
     }
 
     fn jobs_in(&self, stream: usize) -> usize {
-        self.capture.streams[stream].length.div_ceil(JOB_SIZE).max(1) as usize
+        self.shares[stream].len()
     }
 
     /// A job reaches from the first PSB in its share of the stream to the next job's first.
     fn run(&self, (stream, job): Job, legs: &mut Legs<'a>, mut batch: Batch) -> Batch {
         let packets = &self.capture.streams[stream];
-        let share = job as u64 * JOB_SIZE..(job as u64 + 1) * JOB_SIZE;
+        let share = &self.shares[stream][job];
         batch.events.clear();
         (batch.gaps, batch.instructions) = (Vec::new(), 0);
-        let first = if job == 0 { Some(0) } else { packets.find_psb(share.clone()) };
+        let skips = job > 0 && self.shares[stream][job - 1].end != share.start;
+        batch.events.extend(skips.then_some(Event::Skip));
+        let first = if share.start == 0 { Some(0) } else { packets.find_psb(share.clone()) };
         let Some(start) = first else { return batch };
         let end = packets.find_psb(share.end..packets.length).unwrap_or(packets.length);
         self.decode(self.engine, stream, start..end, legs, batch)
@@ -203,9 +212,12 @@ impl<'s> Batches<'s, '_> {
 
     /// How many bytes of trace were handed over.
     pub fn progress(&self) -> u64 {
-        let (board, streams) = (self.shared.lock(), &self.shared.source.capture.streams);
-        let taken = board.pending.iter().map(|pending| pending.start as u64 * JOB_SIZE);
-        taken.zip(streams).map(|(taken, stream)| taken.min(stream.length)).sum()
+        let (board, source) = (self.shared.lock(), self.shared.source);
+        let next =
+            board.pending.iter().zip(&source.shares).map(|(jobs, shares)| shares.get(jobs.start));
+        next.zip(&source.capture.streams)
+            .map(|(next, all)| next.map_or(all.length, |share| share.start))
+            .sum()
     }
 
     fn work(&mut self, mut board: MutexGuard<'s, Board>, stream: usize) -> MutexGuard<'s, Board> {

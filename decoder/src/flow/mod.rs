@@ -11,6 +11,7 @@ pub mod leg;
 #[cfg(feature = "libipt")]
 mod libipt;
 pub mod run;
+mod shares;
 pub mod time;
 
 use crate::Gap;
@@ -48,6 +49,8 @@ pub(crate) enum Event {
     Leave {
         to: u64,
     },
+    /// A part of the stream that no window was wanted from is left out here.
+    Skip,
     View(View),
     /// An index into [`Batch::gaps`].
     Gap(u32),

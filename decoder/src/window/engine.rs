@@ -9,7 +9,7 @@ use super::open::{Body, Open};
 use super::rules::without_suffixes;
 use super::sites::{Sites, family_of};
 use super::stack::Goal;
-use super::triggers::Triggers;
+
 use super::{Class, Problem, Window};
 use crate::flow::Event;
 use crate::flow::jobs::{Batches, Source};
@@ -44,7 +44,7 @@ pub(crate) struct Engine<'a, 'b> {
 impl<'a, 'b> Engine<'a, 'b> {
     pub fn new(
         source: &'a Source<'a>,
-        triggers: Triggers<'a>,
+        ledger: Ledger<'a>,
         cut: &'b Cut,
         options: &Options,
         visitor: &'b mut dyn Visitor,
@@ -61,7 +61,7 @@ impl<'a, 'b> Engine<'a, 'b> {
         let mut moves = Moves::new(machine, options.caches);
         let mut outside = Tally::default();
         outside.state = moves.outside();
-        let ledger = Ledger::new(source.capture, source.code, triggers, cut.uses_samples());
+
         let last_gaps = vec![None; source.capture.streams.len()];
         let (current, parked, opened, is_stopped, report) = Default::default();
         Self {
@@ -176,6 +176,10 @@ impl<'a, 'b> Engine<'a, 'b> {
             }
             Event::Stop { at } => self.disable(lane, at, true),
             Event::Leave { to } => self.disable(lane, to, false),
+            Event::Skip => {
+                self.park(lane);
+                lane.status = Status::Off;
+            }
             Event::View(view) => {
                 lane.view = view;
                 self.set_view(lane);
@@ -292,7 +296,7 @@ impl<'a, 'b> Engine<'a, 'b> {
         let problem = self.end_gap(lane);
         lane.find_thread();
         self.attach(lane, None, true);
-        if self.source.settings.mtc_period.is_some() {
+        if problem.is_some() && self.source.settings.mtc_period.is_some() {
             lane.skip_doubtful_samples(batches);
         }
         if let Some(open) =

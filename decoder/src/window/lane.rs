@@ -153,8 +153,7 @@ impl<'a> Lane<'a> {
 
     /// Finds the thread by the time.
     pub fn find_thread(&mut self) {
-        self.passed +=
-            self.marks[self.passed..].iter().take_while(|mark| mark.time <= self.time).count();
+        self.passed += self.marks_behind();
         if let Some(mark) = running(self.marks, self.passed) {
             (self.thread, self.turn) = (Some(mark.thread), mark.turn);
         }
@@ -172,8 +171,7 @@ impl<'a> Lane<'a> {
     /// The trace runs through the writing of a sample, whose time is then exactly the time. Samples
     /// go by order, since many may fall between two timing packets. Returns whether it is ours.
     pub fn follow_sample(&mut self, batches: &mut Batches<'_, '_>, before: u64) -> bool {
-        let behind =
-            self.marks[self.passed..].iter().take_while(|mark| mark.time <= self.time).count();
+        let behind = self.marks_behind();
         let last_behind = (self.passed + behind).checked_sub(1).filter(|_| behind > 0);
         let is_sample =
             |&index: &usize| self.is_own_sample(index) && self.marks[index].time < before;
@@ -197,6 +195,13 @@ impl<'a> Lane<'a> {
         while self.is_own_sample(self.passed) && self.marks[self.passed].time <= until {
             self.passed += 1;
         }
+    }
+
+    /// How many marks the time has passed and the lane has not: a few, except after a skip.
+    fn marks_behind(&self) -> usize {
+        let (rest, is_behind) = (&self.marks[self.passed..], |mark: &Mark| mark.time <= self.time);
+        let near = rest.iter().take(8).position(|mark| !is_behind(mark));
+        near.unwrap_or_else(|| rest.partition_point(is_behind))
     }
 
     fn is_own_sample(&self, index: usize) -> bool {

@@ -1,47 +1,56 @@
 //! Which calls still wait for their trace, and which are due.
 
-use super::calls::{self, Call};
+use super::calls::Call;
 use super::triggers::Triggers;
 use super::{Instructions, Window};
 use crate::Cause;
 use crate::capture::Capture;
-use crate::code::Code;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(crate) enum Stage {
     Waiting,
     Open,
     Closed,
 }
 
-pub(super) struct Ledger<'a> {
+pub(crate) struct Ledger<'a> {
     capture: &'a Capture,
-    pub triggers: Triggers<'a>,
-    pub calls: Vec<Call>,
+    triggers: Triggers<'a>,
+    pub calls: &'a [Call],
     pub stages: Vec<Stage>,
     by_thread: FxHashMap<u64, VecDeque<u32>>,
     /// The latest deadline first.
-    by_deadline: Vec<u32>,
+    by_deadline: Vec<(u64, u32)>,
 }
 
 impl<'a> Ledger<'a> {
-    /// Without `uses_samples` it is empty.
+    /// Passes over all calls but those with the ids in `only`, if that is given.
     pub fn new(
         capture: &'a Capture,
-        code: &Code,
         triggers: Triggers<'a>,
-        uses_samples: bool,
+        calls: &'a [Call],
+        only: Option<&[u64]>,
     ) -> Self {
-        let calls = if uses_samples { calls::pair(capture, code, &triggers) } else { Vec::new() };
+        let index_of = |&id: &u64| {
+            u32::try_from(id.checked_sub(1)?).ok().filter(|&i| (i as usize) < calls.len())
+        };
+        let mut wanted: Vec<_> = only.map_or_else(
+            || (0..calls.len() as u32).collect(),
+            |ids| ids.iter().filter_map(index_of).collect(),
+        );
+        wanted.sort();
+        wanted.dedup();
         let mut by_thread = FxHashMap::<_, VecDeque<_>>::default();
-        for (index, call) in calls.iter().enumerate() {
-            by_thread.entry(call.key).or_default().push_back(index as u32);
+        for &index in &wanted {
+            by_thread.entry(calls[index as usize].key).or_default().push_back(index);
         }
-        let mut by_deadline: Vec<_> = (0..calls.len() as u32).collect();
-        by_deadline.sort_by_key(|&index| calls[index as usize].deadline);
+        let mut by_deadline: Vec<_> =
+            wanted.iter().map(|&index| (calls[index as usize].deadline, index)).collect();
+        by_deadline.sort();
         by_deadline.reverse();
         Self {
             capture,
@@ -53,6 +62,17 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    /// When the calls ran, in order of start.
+    pub fn times(&self) -> Vec<RangeInclusive<u64>> {
+        let mut times: Vec<_> = self
+            .by_deadline
+            .iter()
+            .map(|&(end, call)| self.calls[call as usize].start..=end)
+            .collect();
+        times.sort_by_key(|time| *time.start());
+        times
+    }
+
     /// The call that a thread is in, if its window has not been opened.
     pub fn waiting(&mut self, key: u64, time: u64) -> Option<usize> {
         let calls = self.by_thread.get_mut(&key)?;
@@ -60,15 +80,10 @@ impl<'a> Ledger<'a> {
         calls.front().map(|&call| call as usize).filter(|&call| self.calls[call].start <= time)
     }
 
-    #[inline]
-    pub fn next_deadline(&self) -> u64 {
-        self.by_deadline.last().map_or(u64::MAX, |&call| self.calls[call as usize].deadline)
-    }
-
     /// The next call that is over at a time.
+    #[inline]
     pub fn due(&mut self, time: u64) -> Option<usize> {
-        let is_due = self.next_deadline() <= time;
-        self.by_deadline.pop_if(|_| is_due).map(|call| call as usize)
+        self.by_deadline.pop_if(|next| next.0 <= time).map(|next| next.1 as usize)
     }
 
     /// What the samples say of a call.

@@ -1,11 +1,11 @@
 //! The second stage: runs are given to threads in time order, and folded into one window per call.
 
-mod calls;
+pub mod calls;
 pub mod class;
 pub mod detail;
 pub mod engine;
 mod lane;
-mod ledger;
+pub mod ledger;
 mod machine;
 mod moves;
 mod open;

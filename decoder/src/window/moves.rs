@@ -53,6 +53,24 @@ impl Tally {
     }
 }
 
+/// The part of a tally that changes with each move, in a form that fits into registers.
+struct Running {
+    state: StateId,
+    path: u64,
+    counts: [u32; count::ALL],
+}
+
+impl Running {
+    fn of(tally: &Tally) -> Self {
+        Self { state: tally.state, path: tally.path, counts: [0; count::ALL] }
+    }
+
+    fn store(self, tally: &mut Tally) {
+        (tally.state, tally.path) = (self.state, self.path);
+        tally.counts.iter_mut().zip(self.counts).for_each(|(sum, count)| *sum += u64::from(count));
+    }
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Key {
     start: u64,
@@ -110,46 +128,64 @@ impl<'a> Moves<'a> {
         self.state_id(State { frame: NO_FRAME, pending: Pending::Direct })
     }
 
-    /// Makes the moves of the runs that `events` start with, until one has an effect or the cache
-    /// is full. Returns how many events were used.
+    /// Makes the moves of the runs that `events` start with, until one has an effect.
+    /// Returns how many events were used.
+    #[inline(never)]
     pub fn make_all(
         &mut self,
         tally: &mut Tally,
         events: &[Event],
     ) -> (usize, Option<(Run, Stop)>) {
-        for (index, &event) in events.iter().enumerate() {
-            let Event::Run { start, decisions, instructions } = event else { return (index, None) };
+        // So few moves can't overflow the narrow sums, nor overfill the cache by much.
+        let events = &events[..events.len().min(4096)];
+        let (mut sums, mut used, mut stop) = (Running::of(tally), 0, None);
+        while let Some(&Event::Run { start, decisions, instructions }) = events.get(used) {
             let run = Run { start, decisions, instructions };
-            if let Some(stop) = self.make(tally, run, 0) {
-                return (index + 1, Some((run, stop)));
-            } else if self.is_full() {
-                return (index + 1, None);
+            used += 1;
+            if let Some(found) = self.add(&mut sums, &mut tally.made, run, 0) {
+                stop = Some((run, found));
+                break;
             }
         }
-        (events.len(), None)
+        sums.store(tally);
+        self.counts.lookups += used as u64;
+        (used, stop)
+    }
+
+    pub fn make(&mut self, tally: &mut Tally, run: Run, skip: u16) -> Option<Stop> {
+        let mut sums = Running::of(tally);
+        let stop = self.add(&mut sums, &mut tally.made, run, skip);
+        sums.store(tally);
+        self.counts.lookups += 1;
+        stop
     }
 
     #[inline(always)]
-    pub fn make(&mut self, tally: &mut Tally, run: Run, skip: u16) -> Option<Stop> {
+    fn add(
+        &mut self,
+        sums: &mut Running,
+        made: &mut Vec<u32>,
+        run: Run,
+        skip: u16,
+    ) -> Option<Stop> {
         let tag = self.machine.sites.blocks.view().tag(run.start);
         let key = Key {
             start: run.start,
             rest: u64::from(run.decisions) << 32
                 | u64::from(run.instructions) << 16
                 | u64::from(skip),
-            context: u64::from(tally.state) << 32 | u64::from(tag),
+            context: u64::from(sums.state) << 32 | u64::from(tag),
         };
-        self.counts.lookups += 1;
         let known = if self.is_caching { self.known.find(&key) } else { None };
-        let id = known.unwrap_or_else(|| self.learn(key, tally.state, run, skip));
+        let id = known.unwrap_or_else(|| self.learn(key, sums.state, run, skip));
         let found = self.known.value(id);
-        tally.state = found.next;
-        tally.path = tally.path.wrapping_mul(found.path_factor).wrapping_add(found.path_term);
-        for (sum, &count) in tally.counts.iter_mut().zip(&found.counts) {
-            *sum += u64::from(count);
+        sums.state = found.next;
+        sums.path = sums.path.wrapping_mul(found.path_factor).wrapping_add(found.path_term);
+        for (sum, &count) in sums.counts.iter_mut().zip(&found.counts) {
+            *sum += u32::from(count);
         }
         if found.has_cost {
-            tally.made.push(id);
+            made.push(id);
         }
         if found.stops { self.details[id as usize].stop } else { None }
     }

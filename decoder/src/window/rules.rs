@@ -97,7 +97,7 @@ const DISPATCH_32: &str = "ia32_sys_call *int80_emulation do_int80_syscall_32 *d
                            do_SYSENTER_32 do_syscall_32_irqs_on";
 
 /// The roles of one function.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Roles(u32);
 
 impl Roles {

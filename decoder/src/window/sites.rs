@@ -28,7 +28,7 @@ pub(crate) struct Site {
 }
 
 /// A function where it ran.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Place {
     pub function: FunctionId,
     pub start: u64,
@@ -52,7 +52,9 @@ impl Place {
 pub(crate) struct Sites<'a> {
     code: &'a Code,
     pub blocks: Blocks<'a>,
-    known: Memo<(u64, u32), Site>,
+    known: Memo<(u64, u32), (Block, u32)>,
+    /// The places that `known` names by index, so that its entries stay small.
+    by_index: Memo<Place>,
     /// By tag and start. A function has many blocks, and searching kallsyms takes a microsecond.
     places: BTreeMap<(u32, u64), Place>,
     pub functions: Vec<Arc<Function>>,
@@ -62,8 +64,8 @@ pub(crate) struct Sites<'a> {
 
 impl<'a> Sites<'a> {
     pub fn new(code: &'a Code) -> Self {
-        let (known, places, functions, ids) = Default::default();
-        Self { code, blocks: Blocks::new(code), known, places, functions, ids }
+        let (known, by_index, places, functions, ids) = Default::default();
+        Self { code, blocks: Blocks::new(code), known, by_index, places, functions, ids }
     }
 
     /// Returns whether code that was looked at differs in the new view.
@@ -78,6 +80,7 @@ impl<'a> Sites<'a> {
     pub fn clear(&mut self) {
         self.blocks.clear();
         self.known.clear();
+        self.by_index.clear();
         self.places.clear();
     }
 
@@ -89,7 +92,10 @@ impl<'a> Sites<'a> {
     pub fn at(&mut self, address: u64) -> Site {
         let key = (address, self.blocks.view().tag(address));
         match self.known.find(&key) {
-            Some(index) => *self.known.value(index),
+            Some(index) => {
+                let (block, place) = *self.known.value(index);
+                Site { block: Some(block), place: self.by_index[place] }
+            }
             None => self.learn(key),
         }
     }
@@ -107,8 +113,8 @@ impl<'a> Sites<'a> {
             place.roles = Roles::of(&["__x86_indirect_thunk"]);
         }
         // Missing code may yet be added, by a change that touches no block that is known.
-        if block.is_some() {
-            self.known.add((address, tag), Site { block, place });
+        if let Some(block) = block {
+            self.known.add((address, tag), (block, self.by_index.id(place)));
         }
         Site { block, place }
     }

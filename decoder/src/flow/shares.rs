@@ -1,0 +1,55 @@
+//! Which parts of a stream the jobs take.
+
+use super::header::{Header, MAX_HEADER};
+use super::time::Timer;
+use crate::capture::settings::Settings;
+use crate::capture::stream::Stream;
+use std::ops::{Range, RangeInclusive};
+
+/// Small enough for a job's events to stay in the CPU's cache until they are used.
+const SHARE: u64 = 32 << 10;
+
+/// All of a stream. Even an empty one has a share, since it may have a gap.
+pub(super) fn whole(stream: &Stream) -> Vec<Range<u64>> {
+    split(0..stream.length.max(1)).collect()
+}
+
+/// The periods between PSBs that hold any of these times, which are in order of start.
+pub(super) fn during(
+    stream: &Stream,
+    settings: &Settings,
+    times: &[RangeInclusive<u64>],
+) -> Vec<Range<u64>> {
+    let mut parts = Vec::<Range<u64>>::new();
+    for time in times {
+        let start = last_psb_by(stream, settings, *time.start());
+        let end = last_psb_by(stream, settings, *time.end()).max(start) + 1;
+        match parts.last_mut() {
+            Some(last) if start <= last.end => last.end = last.end.max(end),
+            _ => parts.push(start..end),
+        }
+    }
+    parts.into_iter().flat_map(split).collect()
+}
+
+fn split(part: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    part.clone().step_by(SHARE as usize).map(move |start| start..part.end.min(start + SHARE))
+}
+
+/// The last PSB that is not after a time, or else the stream's start.
+fn last_psb_by(stream: &Stream, settings: &Settings, time: u64) -> u64 {
+    let is_early = |&psb: &u64| {
+        let header = Header::read(stream.bytes(psb..psb + MAX_HEADER as u64, &mut Vec::new()));
+        let tsc = header.tsc(Timer::new(settings, stream.reference_tsc));
+        tsc.zip(settings.clock).is_some_and(|(tsc, clock)| clock.to_ns(tsc) <= time)
+    };
+    let (mut last, mut end) = (0, stream.length);
+    while last + 1 < end {
+        let middle = (last + 1).midpoint(end);
+        match stream.find_psb(middle..end).filter(is_early) {
+            Some(psb) => last = psb,
+            None => end = middle,
+        }
+    }
+    last
+}

@@ -1,5 +1,6 @@
 //! Which parts of a stream the jobs take.
 
+use super::errata::Errata;
 use super::header::{Header, MAX_HEADER};
 use super::time::Timer;
 use crate::capture::settings::Settings;
@@ -39,7 +40,8 @@ fn split(part: Range<u64>) -> impl Iterator<Item = Range<u64>> {
 /// The last PSB that is not after a time, or else the stream's start.
 fn last_psb_by(stream: &Stream, settings: &Settings, time: u64) -> u64 {
     let is_early = |&psb: &u64| {
-        let header = Header::read(stream.bytes(psb..psb + MAX_HEADER as u64, &mut Vec::new()));
+        let (bytes, errata) = (psb..psb + MAX_HEADER as u64, Errata::of(settings.cpu));
+        let header = Header::read(stream.bytes(bytes, &mut Vec::new()), errata);
         let tsc = header.tsc(Timer::new(settings, stream.reference_tsc));
         tsc.zip(settings.clock).is_some_and(|(tsc, clock)| clock.to_ns(tsc) <= time)
     };

@@ -2,7 +2,7 @@
 
 pub mod json;
 mod listing;
-mod parting;
+pub mod parting;
 mod report;
 mod stream;
 pub mod summary;

@@ -1,6 +1,175 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `ptslice export`: a recording in the formats that other tools read.
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this build has no `export` command")
+mod callgrind;
+mod csv;
+mod executed;
+mod flamegraph;
+mod folded;
+mod html;
+mod lcov;
+mod perfetto;
+mod steps;
+mod subject;
+mod tree;
+
+use crate::input::select::SelectArgs;
+use crate::input::{Input, InputArgs};
+use crate::linux::output;
+use crate::source::{LineArgs, Sources};
+use anyhow::{Context, Result, ensure};
+use std::io::{BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use subject::Subject;
+
+/// Write a recording as a timeline, a flame graph, a profile, coverage, a table or a web page
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ptslice export --format html -o calls.html         windows, paths, flame graph and call tree
+  ptslice export --format flamegraph -o calls.svg    where the instructions went
+  ptslice export --format perfetto -o calls.pftrace  a timeline for ui.perfetto.dev
+  ptslice export --failed --format lcov -o err.info  the lines that the failing calls ran")]
+pub struct Args {
+    /// A recording, a pack, or - for stdin [default: ptslice.data, then perf.data]
+    trace: Option<PathBuf>,
+    /// What to write [default: what the ending of FILE stands for]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
+    /// Where to write it; - is stdout
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
+    /// perfetto: what the timeline measures [default: time, if the trace has it]
+    #[arg(long, value_enum, ignore_case = true)]
+    axis: Option<perfetto::Axis>,
+    /// perfetto, html: give single windows their functions, up to this many instructions in all
+    /// [default: 10000000]
+    #[arg(long, value_name = "INSTRUCTIONS")]
+    detail: Option<u64>,
+    /// csv: what a row is [default: windows]
+    #[arg(long, value_enum, ignore_case = true)]
+    rows: Option<csv::Rows>,
+    #[command(flatten)]
+    select: SelectArgs,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    lines: LineArgs,
+}
+
+const DETAIL: u64 = 10_000_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// A timeline for ui.perfetto.dev (.pftrace)
+    Perfetto,
+    /// One line for each call stack (.folded)
+    Folded,
+    /// A flame graph (.svg)
+    #[value(alias = "svg")]
+    Flamegraph,
+    /// A profile for KCachegrind and callgrind_annotate (.callgrind)
+    Callgrind,
+    /// Line and branch coverage for genhtml (.info, .lcov)
+    Lcov,
+    /// A table (.csv)
+    Csv,
+    /// One page that needs no network (.html)
+    Html,
+}
+
+impl Format {
+    fn of_file(path: &Path) -> Option<Self> {
+        match &path.extension()?.to_str()?.to_ascii_lowercase()[..] {
+            "pftrace" | "perfetto-trace" => Some(Self::Perfetto),
+            "info" => Some(Self::Lcov),
+            "htm" => Some(Self::Html),
+            name => clap::ValueEnum::from_str(name, false).ok(),
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let format = args.settle_format()?;
+    let input = args.input.open(args.trace.as_deref())?;
+    let export = |out: &mut dyn Write| {
+        let mut subject = Subject::new(&input, &args.select)?;
+        let mut out = BufWriter::with_capacity(64 << 10, out);
+        args.write(format, &mut subject, &mut out)?;
+        out.flush()?;
+        anyhow::Ok(subject)
+    };
+    let subject = if args.is_for_stdout() {
+        export(&mut std::io::stdout().lock())?
+    } else {
+        ensure!(
+            !is_part_of(&input, &args.output),
+            "{} is part of the recording; choose another name",
+            args.output.display()
+        );
+        output::write_whole(&args.output, |file| export(file))?
+    };
+    subject.tell();
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    fn is_for_stdout(&self) -> bool {
+        self.output == Path::new("-")
+    }
+
+    /// The format, if the other flags fit it.
+    fn settle_format(&self) -> Result<Format> {
+        use Format::{Csv, Html, Perfetto};
+        let format = self.format.or_else(|| Format::of_file(&self.output)).context(
+            "name a format: --format perfetto, folded, flamegraph, callgrind, lcov, csv or html",
+        )?;
+        ensure!(self.axis.is_none() || format == Perfetto, "--axis is for --format perfetto");
+        ensure!(self.rows.is_none() || format == Csv, "--rows is for --format csv");
+        ensure!(
+            self.detail.is_none() || matches!(format, Perfetto | Html),
+            "--detail is for --format perfetto and html"
+        );
+        ensure!(
+            format != Perfetto || !self.is_for_stdout() || !std::io::stdout().is_terminal(),
+            "a Perfetto trace is binary; name a file with -o"
+        );
+        Ok(format)
+    }
+
+    fn write(&self, format: Format, subject: &mut Subject<'_>, out: &mut dyn Write) -> Result<()> {
+        let (input, detail) = (subject.input, self.detail.unwrap_or(DETAIL));
+        let sources = || Sources::new(input, self.input.source.vmlinux.as_deref(), &self.lines);
+        match format {
+            Format::Perfetto => perfetto::write(subject, self.axis, detail, out),
+            Format::Folded => folded::write(subject, out),
+            Format::Flamegraph => flamegraph::write(subject, out),
+            Format::Callgrind => callgrind::write(subject, &mut sources()?, out),
+            Format::Lcov => lcov::write(subject, &mut sources()?, out),
+            Format::Csv => csv::write(subject, self.rows.unwrap_or_default(), out),
+            Format::Html => html::write(subject, detail, out),
+        }
+    }
+}
+
+/// Whether writing `path` would replace a file that the recording consists of.
+fn is_part_of(input: &Input, path: &Path) -> bool {
+    let (Ok(path), Ok(recording)) = (path.canonicalize(), input.path.canonicalize()) else {
+        return false;
+    };
+    let directory = if recording.is_dir() { Some(&*recording) } else { recording.parent() };
+    path == recording
+        || path == recording.join("data")
+        || directory.is_some_and(|directory| path.starts_with(directory.join("kcore_dir")))
+}
+
+/// Text for an element or a quoted attribute of XML or HTML.
+fn markup(text: &str) -> String {
+    let escape = |c: char| match c {
+        '&' | '<' | '>' | '"' | '\'' => format!("&#{};", c as u32),
+        // XML has no way to hold these.
+        '\u{fffe}' | '\u{ffff}' => c.escape_default().collect(),
+        _ => c.into(),
+    };
+    crate::terminal::printable(text).chars().map(escape).collect()
 }

@@ -2,7 +2,7 @@
 
 use super::{RANK_NAMES, Report};
 use crate::stat::tally::{ON_CPU, Tally, WALL};
-use crate::terminal::printable;
+use crate::terminal::inert;
 use anyhow::Result;
 use std::io::Write;
 use std::time::Duration;
@@ -65,10 +65,4 @@ fn write_records(
 
 fn cell(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
-}
-
-/// A spreadsheet would run a name that begins like a formula.
-fn inert(text: &str) -> String {
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("{guard}{}", printable(text))
 }

@@ -77,7 +77,7 @@ fn write_frames(tree: &Tree<'_>, total: u64, rows: usize, out: &mut dyn Write) -
     let mut frame = |name: &str, row: usize, start: u64, size: u64, fill: &str, more: String| {
         let [x, width] = [start, size].map(|count| count as f64 * 100.0 / total.max(1) as f64);
         let (name, y) = (markup(name), (rows - 1 - row) * ROW);
-        let (count, share) = (grouped(size), percent(size, total));
+        let (count, share) = (grouped(size), markup(&percent(size, total)));
         let unnamed = if width < NAMED_FROM { r#" display="none""# } else { "" };
         writeln!(
             out,

@@ -161,8 +161,7 @@ impl Bench {
         };
         let report: serde_json::Value =
             serde_json::from_str(&stdout_of(decode().arg("--json"))).unwrap();
-        // The decoder goes on to the first branch after the last packet.
-        assert_eq!(report["totals"]["instructions"], instructions + 5);
+        assert_eq!(report["totals"]["instructions"], instructions);
         let [ours, libipt] = best_of(3, [decode(), self.libipt(&program, &packets)]);
         row("nothing repeats, one thread, against libipt's block decoder", ours, libipt, "1x");
         format!("nothing repeats: hits: {}", hit_rates(decode()))

@@ -41,16 +41,34 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
         self.find_unlikely(*key)
     }
 
+    /// As `find`, where the caller knows which of two ways it came by, as after a conditional jump.
+    /// Each way has its own follower, so nothing is left for the CPU to mispredict.
+    #[inline(always)]
+    pub fn find_by_way(&mut self, way: bool, key: &K) -> Option<u32> {
+        let (last, way) = (self.last as usize, usize::from(way));
+        let mut found = self.entries.get(last)?.followers[way];
+        if !self.holds(found, key) {
+            found = self.look_up(*key)?;
+            self.entries[last].followers[way] = found;
+        }
+        self.last = found;
+        Some(found)
+    }
+
+    #[inline(never)]
+    fn look_up(&self, key: K) -> Option<u32> {
+        let hash = hash_of(&key);
+        let is_it = |entry: &(u32, u32)| entry.0 == hash && self.holds(entry.1, &key);
+        Some(self.table.find(spread(hash), is_it)?.1)
+    }
+
     #[inline(never)]
     fn find_unlikely(&mut self, key: K) -> Option<u32> {
-        let key = &key;
         let [likely, other] = self.entries[self.last as usize].followers;
-        let (found, followers) = if self.holds(other, key) {
+        let (found, followers) = if self.holds(other, &key) {
             (other, [other, likely])
         } else {
-            let hash = hash_of(key);
-            let is_it = |entry: &(u32, u32)| entry.0 == hash && self.holds(entry.1, key);
-            let found = self.table.find(spread(hash), is_it)?.1;
+            let found = self.look_up(key)?;
             // One odd turn doesn't displace the usual one.
             (found, [likely, found])
         };

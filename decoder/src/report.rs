@@ -152,6 +152,15 @@ pub struct CacheCounts {
     pub misses: u64,
 }
 
+impl CacheCounts {
+    /// Whether a cache has found almost nothing since it was emptied, at `then`. It is better emptied
+    /// again while it still fits into the CPU's cache, where a miss costs little.
+    pub(crate) fn is_futile_since(self, then: Self) -> bool {
+        let (lookups, misses) = (self.lookups - then.lookups, self.misses - then.misses);
+        misses > 4096 && misses > lookups - lookups / 32
+    }
+}
+
 impl Report {
     pub(crate) fn add_window(&mut self, window: &Window) {
         self.totals.windows += 1;

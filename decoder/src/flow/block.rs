@@ -52,6 +52,12 @@ impl Block {
     pub fn end(&self) -> u64 {
         self.address.wrapping_add(self.bytes.into())
     }
+
+    /// Where its direct branch leads.
+    #[inline]
+    pub fn next(&self, taken: bool) -> u64 {
+        std::hint::select_unpredictable(taken, self.target, self.end())
+    }
 }
 
 pub(crate) struct Blocks<'a> {
@@ -98,15 +104,19 @@ impl<'a> Blocks<'a> {
     }
 
     /// The block at an address; `None` if no instruction is known there.
-    #[inline]
     pub fn at(&mut self, address: u64) -> Option<Block> {
+        self.after(false, address).copied()
+    }
+
+    /// The same, for a block that the last one led to, by a branch that was `taken` or not.
+    #[inline(always)]
+    pub fn after(&mut self, taken: bool, address: u64) -> Option<&Block> {
         let key = (address, self.view.tag(address));
-        if let Some(index) = self.known.find(&key) {
-            return Some(*self.known.value(index));
-        }
-        let block = self.decode(address, u64::MAX)?;
-        self.known.add(key, block);
-        Some(block)
+        let index = match self.known.find_by_way(taken, &key) {
+            Some(index) => index,
+            None => self.decode(address, u64::MAX).map(|block| self.known.add(key, block))?,
+        };
+        Some(self.known.value(index))
     }
 
     pub fn addresses(&self, block: &Block) -> impl Iterator<Item = u64> + use<'_> {

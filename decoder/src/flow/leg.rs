@@ -58,12 +58,13 @@ pub(crate) struct Legs<'a> {
     pushed: Vec<u64>,
     is_caching: bool,
     pub counts: CacheCounts,
+    counts_when_emptied: CacheCounts,
 }
 
 impl<'a> Legs<'a> {
     pub fn new(code: &'a Code, is_caching: bool) -> Self {
-        let (known, pushed, counts) = Default::default();
-        Self { blocks: Blocks::new(code), known, pushed, is_caching, counts }
+        let (known, pushed, counts, counts_when_emptied) = Default::default();
+        Self { blocks: Blocks::new(code), known, pushed, is_caching, counts, counts_when_emptied }
     }
 
     pub fn set_view(&mut self, view: View) {
@@ -93,8 +94,10 @@ impl<'a> Legs<'a> {
     #[inline(never)]
     fn learn(&mut self, key: (u64, u64), marked: u64, reach: Reach) -> Leg {
         self.counts.misses += 1;
-        if self.known.len() >= MAX_LEGS || self.pushed.len() >= 8 * MAX_LEGS {
+        let is_full = self.known.len() >= MAX_LEGS || self.pushed.len() >= 8 * MAX_LEGS;
+        if is_full || self.counts.is_futile_since(self.counts_when_emptied) {
             self.known.clear();
+            self.counts_when_emptied = self.counts;
         }
         if self.known.len() == 0 {
             self.pushed.clear();
@@ -128,31 +131,36 @@ struct Walk {
     used: u32,
     decisions: u32,
     instructions: u16,
+    /// The last decision.
+    taken: bool,
     pushed: Pushed,
 }
 
 impl Walk {
     fn new(address: u64, marked: u64) -> Self {
         let (left, pushed) = (marked.ilog2(), Pushed::new());
-        Self { address, marked, left, used: 0, decisions: 0, instructions: 0, pushed }
+        Self { address, marked, left, used: 0, decisions: 0, instructions: 0, taken: false, pushed }
     }
 
     fn finish(&mut self, blocks: &mut Blocks<'_>, reach: Reach) -> End {
         while self.instructions < MAX_INSTRUCTIONS && (self.left > 0 || reach == Reach::Branch) {
-            let Some(block) = blocks.at(self.address) else { return End::Failed(Cause::NoCode) };
-            if let Some(end) = self.pass(&block, reach) {
+            let Some(block) = blocks.after(self.taken, self.address) else {
+                return End::Failed(Cause::NoCode);
+            };
+            if let Some(end) = self.pass(block, reach) {
                 return end;
             }
         }
         End::Continue
     }
 
+    #[inline(always)]
     fn pass(&mut self, block: &Block, reach: Reach) -> Option<End> {
         let next = match block.branch {
             Branch::None | Branch::PageSwitch => Ok(block.end()),
             Branch::Jump | Branch::Call => Ok(block.target),
             Branch::Conditional => match self.decide() {
-                Some(taken) => Ok(if taken { block.target } else { block.end() }),
+                Some(taken) => Ok(block.next(taken)),
                 None => Err(End::Undecided),
             },
             // The TIP of a return is never deferred, so a waiting bit is this return's.
@@ -176,6 +184,7 @@ impl Walk {
         let bit = (self.marked >> self.left) as u32 & 1;
         self.used += 1;
         self.decisions |= bit << (Run::MAX_DECISIONS - self.used);
-        Some(bit != 0)
+        self.taken = bit != 0;
+        Some(self.taken)
     }
 }

@@ -52,6 +52,7 @@ impl Replay {
     }
 
     /// Steps over the block at `self.address`, and returns whether its branch was taken.
+    #[inline(always)]
     pub fn pass(&mut self, block: &Block) -> bool {
         self.left -= u16::from(block.instructions);
         if block.pushes() {
@@ -62,14 +63,13 @@ impl Replay {
             Branch::Conditional | Branch::Return => {
                 let bit = self.decisions >> (Run::MAX_DECISIONS - 1) != 0;
                 self.decisions <<= 1;
-                bit || block.branch == Branch::Return
+                bit | (block.branch == Branch::Return)
             }
             _ => true,
         };
         self.address = match block.branch {
             Branch::Return => self.pushed.pop().unwrap_or(0),
-            _ if taken => block.target,
-            _ => block.end(),
+            _ => block.next(taken),
         };
         taken
     }

@@ -70,7 +70,7 @@ pub struct Block {
 }
 
 impl Sink for Vec<Step> {
-    fn block(&mut self, machine: &Machine<'_>, frame: &Frame, passed: &Passed) {
+    fn block(&mut self, machine: &Machine<'_>, frame: &Frame, passed: &Passed<'_>) {
         let Passed { block, place, taken, meaning } = passed;
         self.push(Step::Block(Block {
             address: block.address,

@@ -1,7 +1,7 @@
 //! What each block does to a thread's stack, and so which class it has.
 
 use super::rules::Role;
-use super::sites::{Place, Sites};
+use super::sites::{Place, Site, Sites};
 use super::stack::{Entry, Frame, FrameId, Frames, Goal, Kind, NO_FRAME, Pending, State};
 use super::{Class, Classes};
 use crate::flow::block::{Block, Branch};
@@ -28,16 +28,16 @@ pub(crate) enum Effect {
 
 /// Is told what a walk passes.
 pub(crate) trait Sink {
-    fn block(&mut self, machine: &Machine<'_>, frame: &Frame, passed: &Passed);
+    fn block(&mut self, machine: &Machine<'_>, frame: &Frame, passed: &Passed<'_>);
     /// The flow reached a place that no conditional jump chose.
     fn landed(&mut self, _frame: &Frame, _mark: u64) {}
     fn called(&mut self, _frame: &Frame) {}
     fn moved(&mut self, _machine: &Machine<'_>, _from: FrameId, _to: FrameId) {}
 }
 
-pub(crate) struct Passed {
-    pub block: Block,
-    pub place: Place,
+pub(crate) struct Passed<'a> {
+    pub block: &'a Block,
+    pub place: &'a Place,
     pub taken: bool,
     /// The block's branch as the source has it: a retpoline's return is an indirect jump, and a
     /// thunk's other branches are none.
@@ -71,9 +71,9 @@ impl Machine<'_> {
         sink: &mut impl Sink,
     ) -> Option<Stop> {
         let mut replay = Replay::new(run);
+        let mut site = self.sites.at(run.start);
         loop {
             let (address, done) = (replay.address, run.instructions - replay.left);
-            let site = self.sites.at(address);
             if done >= skip {
                 let from = state.frame;
                 let effect = self.arrive(state, &site.place, address, sink);
@@ -83,22 +83,59 @@ impl Machine<'_> {
                 }
             }
             let block = site.block.filter(|_| replay.left > 0)?;
-            let block = self.sites.blocks.head(&block, replay.share_of(&block));
-            let taken = replay.pass(&block);
+            let block = &self.sites.blocks.head(&block, replay.share_of(&block));
+            let taken = replay.pass(block);
             if done >= skip {
                 self.pass(
                     state,
-                    Passed { block, place: site.place, taken, meaning: block.branch },
+                    Passed { block, place: &site.place, taken, meaning: block.branch },
                     sink,
                 );
             }
+            let known = match done >= skip {
+                true => self.pass_plain_blocks(*state, &mut replay, taken, sink),
+                false => None,
+            };
             if replay.left == 0 {
                 return None;
             }
+            site = match known.map(|index| self.sites.get(index)) {
+                Some((&block, &place)) => Site { block: Some(block), place },
+                None => self.sites.at(replay.address),
+            };
         }
     }
 
-    fn pass(&mut self, state: &mut State, mut passed: Passed, sink: &mut impl Sink) {
+    /// Most blocks stay in their function and end in a jump, and so leave the state as it is.
+    /// Returns the index of the first site that is not such a one, if it is known.
+    #[inline(always)]
+    fn pass_plain_blocks(
+        &mut self,
+        state: State,
+        replay: &mut Replay,
+        mut taken: bool,
+        sink: &mut impl Sink,
+    ) -> Option<u32> {
+        let top = (state.frame != NO_FRAME && state.pending == Pending::Direct)
+            .then(|| self.frames[state.frame]);
+        let top = top.filter(Frame::is_function);
+        while replay.left > 0 {
+            let index = self.sites.find(taken, replay.address)?;
+            let (block, place) = self.sites.get(index);
+            let is_plain = matches!(block.branch, Branch::Conditional | Branch::Jump)
+                && u16::from(block.instructions) <= replay.left
+                && !place.roles.has(Role::Thunk);
+            let Some(top) = top.as_ref().filter(|top| is_plain && top.function == place.function)
+            else {
+                return Some(index);
+            };
+            taken = replay.pass(block);
+            sink.block(self, top, &Passed { block, place, taken, meaning: block.branch });
+        }
+        None
+    }
+
+    fn pass(&mut self, state: &mut State, mut passed: Passed<'_>, sink: &mut impl Sink) {
         if state.frame == NO_FRAME {
             state.pending = Pending::Direct;
             return;

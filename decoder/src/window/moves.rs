@@ -108,12 +108,23 @@ pub(crate) struct Moves<'a> {
     costs: Vec<Cost>,
     is_caching: bool,
     pub counts: CacheCounts,
+    counts_when_emptied: CacheCounts,
 }
 
 impl<'a> Moves<'a> {
     pub fn new(machine: Machine<'a>, is_caching: bool) -> Self {
         let (states, known, details, hits, costs, counts) = Default::default();
-        Self { machine, states, known, details, hits, costs, is_caching, counts }
+        Self {
+            machine,
+            states,
+            known,
+            details,
+            hits,
+            costs,
+            is_caching,
+            counts,
+            counts_when_emptied: counts,
+        }
     }
 
     pub fn state(&self, id: StateId) -> State {
@@ -219,7 +230,9 @@ impl<'a> Moves<'a> {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.hits.len() > MAX_MOVES || self.costs.len() > 8 * MAX_MOVES
+        self.hits.len() > MAX_MOVES
+            || self.costs.len() > 8 * MAX_MOVES
+            || self.counts.is_futile_since(self.counts_when_emptied)
     }
 
     /// Turns hits into the profile's sums and drops all moves. `live` is every tally in use, with
@@ -261,6 +274,7 @@ impl<'a> Moves<'a> {
         self.costs.clear();
         self.details.clear();
         self.hits.clear();
+        self.counts_when_emptied = self.counts;
     }
 }
 
@@ -273,6 +287,7 @@ struct Sums<'a> {
 }
 
 impl Sums<'_> {
+    #[inline]
     fn cost_of(&mut self, node: NodeId) -> &mut Cost {
         let known = self.costs[self.first_cost..].iter().rposition(|cost| cost.node == node);
         let index = known.map_or(self.costs.len(), |index| self.first_cost + index);
@@ -284,7 +299,8 @@ impl Sums<'_> {
 }
 
 impl Sink for Sums<'_> {
-    fn block(&mut self, _: &Machine<'_>, frame: &Frame, passed: &Passed) {
+    #[inline(always)]
+    fn block(&mut self, _: &Machine<'_>, frame: &Frame, passed: &Passed<'_>) {
         let Passed { block, place, taken, meaning } = passed;
         self.found.counts[frame.class as usize] += u16::from(block.instructions);
         if *meaning == Branch::Conditional {
@@ -294,16 +310,21 @@ impl Sink for Sums<'_> {
             return;
         }
         self.cost_of(frame.node).instructions += u16::from(block.instructions);
-        let counted: &[usize] = match meaning {
-            Branch::Conditional if *taken => &[count::CONDITIONAL, count::TAKEN],
-            Branch::Conditional => &[count::CONDITIONAL],
-            Branch::Call => &[count::CALLS],
-            Branch::IndirectCall => &[count::CALLS, count::INDIRECT],
-            Branch::IndirectJump => &[count::INDIRECT],
-            Branch::Return => &[count::RETURNS],
-            _ => &[],
-        };
-        counted.iter().for_each(|&index| self.found.counts[index] += 1);
+        let counts = &mut self.found.counts;
+        match meaning {
+            Branch::Conditional => {
+                counts[count::CONDITIONAL] += 1;
+                counts[count::TAKEN] += u16::from(*taken);
+            }
+            Branch::Call => counts[count::CALLS] += 1,
+            Branch::IndirectCall => {
+                counts[count::CALLS] += 1;
+                counts[count::INDIRECT] += 1;
+            }
+            Branch::IndirectJump => counts[count::INDIRECT] += 1,
+            Branch::Return => counts[count::RETURNS] += 1,
+            _ => {}
+        }
     }
 
     fn landed(&mut self, frame: &Frame, mark: u64) {

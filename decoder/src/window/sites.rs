@@ -88,16 +88,23 @@ impl<'a> Sites<'a> {
         self.known.len()
     }
 
-    #[inline]
     pub fn at(&mut self, address: u64) -> Site {
-        let key = (address, self.blocks.view().tag(address));
-        match self.known.find(&key) {
-            Some(index) => {
-                let (block, place) = *self.known.value(index);
-                Site { block: Some(block), place: self.by_index[place] }
-            }
-            None => self.learn(key),
+        match self.find(false, address).map(|index| self.get(index)) {
+            Some((&block, &place)) => Site { block: Some(block), place },
+            None => self.learn((address, self.blocks.view().tag(address))),
         }
+    }
+
+    /// The index of a known site that the last one led to, by a branch that was `taken` or not.
+    #[inline(always)]
+    pub fn find(&mut self, taken: bool, address: u64) -> Option<u32> {
+        self.known.find_by_way(taken, &(address, self.blocks.view().tag(address)))
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: u32) -> (&Block, &Place) {
+        let (block, place) = self.known.value(index);
+        (block, &self.by_index[*place])
     }
 
     #[cold]

@@ -104,8 +104,17 @@ impl<'a> Reader<'a> {
     }
 
     pub fn text(&mut self) -> String {
-        String::from_utf8_lossy(self.c_string()).into_owned()
+        String::from_utf8_lossy(at_most(self.c_string(), MAX_PATH)).into_owned()
     }
+}
+
+/// Names are repeated in messages and tables, so they are cut to what the kernel allows a symbol.
+pub(crate) const MAX_NAME: usize = 512;
+/// The kernel's limit too.
+pub(crate) const MAX_PATH: usize = 4096;
+
+pub(crate) fn at_most(bytes: &[u8], length: usize) -> &[u8] {
+    &bytes[..bytes.len().min(length)]
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {

@@ -2,7 +2,7 @@
 //! None is needed to read the records, so a damaged one yields what it can.
 
 use super::perf_data::{EventInfo, Record};
-use crate::bytes::Reader;
+use crate::bytes::{MAX_NAME, Reader, at_most};
 use crate::format::layout::{RecordHeader, TRACING_MAGIC, feature, misc, pmu};
 use crate::format::tracepoint::Format;
 use rustc_hash::FxHashMap;
@@ -90,7 +90,7 @@ impl Features {
         }
         self.read_formats("ftrace", &mut reader)?;
         for _ in 0..reader.read::<u32>()? {
-            let system = reader.text();
+            let system = Reader(at_most(reader.c_string(), MAX_NAME)).text();
             self.read_formats(&system, &mut reader)?;
         }
         Some(())

@@ -2,8 +2,8 @@
 
 use crate::Error;
 use crate::bytes::Bytes;
-use crate::format::file;
 use crate::format::pack::{self, Sections, section};
+use crate::format::{file, layout};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -68,7 +68,8 @@ impl Files {
         };
         // What is plainly not ours may never end.
         fill(&mut data, 8)?;
-        if data.starts_with(b"P") && fill(&mut data, MAX_PIPED)? as u64 == MAX_PIPED {
+        let is_ours = data == layout::MAGIC || data == pack::MAGIC;
+        if is_ours && fill(&mut data, MAX_PIPED)? as u64 == MAX_PIPED {
             let limit = MAX_PIPED >> 30;
             return Err(Error::TooLarge(format!(
                 "over {limit} GiB came by pipe; save it to a file"

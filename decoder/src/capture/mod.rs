@@ -20,6 +20,9 @@ use settings::Settings;
 use sideband::Sideband;
 use stream::Stream;
 
+/// The most CPUs that Linux supports.
+const MAX_STREAMS: usize = 8192;
+
 #[derive(Default)]
 pub(crate) struct Capture {
     pub data: PerfData,
@@ -44,6 +47,11 @@ impl Capture {
         capture.read_notes(notes)?;
         capture.sideband = Sideband::gather(&capture.data);
         identity::follow_execs(&mut capture.sideband);
+        if capture.sideband.drains.len() > MAX_STREAMS {
+            return Err(Error::TooLarge(format!(
+                "the recording has over {MAX_STREAMS} streams; record by CPU, without --per-thread"
+            )));
+        }
         capture.settings = capture.read_settings();
         capture.join_streams();
         capture.schedule = Schedule::new(&capture.data, &capture.sideband, &capture.streams);

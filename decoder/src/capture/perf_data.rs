@@ -12,7 +12,10 @@ use std::ops::Range;
 
 /// How much the compressed records of one file may inflate to.
 pub(crate) const MAX_INFLATED: usize = 4 << 30;
-const MAX_EVENTS: usize = u16::MAX as usize;
+/// perf's records inflate some tens of times, so a small file need not be followed that far.
+const MAX_INFLATION: usize = 1000;
+/// Over twice the tracepoints of a distribution's kernel.
+const MAX_EVENTS: usize = 8192;
 /// The first version of `perf_event_attr`.
 const MIN_ATTR_SIZE: u64 = 64;
 
@@ -185,17 +188,18 @@ impl PerfData {
         }
         let mut inflater = zstd::stream::write::Decoder::new(Vec::new())
             .map_err(|error| Error::Damaged(format!("zstd did not start: {error}")))?;
+        let size: usize = parts.iter().map(|part| part.1.len()).sum();
+        let limit = size.saturating_mul(MAX_INFLATION).clamp(64 << 20, MAX_INFLATED);
         for &(offset, part) in parts {
             // Small steps keep the limit close: one byte can inflate to 32 KiB.
-            let written = part.chunks(1024).try_for_each(|step| match inflater.get_ref().len() {
-                ..=MAX_INFLATED => inflater.write_all(step),
-                _ => Ok(()),
+            let written = part.chunks(1024).try_for_each(|step| {
+                if inflater.get_ref().len() > limit { Ok(()) } else { inflater.write_all(step) }
             });
-            if inflater.get_ref().len() > MAX_INFLATED {
-                let limit = MAX_INFLATED >> 30;
+            if inflater.get_ref().len() > limit {
+                let limit = limit >> 20;
                 let advice = "record less, or without -z";
                 return Err(Error::TooLarge(format!(
-                    "the records inflate past {limit} GiB; {advice}"
+                    "the records inflate past {limit} MiB; {advice}"
                 )));
             } else if written.and_then(|()| inflater.flush()).is_err() {
                 self.cut_at = Some(offset);
@@ -231,6 +235,14 @@ fn check_magic(file: &[u8]) -> Result<(), Error> {
         b"PERFFILE" => foreign("the recording is in perf's first format, which predates Intel PT"),
         [0, 0, 0, 0, 0, 0, 0, 0] if crate::packet::find_psb(file).is_none() => {
             Err(Error::Damaged("the recorder was killed before it wrote a header".into()))
+        }
+        [0x1f, 0x8b, ..]
+        | [0x28, 0xb5, 0x2f, 0xfd, ..]
+        | [0xfd, b'7', b'z', b'X', b'Z', ..]
+        | [b'B', b'Z', b'h', ..]
+        | [b'P', b'K', 3, 4, ..] => foreign("the file is compressed; unpack it first"),
+        _ if file.get(257..262) == Some(b"ustar") => {
+            foreign("this is a tar archive; unpack it first")
         }
         _ => foreign("this is no perf.data file or pack; for a bare PT stream use --raw"),
     }

@@ -3,7 +3,7 @@
 use super::perf_data::{PerfData, Record};
 use super::sample::{Sample, Stamp};
 use super::settings::TscClock;
-use crate::bytes::{Bytes, Reader};
+use crate::bytes::{Bytes, MAX_PATH, Reader, at_most};
 use crate::format::layout::{self, Aux, AuxTrace, IntelPtInfo, misc, record};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -216,7 +216,7 @@ impl Sideband {
                 build_id = Some(identity[4..][..identity[0].min(20).into()].to_vec());
             }
         }
-        let name = body.c_string().to_vec();
+        let name = at_most(body.c_string(), MAX_PATH).to_vec();
         let build_id = build_id.or_else(|| data.features.build_ids.get(&name).cloned());
         let mapping = Mapping { address, length, file_offset, name, build_id };
         match found.misc & misc::MODE_MASK {

@@ -27,8 +27,8 @@ pub(crate) struct Kernel {
     pub text: Option<u64>,
     build_id: Option<Vec<u8>>,
     pub pokes: Vec<Poke>,
-    /// Indexes of `pokes`, in order.
-    pokes_by_line: FxHashMap<u64, Vec<u32>>,
+    /// Indexes of `pokes`, in order, by their address and lengths.
+    pokes_by_line: FxHashMap<u64, FxHashMap<(u64, usize, usize), Vec<u32>>>,
     made_later: Vec<KernelSymbol>,
 }
 
@@ -64,8 +64,10 @@ impl Kernel {
         kernel.made_later = std::mem::take(&mut sideband.kernel_symbols);
         kernel.pokes = std::mem::take(&mut sideband.pokes);
         for (index, poke) in kernel.pokes.iter().enumerate() {
+            let site = (poke.address, poke.old.len(), poke.new.len());
             for line in poke.lines() {
-                kernel.pokes_by_line.entry(line).or_default().push(index as u32);
+                let sites = kernel.pokes_by_line.entry(line).or_default();
+                sites.entry(site).or_default().push(index as u32);
             }
         }
         Ok(kernel)
@@ -135,7 +137,12 @@ impl Kernel {
         let lines =
             [address, address.wrapping_add(buffer.len() as u64 - 1)].map(|a| a >> LINE_BITS);
         let near = lines.iter().filter_map(|line| self.pokes_by_line.get(line));
-        let mut near: Vec<u32> = near.flatten().copied().collect();
+        // A static key may flip a million times, but only the flips around `version` show.
+        let around = |site: &'_ Vec<u32>| {
+            let next = site.partition_point(|&index| index < version);
+            [site[next.saturating_sub(1)], site[next.min(site.len() - 1)]]
+        };
+        let mut near: Vec<u32> = near.flat_map(FxHashMap::values).flat_map(around).collect();
         near.sort_unstable();
         let (done, to_come) = near.split_at(near.partition_point(|&index| index < version));
         let mut write = |index: u32, pick: fn(&Poke) -> &[u8]| {
@@ -220,12 +227,12 @@ impl Poke {
 }
 
 fn parse_modules(text: &[u8], maps: &[Mapping]) -> Vec<Module> {
+    let by_address: FxHashMap<_, _> = maps.iter().rev().map(|map| (map.address, map)).collect();
     let parse = |line: &str| {
         let words: Vec<_> = line.split_ascii_whitespace().collect();
         let start = u64::from_str_radix(words.get(5)?.strip_prefix("0x")?, 16).ok()?;
         let range = start..start.checked_add(words[1].parse().ok()?)?;
-        let build_id =
-            maps.iter().find(|map| map.address == start).and_then(|m| m.build_id.clone());
+        let build_id = by_address.get(&start).and_then(|map| map.build_id.clone());
         Some(Module { name: words[0].into(), range, build_id })
     };
     String::from_utf8_lossy(text).lines().filter_map(parse).collect()

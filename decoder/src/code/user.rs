@@ -8,6 +8,9 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+/// Each fork and each replaced mapping copies a space, which is quadratic in the size of the file.
+const MAX_COPIED: usize = 8 << 20;
+
 #[derive(Default)]
 pub(crate) struct UserCode {
     /// A space holds mappings that never overlap, so it needs no time: it gives way to a new one
@@ -15,6 +18,8 @@ pub(crate) struct UserCode {
     spaces: Vec<Vec<Region>>,
     /// Each process's spaces, with the time from which they hold.
     history: FxHashMap<u32, Vec<(u64, u32)>>,
+    /// How many regions were copied from space to space.
+    copied: usize,
     pub files: Vec<UserFile>,
     roots: Vec<PathBuf>,
     /// What a pack holds, by name and build id.
@@ -51,6 +56,12 @@ impl UserCode {
         let mut files = FxHashMap::default();
         for (time, change) in changes {
             match change {
+                // With no mappings there are gaps, where stale ones would give wrong counts.
+                UserChange::Fork { pid, .. } | UserChange::Map { pid, .. }
+                    if code.copied > MAX_COPIED =>
+                {
+                    code.start_space(*pid, *time, Vec::new());
+                }
                 UserChange::Exec { pid } => code.start_space(*pid, *time, Vec::new()),
                 UserChange::Fork { pid, parent } => {
                     let regions = code.spaces[code.space_at(*parent, *time).0 as usize].clone();
@@ -110,14 +121,18 @@ impl UserCode {
 
     /// What to tell about the files that were needed so far.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.files.iter().filter_map(|file| match file.found.get()? {
+        let gave_up = (self.copied > MAX_COPIED).then(|| {
+            "the processes' mappings change too often to follow, so later user code is unknown"
+                .into()
+        });
+        gave_up.into_iter().chain(self.files.iter().filter_map(|file| match file.found.get()? {
             Ok(found) if found.is_guess => Some(format!(
                 "the recording has no build id for {}; this machine's file is taken to be the same",
                 file.name
             )),
             Ok(_) => None,
             Err(reason) => Some(reason.clone()),
-        })
+        }))
     }
 
     fn search(&self, file: &UserFile) -> Result<Found, String> {
@@ -182,6 +197,7 @@ impl UserCode {
 
     fn start_space(&mut self, pid: u32, time: u64, regions: Vec<Region>) {
         self.history.entry(pid).or_default().push((time, self.spaces.len() as u32));
+        self.copied += regions.len();
         self.spaces.push(regions);
     }
 
@@ -190,7 +206,11 @@ impl UserCode {
         let regions = &mut self.spaces[space];
         let place = regions.partition_point(|old| old.range.end <= region.range.start);
         match regions.get(place).filter(|old| old.range.start < region.range.end) {
-            None if space != 0 => regions.insert(place, region),
+            None if space != 0 => {
+                // Moving regions up is cheap, but not free.
+                self.copied += (regions.len() - place) / 64;
+                regions.insert(place, region);
+            }
             // A compiler that flips its pages between writable and executable repeats itself.
             Some(old) if old.file == region.file && old.holds(&region) => {}
             _ => {

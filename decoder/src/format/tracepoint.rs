@@ -1,5 +1,10 @@
 //! A tracepoint's `format` file, and reading fields from its raw samples.
 
+use crate::bytes::MAX_NAME;
+
+/// The kernel's limit on a probe's arguments, and the fields that all events have.
+const MAX_FIELDS: usize = 128 + 8;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Format {
     pub name: String,
@@ -21,11 +26,12 @@ pub struct Field {
 impl Format {
     /// `None` if the text has no name or id. Fields that make no sense are left out.
     pub fn parse(text: &str) -> Option<Self> {
-        let value = |key| text.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
+        let lines = || text.lines().filter(|line| line.len() <= MAX_NAME);
+        let value = |key| lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
         Some(Self {
             name: value("name:")?.to_owned(),
             id: value("ID:")?.parse().ok()?,
-            fields: text.lines().filter_map(Field::parse).collect(),
+            fields: lines().filter_map(Field::parse).take(MAX_FIELDS).collect(),
         })
     }
 

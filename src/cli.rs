@@ -1,7 +1,7 @@
 //! The list of commands. Each command's flags and help live beside its code.
 
-use crate::{decode, doctor, dump, export, pack, record, stat, views, vm};
-use clap::{Parser, Subcommand};
+use crate::{decode, doctor, dump, export, manual, pack, record, stat, views, vm};
+use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
 
 /// Trace, explain and count single system calls with Intel PT, or without it
@@ -34,6 +34,8 @@ enum Command {
     Doctor(doctor::Args),
     List(doctor::list::Args),
     Clock(stat::clock::Args),
+    Man(manual::ManArgs),
+    Completions(manual::CompletionsArgs),
 }
 
 impl Cli {
@@ -52,6 +54,8 @@ impl Cli {
             Command::Doctor(args) => doctor::run(args),
             Command::List(args) => doctor::list::run(args),
             Command::Clock(args) => stat::clock::run(args),
+            Command::Man(args) => manual::man(args, Self::command()),
+            Command::Completions(args) => manual::completions(args, Self::command()),
         }
     }
 }

@@ -8,6 +8,7 @@ mod exit;
 mod export;
 mod input;
 mod linux;
+mod manual;
 mod pack;
 mod record;
 mod source;

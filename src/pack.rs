@@ -3,6 +3,7 @@
 use crate::input::progress::Progress;
 use crate::input::{SourceArgs, named};
 use crate::linux::output::write_whole;
+use crate::source::{LineArgs, Sources};
 use crate::terminal::{self, grouped};
 use crate::wording::counted;
 use anyhow::{Result, ensure};
@@ -31,6 +32,11 @@ pub struct Args {
     /// The file to write, or - for stdout
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    /// Add the source lines of the instructions that ran, with their text
+    #[arg(long)]
+    source: bool,
+    #[command(flatten)]
+    lines: LineArgs,
     #[command(flatten)]
     code: SourceArgs,
 }
@@ -46,10 +52,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     );
     let mut nobody = Nobody;
     let mut progress = Progress::new(&mut nobody, input.trace.size());
-    let pack =
+    let mut pack =
         named(Pack::of(&mut input.trace, input.options.threads, &mut progress), &input.path)?;
     drop(progress);
     pack.report.warnings.iter().for_each(terminal::warn);
+    if args.source {
+        let mut sources = Sources::new(&input, args.code.vmlinux.as_deref(), &args.lines)?;
+        pack.attach("source", sources.for_pack(&pack.locations)?)?;
+        sources.warnings().for_each(terminal::warn);
+    }
     let size = if is_piped {
         let mut out = std::io::stdout().lock();
         pack.write(&mut out).and_then(|size| out.flush().map(|()| size))?

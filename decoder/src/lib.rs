@@ -2,13 +2,19 @@
 //!
 //! It reads what `ptslice record` and `perf record` write, prints nothing, and runs on any system.
 //!
-//! ```no_run
+//! ```
 //! use ptslice_decoder::{Class, Options, Search, Trace, Window};
 //!
-//! let trace = Trace::open("ptslice.data".as_ref(), &Search::default())?;
+//! // A pack of one `uname` call. A recording's directory or a perf.data file does as well.
+//! let trace = Trace::open("examples/uname.ptpack".as_ref(), &Search::default())?;
 //! let mut windows = Vec::<Window>::new();
-//! trace.decode(&Options::default(), &mut windows)?;
-//! println!("{:?}", windows[0].instructions.of(Class::Own));
+//! let report = trace.decode(&Options::default(), &mut windows)?;
+//!
+//! for window in &windows {
+//!     println!("{} ran {:?} instructions", window.name, window.instructions.of(Class::Own));
+//! }
+//! assert_eq!((&*windows[0].name, windows[0].ret), ("newuname", Some(0)));
+//! assert_eq!(report.totals.gaps, 0);
 //! # Ok::<(), ptslice_decoder::Error>(())
 //! ```
 //!

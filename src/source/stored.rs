@@ -16,8 +16,7 @@ pub struct Stored {
 
 impl Stored {
     pub fn of(trace: &Trace) -> Result<Self> {
-        let attachment: Option<&[u8]> = None;
-        let _ = trace;
+        let attachment = ptslice_decoder::pack::attachment(trace, "source");
         let Some(bytes) = attachment else { return Ok(Self::default()) };
         serde_json::from_slice(bytes).context("the pack's source lines are damaged")
     }

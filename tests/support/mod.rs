@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod captures;
+pub mod exercise;
 mod guest;
 mod log;
 
@@ -18,6 +19,11 @@ pub const PTSLICE: &str = env!("CARGO_BIN_EXE_ptslice");
 
 pub fn ptslice() -> Command {
     Command::new(PTSLICE)
+}
+
+/// fixtures/NAME.ptpack: `uname`, `openat` or `migrate`. fixtures/README.md says what they hold.
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/{name}.ptpack"))
 }
 
 /// The stdout of a command that must succeed.

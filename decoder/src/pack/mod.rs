@@ -2,6 +2,7 @@
 //! [`Trace::open`] reads one like any recording.
 
 mod survey;
+pub mod variants;
 
 use crate::code::excerpt::Witness;
 use crate::format::pack::{Sections, check_size, section};

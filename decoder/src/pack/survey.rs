@@ -47,6 +47,11 @@ impl<'a> Survey<'a> {
                 blocks.addresses(&block).for_each(|address| survey.keep_function(view, address));
             }
         }
+        // A profile tells by this whether the recording has a kernel of its own.
+        survey
+            .kernel
+            .ranges
+            .extend(trace.code.kernel.text.map(|text| text..text.saturating_add(1)));
         let sampled =
             records::samples(trace).flat_map(|s| Vec::from_iter(s.call_chain().chain([s.ip])));
         for address in FxHashSet::from_iter(sampled) {

@@ -25,7 +25,7 @@ pub struct Trace {
     pub(crate) capture: Capture,
     pub(crate) code: Code,
     /// Kept for a second decoding, which may be of a few windows only.
-    calls: OnceLock<Vec<Call>>,
+    pub(crate) calls: OnceLock<Vec<Call>>,
     pub(crate) files: Files,
 }
 

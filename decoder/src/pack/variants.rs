@@ -51,7 +51,8 @@ pub fn raw(packets: &[u8], code: &[u8], address: u64) -> Trace {
     let mut user = UserCode::new(&[], Vec::new());
     user.load("code".as_ref(), Image::flat(code.to_vec().into()), address);
     let capture = Capture::raw(packets.to_vec().into(), None);
-    Trace { capture, code: Code { user, ..Code::default() }, files: Files::default() }
+    let (files, calls) = Default::default();
+    Trace { capture, code: Code { user, ..Code::default() }, files, calls }
 }
 
 /// No trace, but a kernel with this list as both its symbols and its modules.

@@ -6,6 +6,7 @@ use crate::capture::stream::Stream;
 use crate::flow::Event;
 use crate::flow::block::Blocks;
 use crate::flow::errata::Errata;
+use crate::flow::header::Header;
 use crate::flow::jobs::with_batches;
 use crate::flow::run::{Replay, Run};
 use crate::flow::time::{Tick, Timer};
@@ -175,7 +176,7 @@ fn seconds(ns: u64) -> String {
 struct Found {
     packet: Packet,
     address: Option<u64>,
-    /// The time so far.
+    /// The time so far. A bare stream doesn't say what its MTC and CYC packets count in.
     tsc: Option<u64>,
 }
 
@@ -208,8 +209,13 @@ fn for_each_packet(
             if let Some(Tick::Firm(now) | Tick::Estimate(now)) = timer.update(packet) {
                 tsc = Some(now);
             }
+            // A header's FUP may come before its TSC.
+            if packet == Packet::Psb {
+                tsc = Header::read(&bytes[at - length..], errata).tsc(timer).or(tsc);
+            }
+            let is_untold = matches!(packet, Packet::Mtc(_) | Packet::Cyc(_)) && settings.is_raw;
             if packet != Packet::Pad {
-                visit(offset, Some(Found { packet, address, tsc }))?;
+                visit(offset, Some(Found { packet, address, tsc: tsc.filter(|_| !is_untold) }))?;
             }
         }
     }
@@ -219,5 +225,5 @@ fn for_each_packet(
 /// The TSC in the first PSB of a piece of trace, which is within 2^55 ticks of `reference`.
 pub fn first_tsc(bytes: &[u8], reference: u64) -> Option<u64> {
     let timer = Timer::new(&Default::default(), reference);
-    crate::flow::header::Header::read(&bytes[find_psb(bytes)?..], Errata::default()).tsc(timer)
+    Header::read(&bytes[find_psb(bytes)?..], Errata::default()).tsc(timer)
 }

@@ -81,7 +81,12 @@ fn spell_out(batch: Batch, blocks: &mut Blocks<'_>) -> Vec<Next> {
                 for_each_address(run, blocks, |address| all.push(Next::Instruction(address, view)));
             }
             Event::View(view) => _ = blocks.set_view(view),
-            Event::Stop { .. } | Event::Leave { .. } => all.push(Next::Off),
+            // libipt doesn't tell of every disable that comes with no instruction before it.
+            Event::Stop { .. } | Event::Leave { .. }
+                if matches!(all.last(), Some(Next::Instruction(..))) =>
+            {
+                all.push(Next::Off)
+            }
             Event::Gap(index) => all.push(Next::Gap(batch.gaps[index as usize].clone().into())),
             _ => {}
         }

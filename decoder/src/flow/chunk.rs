@@ -91,13 +91,13 @@ impl<'a, 'c> Chunk<'a, 'c> {
         let (mut from, mut needs_psb) = (0, true);
         for found in breaks {
             let to = (found.offset - start) as usize;
-            self.decode_unbroken(&bytes[from..to], start + from as u64, needs_psb, true);
+            self.decode_unbroken(&bytes[from..to], to - from, start + from as u64, needs_psb, true);
             self.offset = found.offset;
             self.lose_packets(found.cause);
             (from, needs_psb) = (to, found.needs_psb);
             self.doubts_last_ip = true;
         }
-        self.decode_unbroken(&bytes[from..length], start + from as u64, needs_psb, false);
+        self.decode_unbroken(&bytes[from..], length - from, start + from as u64, needs_psb, false);
         self.offset = start + length as u64;
         if length < bytes.len() {
             let header = Header::read(&bytes[length..], self.errata);
@@ -114,7 +114,16 @@ impl<'a, 'c> Chunk<'a, 'c> {
         tsc.zip(self.source.settings.clock).map_or(u64::MAX, |(tsc, clock)| clock.to_ns(tsc))
     }
 
-    fn decode_unbroken(&mut self, bytes: &[u8], start: u64, needs_psb: bool, ends_cut: bool) {
+    /// What lies past `length` is only for looking ahead.
+    fn decode_unbroken(
+        &mut self,
+        all: &[u8],
+        length: usize,
+        start: u64,
+        needs_psb: bool,
+        ends_cut: bool,
+    ) {
+        let bytes = &all[..length];
         let mut at = if needs_psb { find_psb(bytes).unwrap_or(bytes.len()) } else { 0 };
         if bytes[..at].iter().any(|&byte| byte != 0) && self.state != State::Lost {
             self.offset = start;
@@ -131,7 +140,7 @@ impl<'a, 'c> Chunk<'a, 'c> {
                     Ok((Packet::Psb, _)) => at += self.pass_psb(&bytes[at..]),
                     Ok((packet, length)) => {
                         at += length;
-                        result = self.apply(packet, &bytes[at..]);
+                        result = self.apply(packet, &all[at..]);
                     }
                     Err(Malformed::Cut) if ends_cut => return,
                     Err(malformed) => {

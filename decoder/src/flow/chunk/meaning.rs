@@ -42,7 +42,8 @@ impl Chunk<'_, '_> {
             }
             Packet::Pip { .. } => self.page_switches += 1,
             Packet::Ptwrite { value, .. } if self.state == State::On => {
-                self.follower.use_bits_above(0)?;
+                let result = self.follower.use_bits_above(0);
+                self.check(result);
                 self.push(Event::Ptwrite(value));
             }
             _ => {}

@@ -80,7 +80,7 @@ impl<'a> Decoder<'a> {
             let tsc = (event.has_tsc() != 0).then_some(event.tsc);
             return if self.status < 0 { self.next() } else { Ok(Item::Event(kind(&event), tsc)) };
         }
-        if flags & sys::pt_status_flag_pts_eos != 0 {
+        if self.is_at_end() {
             return Err(Failure(sys::pt_error_code_pte_eos));
         }
         // SAFETY: as for an event.
@@ -94,6 +94,12 @@ impl<'a> Decoder<'a> {
             return self.next();
         }
         Ok(Item::Instruction(instruction.ip))
+    }
+
+    /// Whether the last item used up the packets.
+    pub fn is_at_end(&self) -> bool {
+        let (end, event) = (sys::pt_status_flag_pts_eos, sys::pt_status_flag_pts_event_pending);
+        u32::try_from(self.status).is_ok_and(|flags| flags & (end | event) == end)
     }
 
     /// How far it has read, which is some packets ahead of the flow.

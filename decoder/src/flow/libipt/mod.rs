@@ -12,7 +12,7 @@ use super::time::Timer;
 use super::{Batch, Event};
 use crate::capture::stream::Break;
 use crate::code::View;
-use crate::packet::{PSB, find_psb};
+use crate::packet::{PSB, Packet, Parser, find_psb};
 use crate::{Cause, Gap};
 use ffi::{Decoder, Failure, Item, Kind, Memory};
 use runs::Runs;
@@ -78,11 +78,7 @@ impl<'a, 'c> Chunk<'a, 'c> {
 
     /// `goal` is where the next period takes over.
     fn decode_period(&mut self, packets: &[u8], start: u64, goal: Option<u64>) {
-        const FULL_FUP: u8 = 0xdd;
-        const BARE_PGD: u8 = 0x01;
-        // Left alone, libipt would run on past the goal, so it is told that tracing stops there.
-        let stop = goal.map(|goal| [&[FULL_FUP][..], &goal.to_le_bytes(), &[BARE_PGD]].concat());
-        let closed = [packets, &stop.unwrap_or_default()].concat();
+        let closed = prepare(packets, goal, Errata::of(self.source.settings.cpu));
         let memory = Memory { code: self.source.code, view: self.view.into() };
         let traced = self.source.traced_ranges.as_deref().unwrap_or_default();
         (self.is_on, self.runs.offset) = (false, start);
@@ -105,8 +101,8 @@ impl<'a, 'c> Chunk<'a, 'c> {
     ) -> Result<(), Failure> {
         let mut idle = 0;
         loop {
-            let (item, read) = (decoder.next(), decoder.offset());
-            let offset = start + read.min(length);
+            let item = decoder.next();
+            let offset = start + decoder.offset().min(length);
             idle = if offset == self.runs.offset { idle + 1 } else { 0 };
             self.runs.offset = offset;
             match item? {
@@ -116,7 +112,7 @@ impl<'a, 'c> Chunk<'a, 'c> {
                     self.runs.add_instruction(address);
                     self.last_address = Some(address);
                 }
-                Item::Event(Kind::Stopped { at }, _) if Some(at) == goal && read > length => {
+                Item::Event(Kind::Stopped { at }, _) if Some(at) == goal && decoder.is_at_end() => {
                     self.turn_on(at);
                     self.runs.arrive(at);
                     return Ok(());
@@ -191,4 +187,26 @@ impl<'a, 'c> Chunk<'a, 'c> {
         self.runs.add_gap(Gap { address: self.last_address.filter(|_| self.is_on), ..gap });
         (self.is_on, self.is_aborting) = (false, false);
     }
+}
+
+/// A period's packets as libipt gets them.
+fn prepare(packets: &[u8], goal: Option<u64>, errata: Errata) -> Vec<u8> {
+    const FULL_FUP: u8 = 0xdd;
+    const BARE_PGD: u8 = 0x01;
+    let (mut prepared, mut parser) = (packets.to_vec(), Parser::default());
+    let (mut at, mut is_overflowing) = (0, false);
+    while let Ok((packet, length)) = errata.parse(&mut parser, &packets[at..]) {
+        match packet {
+            // libipt would mix in estimates, which may be ahead and would misplace samples.
+            Packet::Cyc(_) => prepared[at..at + length].fill(0),
+            Packet::Overflow => is_overflowing = true,
+            _ => is_overflowing &= packet.ip().is_none(),
+        }
+        at += length;
+    }
+    // Left alone, libipt would stop short of the goal, so it is told that tracing ends there.
+    if let Some(goal) = goal.filter(|_| !is_overflowing && at == packets.len()) {
+        prepared.extend([&[FULL_FUP][..], &goal.to_le_bytes(), &[BARE_PGD]].concat());
+    }
+    prepared
 }

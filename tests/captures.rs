@@ -326,3 +326,58 @@ fn a_file_of_another_build_is_refused_by_name() {
     assert!(output.stdout.is_empty());
     assert!(String::from_utf8_lossy(&output.stderr).contains("opt/calls is refused"));
 }
+
+#[test]
+fn branches_and_functions_equal_those_counted_in_the_log() {
+    use iced_x86::{Decoder, FlowControl};
+    use object::{Object, ObjectSegment};
+    // Without mitigations there are no thunks to fold.
+    let capture = capture!("uname-x20-nomitig");
+    let read = |name| std::fs::read(capture.0.join("perf.data/kcore_dir").join(name)).unwrap();
+    let (kcore, kallsyms) = (read("kcore"), String::from_utf8(read("kallsyms")).unwrap());
+    let kcore = object::File::parse(&*kcore).unwrap();
+    let hex = |digits: &str| u64::from_str_radix(digits, 16).unwrap();
+    let symbols: BTreeMap<_, _> =
+        kallsyms.lines().map(|line| (hex(&line[..16]), &line[19..])).collect();
+    let log: Vec<_> = capture.log().lines().map(hex).collect();
+    let body = log.iter().rposition(|ip| symbols.get(ip) == Some(&"__x64_sys_newuname")).unwrap();
+
+    let (mut branches, mut functions) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
+    for pair in log[body..=body + 158].windows(2) {
+        let bytes = kcore.segments().find_map(|segment| segment.data_range(pair[0], 15).ok()?);
+        let instruction = Decoder::with_ip(64, bytes.unwrap(), pair[0], 0).decode();
+        let kinds: &[&str] = match instruction.flow_control() {
+            FlowControl::ConditionalBranch if instruction.next_ip() == pair[1] => &["conditional"],
+            FlowControl::ConditionalBranch => &["conditional", "taken"],
+            FlowControl::Call => &["calls"],
+            FlowControl::Return => &["returns"],
+            _ => &[],
+        };
+        kinds.iter().for_each(|&kind| *branches.entry(kind).or_default() += 1);
+        *functions.entry(*symbols.range(..=pair[0]).next_back().unwrap().1).or_default() += 1;
+    }
+    let report = capture.decode(&["-w", "20"]);
+    assert_eq!(branches.len(), 4);
+    for (kind, count) in branches {
+        assert_eq!(report["windows"][0]["branches"][kind], count, "{kind}");
+    }
+    let rows = report["functions"].as_array().unwrap().iter();
+    let found = rows.map(|row| (row["name"].as_str().unwrap(), row["self"].as_u64().unwrap()));
+    assert_eq!(found.collect::<BTreeMap<_, _>>(), functions);
+}
+
+#[test]
+fn a_few_windows_decode_alone_as_they_do_among_all() {
+    use ptslice_decoder::{Options, Search, Trace, Window};
+    for name in ["migrate-load", "swap-leak", "system-wide-no-mtc", "overflow", "bench-varied"] {
+        let trace = Trace::open(&capture!(name).0.join("perf.data"), &Search::default()).unwrap();
+        let (mut options, mut all) = (Options::default(), Vec::<Window>::new());
+        trace.decode(&options, &mut all).unwrap();
+        for window in all.iter().step_by(all.len().div_ceil(40)) {
+            let mut alone = Vec::<Window>::new();
+            options.only = Some(vec![window.id]);
+            trace.decode(&options, &mut alone).unwrap();
+            assert_eq!(alone, std::slice::from_ref(window), "{name}");
+        }
+    }
+}

@@ -11,11 +11,11 @@ use crate::code::{Code, Location, READ_SIZE, View};
 use crate::flow::jobs::{Source, with_batches};
 use crate::format::notes::Role;
 use crate::window::calls::{self, Call};
-use crate::window::engine::Engine;
 use crate::window::ledger::Ledger;
+use crate::window::merger::Merger;
 use crate::window::sites::best_name;
 use crate::window::triggers::{Span, Triggers, arguments};
-use crate::{Argument, Cause, Cut, Error, Gap, Options, Report, Visitor, Window};
+use crate::{Argument, Cause, Cut, Engine, Error, Gap, Options, Report, Visitor, Window};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -168,7 +168,7 @@ impl Trace {
         }
         let (mut report, legs) =
             with_batches(&source, options.threads, options.caches, |batches| {
-                Engine::new(&source, ledger, cut, options, visitor).run(batches)
+                Merger::new(&source, ledger, cut, options, visitor).run(batches)
             });
         report.legs = legs;
         report.totals.windows = report.totals.windows.max(calls.len() as u64);
@@ -195,7 +195,7 @@ impl Trace {
         }
     }
 
-    pub(crate) fn source(&self, engine: crate::Engine) -> Result<Source<'_>, Error> {
+    pub(crate) fn source(&self, engine: Engine) -> Result<Source<'_>, Error> {
         let settings = self.settings()?;
         if !settings.has_branches {
             return Err(Error::Cut("the trace holds no branches; record without branch=0".into()));

@@ -3,10 +3,11 @@
 pub mod calls;
 pub mod class;
 pub mod detail;
-pub mod engine;
+
 mod lane;
 pub mod ledger;
 mod machine;
+pub mod merger;
 mod moves;
 mod open;
 pub mod rules;

@@ -106,6 +106,8 @@ pub(crate) struct Moves<'a> {
     details: Vec<Details>,
     hits: Vec<u64>,
     costs: Vec<Cost>,
+    /// The last window's list of moves, for the next to grow into.
+    spare_list: Vec<u32>,
     is_caching: bool,
     pub counts: CacheCounts,
     counts_when_emptied: CacheCounts,
@@ -113,7 +115,7 @@ pub(crate) struct Moves<'a> {
 
 impl<'a> Moves<'a> {
     pub fn new(machine: Machine<'a>, is_caching: bool) -> Self {
-        let (states, known, details, hits, costs, counts) = Default::default();
+        let (states, known, details, hits, costs, spare_list, counts) = Default::default();
         Self {
             machine,
             states,
@@ -121,6 +123,7 @@ impl<'a> Moves<'a> {
             details,
             hits,
             costs,
+            spare_list,
             is_caching,
             counts,
             counts_when_emptied: counts,
@@ -160,6 +163,9 @@ impl<'a> Moves<'a> {
         }
         sums.store(tally);
         self.counts.lookups += used as u64;
+        if tally.made.len() > 2 * MAX_MOVES {
+            self.settle(tally);
+        }
         (used, stop)
     }
 
@@ -220,12 +226,21 @@ impl<'a> Moves<'a> {
         )
     }
 
-    /// Adds a window to the profile.
-    pub fn count(&mut self, tally: &Tally) {
-        tally.made.iter().for_each(|&id| self.hits[id as usize] += 1);
-        for (&node, &(instructions, calls)) in &tally.settled {
-            self.machine.tree.add(node, instructions, calls);
+    pub fn tally(&mut self, state: State) -> Tally {
+        let made = std::mem::take(&mut self.spare_list);
+        Tally { state: self.state_id(state), made, ..Tally::default() }
+    }
+
+    /// Ends a window, and adds it to the profile if it counts.
+    pub fn retire(&mut self, mut tally: Tally, is_counted: bool) {
+        if is_counted {
+            tally.made.iter().for_each(|&id| self.hits[id as usize] += 1);
+            for (&node, &(instructions, calls)) in &tally.settled {
+                self.machine.tree.add(node, instructions, calls);
+            }
         }
+        tally.made.clear();
+        self.spare_list = tally.made;
     }
 
     #[inline]
@@ -235,30 +250,35 @@ impl<'a> Moves<'a> {
             || self.counts.is_futile_since(self.counts_when_emptied)
     }
 
+    /// Turns a window's list of moves into sums, which need no move to be kept.
+    fn settle(&self, tally: &mut Tally) {
+        let mut add = |node, (instructions, calls)| {
+            let sums = tally.settled.entry(node).or_default();
+            *sums = (sums.0 + instructions, sums.1 + calls);
+        };
+        if tally.made.len() < self.hits.len() {
+            let each = tally.made.drain(..).map(|id| &self.details[id as usize..]);
+            each.for_each(|details| expand(&[1], details, &self.costs, &mut add));
+        } else {
+            let mut hits = vec![0; self.hits.len()];
+            tally.made.drain(..).for_each(|id| hits[id as usize] += 1);
+            expand(&hits, &self.details, &self.costs, add);
+        }
+    }
+
     /// Turns hits into the profile's sums and drops all moves. `live` is every tally in use, with
     /// the further states that its window keeps.
     pub fn forget<'t>(
         &mut self,
         live: impl Iterator<Item = (&'t mut Tally, Vec<&'t mut StateId>)>,
     ) {
-        let costs_of = |id: usize| {
-            let Range { start, end } = self.details[id].costs;
-            &self.costs[start as usize..end as usize]
-        };
-        for (id, &hits) in self.hits.iter().enumerate().filter(|found| *found.1 > 0) {
-            for cost in costs_of(id) {
-                let times = |count: u16| hits * u64::from(count);
-                self.machine.tree.add(cost.node, times(cost.instructions), times(cost.calls));
-            }
-        }
+        let tree = &mut self.machine.tree;
+        expand(&self.hits, &self.details, &self.costs, |node, sums| tree.add(node, sums.0, sums.1));
         let states = std::mem::take(&mut self.states);
         let is_crowded = self.machine.frames.len() > MAX_FRAMES;
         let frames: Option<Frames> = is_crowded.then(|| std::mem::take(&mut self.machine.frames));
         for (tally, mut ids) in live {
-            for cost in tally.made.drain(..).flat_map(|id| costs_of(id as usize)) {
-                let sums = tally.settled.entry(cost.node).or_default();
-                *sums = (sums.0 + u64::from(cost.instructions), sums.1 + u64::from(cost.calls));
-            }
+            self.settle(tally);
             ids.push(&mut tally.state);
             for id in ids {
                 let State { frame, pending } = states[*id];
@@ -275,6 +295,20 @@ impl<'a> Moves<'a> {
         self.details.clear();
         self.hits.clear();
         self.counts_when_emptied = self.counts;
+    }
+}
+
+/// Gives `add` the instructions and calls of each context, for moves that were made so many times.
+fn expand(
+    hits: &[u64],
+    details: &[Details],
+    costs: &[Cost],
+    mut add: impl FnMut(NodeId, (u64, u64)),
+) {
+    for (&hits, details) in hits.iter().zip(details).filter(|found| *found.0 > 0) {
+        for cost in &costs[details.costs.start as usize..details.costs.end as usize] {
+            add(cost.node, (hits * u64::from(cost.instructions), hits * u64::from(cost.calls)));
+        }
     }
 }
 

@@ -71,8 +71,7 @@ impl Open {
             _ => (Class::Tracer, Body::Awaited),
         };
         let frame = moves.machine.frames.id(Frame::bottom(Kind::Root, class, goal, NO_NODE));
-        let mut tally = Tally::default();
-        tally.state = moves.state_id(State { frame, pending: Pending::Direct });
+        let tally = moves.tally(State { frame, pending: Pending::Direct });
         let (interrupted, timing, steps) =
             (Vec::new(), Timing::default(), keeps_steps.then(Vec::new));
         let (call, turn, away, has_guessed) = (None, 0, None, false);

@@ -1,21 +1,21 @@
 //! Merges the lanes in time order and gives each stretch of trace to its thread's window.
 
+mod edges;
+mod lifetime;
+
 use super::detail::Step;
 use super::lane::{Lane, Rest, Status};
-use super::ledger::{Ledger, Stage};
+use super::ledger::Ledger;
 use super::machine::{Effect, Machine, Stop};
 use super::moves::{Moves, Tally};
 use super::open::{Body, Open};
-use super::rules::without_suffixes;
 use super::sites::{Sites, family_of};
 use super::stack::Goal;
-
-use super::{Class, Problem, Window};
+use super::{Class, Problem};
 use crate::flow::Event;
 use crate::flow::jobs::{Batches, Source};
 use crate::flow::run::Run;
-use crate::report::{Cut, Options, Report, Verdict, Visitor};
-use crate::{Cause, Gap};
+use crate::report::{Cut, Options, Report, Visitor};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -23,7 +23,7 @@ use std::collections::BinaryHeap;
 /// How many blocks may lie between an event and the function that tells its class.
 const HANDLER_REACH: u32 = 64;
 
-pub(crate) struct Engine<'a, 'b> {
+pub(crate) struct Merger<'a, 'b> {
     source: &'a Source<'a>,
     cut: &'b Cut,
     visitor: &'b mut dyn Visitor,
@@ -41,7 +41,7 @@ pub(crate) struct Engine<'a, 'b> {
     report: Report,
 }
 
-impl<'a, 'b> Engine<'a, 'b> {
+impl<'a, 'b> Merger<'a, 'b> {
     pub fn new(
         source: &'a Source<'a>,
         ledger: Ledger<'a>,
@@ -278,245 +278,6 @@ impl<'a, 'b> Engine<'a, 'b> {
             let name = open.call.and_then(|call| self.ledger.name_as_32_bit(call));
             name.into_iter().for_each(|name| open.window.name = name.into());
         }
-    }
-
-    fn enable(&mut self, lane: &mut Lane<'_>, address: u64, batches: &mut Batches<'_, '_>) {
-        self.end_gap(lane);
-        lane.find_thread();
-        let came_from_user = self.parked.get(&lane.key()).is_some_and(|open| open.left_by_branch());
-        self.attach(lane, Some(address), true);
-        if let Some(open) = self.current.as_mut().filter(|_| came_from_user) {
-            let class = lane.handler_class(batches, &mut self.moves.machine.sites, 1);
-            class.into_iter().for_each(|class| open.interrupt(&mut self.moves, 0, class));
-        }
-    }
-
-    /// The flow is known again, in the middle of whatever was running.
-    fn resync(&mut self, lane: &mut Lane<'_>, batches: &mut Batches<'_, '_>) {
-        let problem = self.end_gap(lane);
-        lane.find_thread();
-        self.attach(lane, None, true);
-        if problem.is_some() && self.source.settings.mtc_period.is_some() {
-            lane.skip_doubtful_samples(batches);
-        }
-        if let Some(open) =
-            self.current.as_mut().filter(|open| problem.is_some() || open.goal != Goal::None)
-        {
-            open.lose(&mut self.moves, problem.unwrap_or(Cause::Untraced.into()));
-        }
-    }
-
-    fn end_gap(&mut self, lane: &mut Lane<'_>) -> Option<Problem> {
-        if let Some((.., until)) = &mut self.last_gaps[lane.index] {
-            *until = lane.time.min(*until);
-        }
-        match std::mem::replace(&mut lane.status, Status::On) {
-            Status::Lost(problem) => Some(problem),
-            _ => None,
-        }
-    }
-
-    /// Makes the window of the lane's thread the current one, and opens it if its time has come.
-    fn attach(&mut self, lane: &Lane<'_>, enabled_at: Option<u64>, was_away: bool) {
-        self.current = self.current.take().or_else(|| self.parked.remove(&lane.key()));
-        match &mut self.current {
-            Some(open) if was_away => open.resume(&mut self.moves, enabled_at, lane.turn),
-            Some(_) => {}
-            None if *self.cut == Cut::Threads => self.open(lane, None, "thread", Goal::None),
-            None => {
-                let Some(call) = self.ledger.waiting(lane.key(), lane.time) else { return };
-                self.open(lane, Some(call), "", self.ledger.calls[call].goal);
-            }
-        }
-        if let Some(open) = self.current.as_mut().filter(|_| self.source.settings.has_time()) {
-            open.tick(lane.time);
-        }
-    }
-
-    /// Outside any window, the trace enters a system call's body or the function to cut at.
-    fn open_at_function(&mut self, lane: &Lane<'_>, address: u64) {
-        let place = self.moves.machine.sites.at(address).place;
-        let function = self.moves.machine.sites.functions[place.function as usize].clone();
-        let name = without_suffixes(&function.name);
-        let syscall = name.split_once("_sys_").map_or(name, |parts| parts.1);
-        match self.cut {
-            Cut::Function(_) => self.open(lane, None, name, Goal::Function(place.family)),
-            Cut::Syscalls(calls)
-                if calls.is_empty() || calls.iter().any(|call| call.name == syscall) =>
-            {
-                self.open(lane, None, syscall, Goal::Syscall);
-            }
-            _ => {
-                let waiting = self.ledger.waiting(lane.key(), lane.time);
-                let Some(call) = waiting.filter(|&call| *self.ledger.calls[call].name == *syscall)
-                else {
-                    return;
-                };
-                self.open(lane, Some(call), "", Goal::Syscall);
-            }
-        }
-        if let Some(open) = self.current.as_mut().filter(|_| self.source.settings.has_time()) {
-            open.tick(lane.time);
-        }
-    }
-
-    fn open(&mut self, lane: &Lane<'_>, call: Option<usize>, name: &str, goal: Goal) {
-        self.opened += 1;
-        let window = call.map_or_else(
-            || self.window_without_samples(lane, name),
-            |call| self.ledger.window(call),
-        );
-        let is_filtered = self.source.settings.filter.is_some();
-        let goal = if is_filtered && call.is_some() { Goal::None } else { goal };
-        let keeps_steps = self.visitor.wants_steps(window.id);
-        let mut open = Box::new(Open::new(&mut self.moves, window, goal, keeps_steps));
-        (open.call, open.turn) = (call, lane.turn);
-        if is_filtered {
-            open.add_problem(Cause::Filtered.into());
-        }
-        if let Some(call) = call {
-            self.ledger.stages[call] = Stage::Open;
-            if goal == Goal::Anything
-                && self.ledger.turns(call).0 != lane.turn
-                && self.source.settings.traces_kernel
-            {
-                open.add_problem(Cause::Untraced.into());
-            }
-        }
-        self.current = Some(open);
-    }
-
-    fn window_without_samples(&self, lane: &Lane<'_>, name: &str) -> Window {
-        Window {
-            pid: lane.thread.map(|thread| thread.pid),
-            tid: lane.thread.map(|thread| thread.tid),
-            cpu: lane.stream.cpu,
-            start_ns: self.source.settings.has_time().then_some(lane.time),
-            ..Window::blank(self.opened, name.into())
-        }
-    }
-
-    /// Tracing goes off before the instruction at `address`, or by a branch to it.
-    fn disable(&mut self, lane: &mut Lane<'_>, address: u64, is_async: bool) {
-        if address != 0 {
-            self.arrive(lane, address);
-        }
-        let settings = self.source.settings;
-        // Only the driver stops a trace of the kernel, and it does so in the kernel.
-        let by_driver = is_async && crate::code::is_kernel(address) && settings.filter.is_none();
-        match &mut self.current {
-            Some(open) if by_driver => open.stop(&mut self.moves),
-            Some(open) if open.goal == Goal::Syscall && !is_async && settings.filter.is_none() => {
-                self.close_current(lane)
-            }
-            Some(open) => open.leave(&mut self.moves, is_async.then_some(address)),
-            None => {}
-        }
-        self.park(lane);
-        self.end_gap(lane);
-        lane.status = Status::Off;
-    }
-
-    fn lose(&mut self, lane: &mut Lane<'_>, mut gap: Gap) {
-        let problem = Problem { cause: gap.cause, message: gap.message.clone() };
-        let missing_code = gap.address.filter(|_| gap.cause == Cause::NoCode);
-        missing_code.into_iter().for_each(|address| self.arrive(lane, address));
-        gap.window = self.current.as_ref().map(|open| open.window.id);
-        match &mut self.current {
-            // A return probe's trampoline.
-            Some(open) if missing_code.is_some() && open.body == Body::Returned => {
-                self.close_current(lane)
-            }
-            Some(open) => {
-                open.lose(&mut self.moves, problem.clone());
-                // Only a sample can tell when a window ends whose stack is lost.
-                if open.call.is_none() && open.goal != Goal::None {
-                    self.close_current(lane);
-                }
-            }
-            None => {}
-        }
-        self.park(lane);
-        self.report.add_gap(gap);
-        self.last_gaps[lane.index] = Some((problem.clone(), lane.time, u64::MAX));
-        lane.status = Status::Lost(problem);
-    }
-
-    fn park(&mut self, lane: &Lane<'_>) {
-        let Some(open) = self.current.take() else { return };
-        if lane.thread.is_none() && open.is_asleep() && open.goal != Goal::None {
-            // Nothing will tell when this thread is back.
-            self.close(open, None);
-        } else {
-            self.parked.insert(lane.key(), open);
-        }
-    }
-
-    /// Closes the windows of the calls that are over at a time.
-    #[inline]
-    fn expire(&mut self, time: u64) {
-        while let Some(call) = self.ledger.due(time) {
-            match self.ledger.stages[call] {
-                Stage::Waiting => self.emit_untraced(call),
-                Stage::Open => {
-                    let open = self.current.take_if(|open| open.call == Some(call));
-                    let open = open.or_else(|| self.parked.remove(&self.ledger.calls[call].key));
-                    open.into_iter().for_each(|open| self.close(open, None));
-                }
-                Stage::Closed => {}
-            }
-        }
-    }
-
-    fn close_current(&mut self, lane: &Lane<'_>) {
-        if let Some(open) = self.current.take() {
-            self.close(open, Some(lane.time).filter(|_| self.source.settings.has_time()));
-        }
-    }
-
-    fn close(&mut self, mut open: Box<Open>, time: Option<u64>) {
-        let settings = self.source.settings;
-        let exit_turn = open.call.and_then(|call| self.ledger.turns(call).1);
-        open.finish(&mut self.moves, exit_turn, settings.mtc_period.is_some() || settings.has_cyc);
-        match open.call {
-            Some(call) => self.ledger.stages[call] = Stage::Closed,
-            None => open.window.end_ns = time.filter(|_| open.body == Body::Returned),
-        }
-        self.outside.state = self.moves.outside();
-        if self.emit(open.window, open.steps) {
-            self.moves.count(&open.tally);
-        }
-    }
-
-    fn emit_untraced(&mut self, index: usize) {
-        self.ledger.stages[index] = Stage::Closed;
-        let (mut window, call) = (self.ledger.window(index), &self.ledger.calls[index]);
-        let gap = self
-            .last_gaps
-            .iter()
-            .flatten()
-            .find(|gap| gap.1 <= call.deadline && call.start <= gap.2);
-        let cause = match self.source.settings.filter {
-            _ if self.source.capture.data.cut_at.is_some() => Cause::Truncated,
-            Some(_) => Cause::Filtered,
-            None => Cause::Untraced,
-        };
-        if window.problems.is_empty() {
-            window.problems.push(gap.map_or(cause.into(), |gap| gap.0.clone()));
-        }
-        let steps = self.visitor.wants_steps(window.id).then(Vec::new);
-        self.emit(window, steps);
-    }
-
-    /// Returns whether the window counts for the profile.
-    fn emit(&mut self, window: Window, steps: Option<Vec<Step>>) -> bool {
-        if self.is_stopped {
-            return false;
-        }
-        self.report.add_window(&window);
-        let verdict = self.visitor.window(window, steps);
-        self.is_stopped = verdict == Verdict::Stop;
-        verdict == Verdict::Count
     }
 
     fn set_view(&mut self, lane: &Lane<'_>) {

@@ -30,8 +30,7 @@ pub fn run(report: &mut Report) -> Result<()> {
             report.check("repeatability", quick_calls_repeat(windows))?;
             let ours = ptslice(&["dump", "--ips"])?;
             if cfg!(feature = "libipt") {
-                let theirs = ptslice(&["dump", "--ips", "--engine", "libipt"]);
-                report.check("libipt", theirs.and_then(|theirs| agree(&ours, &theirs)))?;
+                report.check("libipt", libipt_agrees(&program, &trace))?;
             } else {
                 report.fact("libipt", "not compared: this build lacks it")?;
             }
@@ -85,6 +84,13 @@ fn quick_calls_repeat(windows: &[Value]) -> Result<String> {
     Ok(text)
 }
 
+/// `--verify` knows the few instructions that libipt is not expected to report.
+fn libipt_agrees(ptslice: &Path, trace: &Path) -> Result<String> {
+    let (_, verdict) = outputs_of(Command::new(ptslice).args(["decode", "--verify"]).arg(trace))?;
+    let agreed = verdict.lines().find_map(|line| line.split_once(" agree on "));
+    Ok(format!("agrees on {}", agreed.with_context(|| format!("no verdict in: {verdict}"))?.1))
+}
+
 fn perf_agrees(perf: &Path, trace: &Path, ours: &str) -> Result<String> {
     let version = output_of(Command::new(perf).arg("--version"))?;
     let mut script = Command::new(perf);
@@ -117,12 +123,17 @@ fn agree(ours: &str, theirs: &str) -> Result<String> {
 }
 
 fn output_of(command: &mut Command) -> Result<String> {
+    Ok(outputs_of(command)?.0)
+}
+
+/// The stdout and stderr of a command that must succeed.
+fn outputs_of(command: &mut Command) -> Result<(String, String)> {
     let name = command.get_args().next().unwrap_or_default().display().to_string();
     let output =
         command.stdin(Stdio::null()).output().with_context(|| format!("can't run `{name}`"))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "`{name}` failed ({})\n{complaint}", output.status);
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    Ok((String::from_utf8_lossy(&output.stdout).into_owned(), complaint.into_owned()))
 }
 
 #[cfg(test)]

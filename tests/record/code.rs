@@ -29,5 +29,9 @@ fn bpf_program(run: &GuestRun) {
 
 fn module(run: &GuestRun) {
     let recording = Recording::of(run, "module").whole(1).exact();
-    assert!(recording.ran("dummy_setup") && recording.ran("dummy.init"));
+    // The init code has its own name only if the recording ended before the kernel freed it.
+    assert!(
+        recording.ran("dummy_setup")
+            && ["dummy_init_module", "dummy.init"].iter().any(|name| recording.ran(name))
+    );
 }

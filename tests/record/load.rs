@@ -1,25 +1,29 @@
 //! Every call whole, while threads block, migrate, fork and exec on two CPUs.
 
-use crate::recording::{Recording, argument, check_all};
+use crate::recording::{Check, Recording, argument, check_all};
 use crate::support::{Guest, GuestRun};
 use std::collections::BTreeMap;
 
-fn two_cpus() -> Guest {
-    Guest::new().flags(["--cpus", "2"]).workloads(&["migrate_load", "scenarios"])
+fn check_on_two_cpus(guest: Guest, script: &str, checks: &[Check]) {
+    // The files come back several times faster once the second CPU is gone.
+    let script = format!("freeze_symbols\n{script}\necho 0 > /sys/devices/system/cpu/cpu1/online");
+    check_all(
+        guest.flags(["--cpus", "2"]).workloads(&["migrate_load", "scenarios"]),
+        &script,
+        checks,
+    );
 }
 
 #[test]
 fn migrating_calls_of_a_command() {
-    let script =
-        "freeze_symbols; for run in 1 2 3 4 5; do rec run$run -s readv -- migrate_load; done";
-    check_all(two_cpus(), script, &[five_whole_runs]);
+    let script = "for run in 1 2 3 4 5; do rec run$run -s readv -- migrate_load; done";
+    check_on_two_cpus(Guest::new(), script, &[five_whole_runs]);
 }
 
 #[test]
 fn migrating_calls_on_the_whole_machine() {
-    let script =
-        "freeze_symbols; for run in 1 2 3 4 5; do rec run$run -s readv -a -- migrate_load; done";
-    check_all(two_cpus(), script, &[five_whole_runs]);
+    let script = "for run in 1 2 3 4 5; do rec run$run -s readv -a -- migrate_load; done";
+    check_on_two_cpus(Guest::new(), script, &[five_whole_runs]);
 }
 
 fn five_whole_runs(run: &GuestRun) {
@@ -44,10 +48,10 @@ fn every_readv(recording: Recording<'_>, calls: i64) {
 #[test]
 fn other_targets() {
     let script = r#"
-        freeze_symbols
         rec logged -s readv -- migrate_load 8
         rec wide -s readv -a -- migrate_load 8
         rec spawn -s execve -- scenarios spawn 3
+        rec usurper -s execve -- scenarios usurper
         rec one_cpu -s getpgid -C 1 -- sh -c 'taskset 1 scenarios numbers 2; taskset 2 scenarios numbers 3'
         rec itself -s writev,poll -a --duration 1
         mkfifo /dev/shm/go
@@ -66,7 +70,7 @@ fn other_targets() {
         attach thread -t
     "#;
     let checks = [exact_across_cpus, fork_and_exec, chosen_cpus, running_tasks];
-    check_all(two_cpus().with_log(), script, &checks);
+    check_on_two_cpus(Guest::new().with_log(), script, &checks);
 }
 
 fn exact_across_cpus(run: &GuestRun) {
@@ -79,6 +83,7 @@ fn fork_and_exec(run: &GuestRun) {
     let results = Recording::of(run, "spawn").whole(counted).column("ret");
     let count = |result: i32| results.iter().filter(|&found| found == result).count();
     assert_eq!((count(0), count(-libc::ENOENT)), (14, 14));
+    assert_eq!(Recording::of(run, "usurper").whole(1).exact().column("ret"), [0]);
 }
 
 fn chosen_cpus(run: &GuestRun) {

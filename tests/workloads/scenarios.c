@@ -70,6 +70,18 @@ static void spawn(void) {
     while (wait(0) > 0) {}
 }
 
+static void *exec_self(void *unused) {
+    must(execl(self, self, "numbers", "0", NULL), "execl");
+    return unused;
+}
+
+/* A thread that calls execve takes over the id of its process in the middle of the call. */
+static void usurper(void) {
+    pthread_t thread;
+    pthread_create(&thread, 0, exec_self, 0);
+    pause();
+}
+
 static int wake[2];
 static void on_alarm(int number) { must(write(wake[1], &number, 1), "write"); }
 
@@ -150,6 +162,7 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } all[] = {
         SCENARIO(numbers), SCENARIO(starve), SCENARIO(incident), SCENARIO(spawn),     SCENARIO(odd),
         SCENARIO(opens),   SCENARIO(bpf),    SCENARIO(watched),  SCENARIO(functions), SCENARIO(server),
+        SCENARIO(usurper),
     };
     static char path[4096];
     must(readlink("/proc/self/exe", self = path, sizeof path - 1), "readlink");

@@ -129,9 +129,12 @@ pub fn waypoints(trace: &Trace, out: &mut dyn Write) -> Written {
     let settings = trace.settings()?;
     let mut streams = trace.capture.streams.iter().zip(&trace.capture.schedule.marks);
     Ok(streams.try_for_each(|(stream, marks)| {
+        let mut latest = None;
         for_each_packet(stream, settings, |_, found| {
-            let Some(Found { packet, address: Some(address), tsc }) = found else { return Ok(()) };
-            let time = tsc.zip(settings.clock).map(|(tsc, clock)| clock.to_ns(tsc));
+            // A TSC may lie a few ticks behind what the last MTC implied.
+            latest = latest.max(found.as_ref().and_then(|found| found.tsc));
+            let Some(Found { packet, address: Some(address), .. }) = found else { return Ok(()) };
+            let time = latest.zip(settings.clock).map(|(tsc, clock)| clock.to_ns(tsc));
             let mark = time
                 .and_then(|time| running(marks, marks.partition_point(|mark| mark.time <= time)));
             let known = |value: Option<u32>| value.map_or("-".into(), |value| value.to_string());

@@ -191,7 +191,8 @@ impl<'a, 'c> Follower<'a, 'c> {
         self.use_all_bits()?;
         let (events, instructions) = (self.batch.events.len(), self.batch.instructions);
         let (start, mut run) = (self.address, Run::empty(self.address));
-        let mut idle = 0;
+        let (mut idle, mut blocks, mut landmark) = (0, 0u32, start);
+        let mut is_endless = false;
         let result = loop {
             if goal.address() == Some(self.address) {
                 break Ok(());
@@ -207,8 +208,16 @@ impl<'a, 'c> Follower<'a, 'c> {
             }
             run.instructions += u16::from(block.instructions);
             idle += u32::from(block.instructions);
+            // Brent's method: a loop comes back to a landmark that moves ever more rarely.
+            blocks += 1;
+            if blocks.is_power_of_two() {
+                landmark = block.address;
+            }
             match self.pass_direct(&block, &mut goal, &mut run) {
-                None if idle > MAX_WITHOUT_PACKET => break Err(Cause::Mismatch),
+                None if self.address == landmark || idle > MAX_WITHOUT_PACKET => {
+                    is_endless = true;
+                    break Err(Cause::Mismatch);
+                }
                 None if run.instructions >= 2048 => {
                     self.write(std::mem::replace(&mut run, Run::empty(self.address)));
                 }
@@ -217,7 +226,7 @@ impl<'a, 'c> Follower<'a, 'c> {
             }
         };
         self.write(run);
-        if result == Err(Cause::Mismatch) && (!keeps_doubtful || idle > MAX_WITHOUT_PACKET) {
+        if result == Err(Cause::Mismatch) && (is_endless || !keeps_doubtful) {
             self.batch.events.truncate(events);
             (self.batch.instructions, self.address) = (instructions, start);
         }

@@ -1,0 +1,147 @@
+//! Reading each export with a program that isn't ours. Each gives `None`, and says that the test is
+//! skipped, where its program is missing.
+
+use crate::case::{Counts, sum_by_name};
+use crate::support::{skip, stdout_of};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+pub fn program(name: &str) -> Option<Command> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&path).map(|dir| dir.join(name)).find(|path| path.is_file());
+    if found.is_none() {
+        skip(&format!("{name} is not installed"));
+    }
+    found.map(Command::new)
+}
+
+pub fn number(text: &str) -> u64 {
+    text.replace(',', "").parse().unwrap_or_else(|_| panic!("`{text}` is no number"))
+}
+
+pub fn folded(text: &str) -> Counts {
+    let lines = text.lines().map(|line| line.rsplit_once(' ').unwrap());
+    sum_by_name(lines.map(|(stack, count)| (stack.rsplit(';').next().unwrap(), number(count))))
+}
+
+pub fn csv(text: &str) -> Vec<BTreeMap<String, String>> {
+    csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect()
+}
+
+/// callgrind_annotate's report, and the counts in its table of functions.
+pub fn callgrind(file: &Path, flags: &[&str]) -> Option<(String, Counts)> {
+    let mut command = program("callgrind_annotate")?;
+    let output =
+        command.args(["--threshold=100", "--show-percs=no"]).args(flags).arg(file).output();
+    let output = output.unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    let report = String::from_utf8(output.stdout).unwrap();
+    let table = report.lines().skip_while(|line| !line.ends_with("file:function")).skip(2);
+    let counts = sum_by_name(table.take_while(|line| !line.is_empty()).map(|line| {
+        let (count, place) = line.trim_start().split_once(' ').unwrap();
+        (place.split_once(':').unwrap().1.rsplit_once(" [").unwrap().0, number(count))
+    }));
+    Some((report, counts))
+}
+
+pub fn xpath(file: &Path, query: &str) -> Option<String> {
+    Some(stdout_of(program("xmllint")?.args(["--xpath", query]).arg(file)))
+}
+
+/// Opens a page or a picture in Chromium, and gives the value of a function's body run in it.
+pub fn browse(file: &Path, body: &str) -> Option<Value> {
+    let mut chromium = program("chromium")?;
+    let probe = format!(
+        "<script>//<![CDATA[
+        const every = (selector) => [...document.querySelectorAll(selector)];
+        const texts = (selector) => every(selector).map((found) => found.textContent);
+        const click = (target) => target.dispatchEvent(new MouseEvent('click', {{ bubbles: true }}));
+        let outcome;
+        try {{ outcome = (() => {{ {body} }})(); }} catch (error) {{ outcome = error.stack; }}
+        document.documentElement.setAttribute('outcome', new TextEncoder().encode(JSON.stringify(outcome)));
+        //]]></script>"
+    );
+    let mut page = std::fs::read_to_string(file).unwrap();
+    page.insert_str(page.rfind("</").unwrap(), &probe);
+    let scratch = tempfile::tempdir().unwrap();
+    let copy = scratch.path().join(file.file_name().unwrap());
+    std::fs::write(&copy, page).unwrap();
+    chromium.args(["--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage"]);
+    chromium.args([
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        "--window-size=1400,1000",
+        "--dump-dom",
+    ]);
+    chromium.arg(format!("--user-data-dir={}", scratch.path().join("profile").display()));
+    let document = stdout_of(chromium.arg(copy));
+    let bytes = document.split(" outcome=\"").nth(1).expect("the script ran").split('"').next();
+    let bytes: Vec<u8> = bytes.unwrap().split(',').map(|byte| byte.parse().unwrap()).collect();
+    let outcome: Value = serde_json::from_slice(&bytes).unwrap();
+    assert!(outcome.is_object(), "{outcome}");
+    Some(outcome)
+}
+
+#[derive(Debug, Default)]
+pub struct Slice {
+    pub name: String,
+    pub category: String,
+    pub start: u64,
+    pub end: u64,
+    pub depth: usize,
+    /// Its length less that of the slices in it.
+    pub own_length: u64,
+    pub arguments: BTreeMap<String, String>,
+}
+
+/// A Perfetto trace's slices and instants as protoc parses them, nested the way Perfetto does it.
+/// Strings keep protoc's escapes.
+pub fn perfetto(file: &Path) -> Option<Vec<Slice>> {
+    let mut protoc = program("protoc")?;
+    protoc.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/export"));
+    protoc.args(["--decode=Trace", "perfetto.proto"]).stdin(std::fs::File::open(file).unwrap());
+    let text = stdout_of(&mut protoc);
+    let (mut events, mut open) = (Vec::new(), BTreeMap::<&str, Vec<Slice>>::new());
+    for packet in text.split("\npacket {") {
+        let fields = packet.lines().filter_map(|line| line.split_once(": "));
+        let (mut slice, mut kind, mut track, mut argument) = (Slice::default(), "", "", "");
+        for (key, value) in fields.map(|(key, value)| (key, value.trim_matches('"'))) {
+            match key.trim() {
+                "uuid" => assert!(open.insert(value, Vec::new()).is_none()),
+                "timestamp" => (slice.start, slice.end) = (number(value), number(value)),
+                "type" => kind = value,
+                "track_uuid" => track = value,
+                "categories" => slice.category = value.into(),
+                "uint_value" | "string_value" => argument = value,
+                "name" if kind.is_empty() => {
+                    drop(slice.arguments.insert(value.into(), argument.into()))
+                }
+                "name" => slice.name = value.into(),
+                key => assert!(key.parse::<u32>().is_err(), "field {key} is unknown"),
+            }
+        }
+        events.extend((!kind.is_empty()).then_some((kind, track, slice)));
+    }
+    events.sort_by_key(|event| event.2.start);
+    let mut slices = Vec::new();
+    for (kind, track, event) in events {
+        let stack = open.get_mut(track).expect("the track is described");
+        match kind {
+            "BEGIN" => stack.push(Slice { depth: stack.len(), ..event }),
+            "END" => {
+                let mut slice = stack.pop().expect("a slice is open");
+                let length = event.end - slice.start;
+                (slice.end, slice.own_length) = (event.end, slice.own_length.wrapping_add(length));
+                slice.arguments.extend(event.arguments);
+                if let Some(parent) = stack.last_mut() {
+                    parent.own_length = parent.own_length.wrapping_sub(length);
+                }
+                slices.push(slice);
+            }
+            _ => slices.push(event),
+        }
+    }
+    assert!(open.values().all(Vec::is_empty), "every slice ends");
+    Some(slices)
+}

@@ -1,0 +1,139 @@
+//! Every export holds the same numbers as `decode --json`.
+
+use crate::case::{Case, Counts, sum_by_name};
+use crate::consumers::{self, Slice, number};
+use crate::support::capture;
+use serde_json::Value;
+
+#[test]
+fn on_the_fixtures() {
+    check(&Case::fixture("uname", &[]));
+    check(&Case::fixture("openat", &["--include", "all"]));
+    check(&Case::fixture("openat", &["--failed", "--include", "tracer"]));
+    check(&Case::fixture("migrate", &["--include", "sched,irq"]));
+}
+
+#[test]
+fn on_stock_perf_s_recordings() {
+    let cases: [(_, &[_]); _] = [
+        ("failing", &[]),
+        ("failing", &["--include", "all", "--incomplete"]),
+        ("fault", &["--include", "dispatch"]),
+        ("overflow", &[]),
+        ("overflow", &["--incomplete"]),
+        ("swap-leak", &["--incomplete"]),
+        ("system-wide", &["--include", "all"]),
+        ("no-mtc", &[]),
+        ("kprobe", &[]),
+        ("plain-kernel", &["-s", "uname"]),
+    ];
+    for (name, flags) in cases {
+        let Some(directory) = capture(name) else { return };
+        check(&Case::new(&directory.join("perf.data"), flags));
+    }
+}
+
+fn check(case: &Case) {
+    let expected = case.functions();
+    assert!(!expected.is_empty());
+    assert_eq!(consumers::folded(&case.text("folded", &[])), expected);
+    check_csv(case);
+    check_flame_graph(case);
+    check_page_data(case);
+    check_timelines(case);
+    if let Some((report, counts)) = consumers::callgrind(&case.export("a.callgrind", &[]), &[]) {
+        assert_eq!(counts, expected);
+        let total = report.lines().find(|line| line.contains("PROGRAM TOTALS")).unwrap();
+        assert_eq!(number(total.split_whitespace().next().unwrap()), case.instructions());
+        assert!(report.contains("emulated"));
+    }
+}
+
+fn cell(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string().replace("null", ""), Into::into)
+}
+
+fn check_csv(case: &Case) {
+    let rows = consumers::csv(&case.text("csv", &[]));
+    assert_eq!(rows.len(), case.list("windows").len());
+    for (row, window) in rows.iter().zip(case.list("windows")) {
+        let nested = ["instructions", "branches"].map(|key| window[key].as_object().unwrap());
+        let plain = "id name pid tid comm cpu ret errno complete path start_ns end_ns own_ns";
+        let plain = plain.split(' ').map(|key| (key, &window[key]));
+        for (key, value) in nested.into_iter().flatten().map(|(k, v)| (&k[..], v)).chain(plain) {
+            assert_eq!(row[key], cell(value), "{key}");
+        }
+        assert_eq!(row["emulated"], "true");
+    }
+    let rows = consumers::csv(&case.text("csv", &["--rows", "functions"]));
+    assert_eq!(rows.len(), case.list("functions").len());
+    for (row, function) in rows.iter().zip(case.list("functions")) {
+        function.as_object().unwrap().iter().for_each(|(k, v)| assert_eq!(row[k], cell(v), "{k}"));
+    }
+}
+
+fn check_flame_graph(case: &Case) {
+    let file = case.export("a.svg", &[]);
+    let Some(titles) = consumers::xpath(&file, "//*[local-name()='title']/text()") else { return };
+    let lines: Vec<Vec<_>> = titles.lines().map(|line| line.split([' ', '(']).collect()).collect();
+    assert_eq!((lines[0][0], number(lines[0][2])), ("all", case.instructions()));
+    let frames = lines[1..].chunks(2).map(|title| (title[0][0], number(title[1][1])));
+    assert_eq!(sum_by_name(frames), case.functions());
+}
+
+/// The page's drawing of this data is tested in a browser.
+fn check_page_data(case: &Case) {
+    let page = case.text("html", &[]);
+    let data = page.split(r#"type="application/json">"#).nth(1).unwrap().split("</script>").next();
+    let data: Value = serde_json::from_str(data.unwrap()).unwrap();
+    let list = |value: &Value| value.as_array().unwrap().clone();
+    let counts = |trees: Vec<u64>| -> Counts {
+        let nodes = trees.into_iter().flat_map(|tree| list(&data["trees"][tree as usize]));
+        sum_by_name(nodes.map(|node| {
+            let name = data["frames"][node[1].as_u64().unwrap() as usize][0].as_str().unwrap();
+            (name.split(' ').next().unwrap(), node[3].as_u64().unwrap())
+        }))
+    };
+    assert_eq!(counts(vec![0]), case.functions());
+    let windows = list(&data["windows"]);
+    assert_eq!(
+        counts(windows.iter().filter_map(|row| row[12].as_u64()).collect()),
+        case.functions()
+    );
+    assert_eq!(windows.len(), case.list("windows").len());
+    assert_eq!(list(&data["paths"]).len(), case.list("paths").len());
+    assert_eq!(data["instructions"], case.instructions());
+}
+
+fn check_timelines(case: &Case) {
+    let read = |flags| consumers::perfetto(&case.export("a.pftrace", flags));
+    let Some(by_count) = read(&["--axis", "instructions"]) else { return };
+    let functions = by_count.iter().filter(|slice| slice.depth > 0);
+    assert_eq!(sum_by_name(functions.map(|f| (&f.name[..], f.own_length))), case.functions());
+    let length =
+        |slices: &[Slice]| windows(case, slices).iter().map(|w| w.end - w.start).sum::<u64>();
+    assert_eq!(length(&by_count), case.instructions());
+
+    let by_time = read(&[]).unwrap();
+    let functions =
+        by_time.iter().filter_map(|f| Some((&f.name[..], number(f.arguments.get("self")?))));
+    assert_eq!(sum_by_name(functions), case.functions());
+    for (slice, window) in windows(case, &by_time).into_iter().zip(case.list("windows")) {
+        assert_eq!(slice.start, window["start_ns"]);
+        assert!(window["end_ns"].is_null() || slice.end == window["end_ns"]);
+        assert_eq!(slice.name.contains("incomplete"), window["complete"] == false);
+    }
+    if !case.flags.iter().any(|flag| flag == "--incomplete") {
+        let sparse = read(&["--axis", "instructions", "--detail", "30000"]).unwrap();
+        assert_eq!(length(&sparse), case.instructions());
+    }
+}
+
+/// By id. None lies in another.
+fn windows<'a>(case: &Case, slices: &'a [Slice]) -> Vec<&'a Slice> {
+    let mut windows: Vec<_> = slices.iter().filter(|slice| slice.category == "window").collect();
+    windows.sort_by_key(|slice| number(&slice.arguments["id"]));
+    assert_eq!(windows.len(), case.list("windows").len());
+    assert!(windows.iter().all(|slice| slice.depth == 0));
+    windows
+}

@@ -165,7 +165,10 @@ fn write_graph(graph: &Graph, out: &mut dyn Write) -> io::Result<()> {
         }
         for ((line, callee), [times, inclusive]) in &costs.calls {
             let [object, file, function] = spell(callee);
-            writeln!(out, "cob={object}\ncfi={file}\ncfn={function}")?;
+            if (&callee.object, &callee.file) != (&name.object, &name.file) {
+                writeln!(out, "cob={object}\ncfi={file}")?;
+            }
+            writeln!(out, "cfn={function}")?;
             // The trace may have missed the call itself. After `calls=0`, callgrind_annotate would
             // take the callee's instructions for the caller's own.
             writeln!(out, "calls={} {}\n{line} {inclusive}", times.max(&1), callee.line)?;

@@ -1,6 +1,6 @@
 //! A recording with some flags: its exports, and what `decode --json` says of it.
 
-use crate::support::{ptslice, stdout_of};
+use crate::support::{fixture, ptslice, stdout_of};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -38,10 +38,7 @@ impl Case {
     }
 
     pub fn fixture(name: &str, flags: &[&str]) -> Self {
-        Self::new(
-            &Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/{name}.ptpack")),
-            flags,
-        )
+        Self::new(&fixture(name), flags)
     }
 
     pub fn command(&self) -> Command {

@@ -37,7 +37,7 @@ fn no_file_is_lost() {
     assert_eq!(fs::read_dir(case.path("")).unwrap().count(), 2);
 
     let pack = case.path("own.ptpack");
-    fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/uname.ptpack"), &pack).unwrap();
+    fs::copy(support::fixture("uname"), &pack).unwrap();
     let mut onto_itself = Case::new(&pack, &[]).command();
     onto_itself.current_dir(case.path("")).args(["--format", "csv", "-o", "own.ptpack"]);
     assert!(refusal(&mut onto_itself).contains("part of the recording"));

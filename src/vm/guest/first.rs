@@ -35,9 +35,10 @@ extern "C" fn main() -> ! {
     say(b"\nptslice: booted\n");
     call(READ, [0, [0u8; 8].as_mut_ptr() as usize, 8]);
 
-    let host = c"trans=virtio,version=9p2000.L,msize=512000,cache=loose,noxattr,access=any";
-    mount(c"host", c"/host", c"9p", MS_RDONLY, host);
-    mount(c"session", c"/session", c"9p", 0, c"trans=virtio,version=9p2000.L,msize=512000,noxattr");
+    // Without a cache, 9p writes one page per request.
+    let share = c"trans=virtio,version=9p2000.L,msize=512000,cache=loose,noxattr,access=any";
+    mount(c"host", c"/host", c"9p", MS_RDONLY, share);
+    mount(c"session", c"/session", c"9p", 0, share);
     mount(c"changes", c"/changes", c"tmpfs", 0, c"size=80%");
     call(MKDIR, [text(c"/changes/upper"), 0o755]);
     call(MKDIR, [text(c"/changes/work"), 0o755]);

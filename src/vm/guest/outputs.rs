@@ -48,11 +48,11 @@ fn walk(path: PathBuf) -> Vec<PathBuf> {
     (found.is_dir() || found.is_file()).then_some(path).into_iter().chain(below).collect()
 }
 
-/// sendfile lets QEMU take the pages as they are, where a copy would be emulated byte by byte.
+/// Each copy is emulated byte by byte, and sendfile makes only one.
 fn send(path: &Path, copy: &Path) -> io::Result<()> {
     let file = File::open(path)?;
     let mode = file.metadata()?.mode() & 0o100 | 0o600;
     let copy = File::options().write(true).create_new(true).mode(mode).open(copy)?;
     while nix::sys::sendfile::sendfile(&copy, &file, None, 1 << 30)? > 0 {}
-    Ok(())
+    copy.sync_data()
 }

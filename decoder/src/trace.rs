@@ -273,7 +273,7 @@ fn settle_cut<'a>(
     let is_paused = triggers.with_role(Role::Start).any(|start| start.event.attr.aux_action != 0);
     match cut {
         Cut::Syscalls(calls) if has_starts && settings.has_time() && triggers.span == Span::Syscall => {
-            let are_sampled = is_paused || calls.iter().all(|call| triggers.cover(call.name));
+            let are_sampled = is_paused || triggers.cover(None) || !calls.is_empty() && calls.iter().all(|call| triggers.cover(Some(call.name)));
             Ok(if are_sampled { &Cut::Triggers } else { cut })
         }
         Cut::Triggers | Cut::Events(..) if has_starts && !settings.has_time() => Err(Error::Cut(

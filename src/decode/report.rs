@@ -99,7 +99,7 @@ fn write_call(input: &Input, name: &str, call: &Call, out: &mut dyn Write) -> io
     let split = classes.map(|(class, sum)| {
         format!("{} {} {DIM}{}{DIM:#}", class.name(), grouped(sum), percent(sum, total))
     });
-    line("by class", split.collect::<Vec<_>>().join(", "))
+    line("all, by class", split.collect::<Vec<_>>().join(", "))
 }
 
 fn errors(call: &Call) -> String {

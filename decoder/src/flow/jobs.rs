@@ -15,7 +15,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 /// How many finished jobs may wait, for each thread.
-const AHEAD: usize = 16;
+const AHEAD: usize = 8;
 
 /// What the first stage reads.
 pub(crate) struct Source<'a> {
@@ -115,6 +115,7 @@ struct Board {
     finished: FxHashMap<Job, Batch>,
     /// Used batches, whose memory is warm.
     spare: Vec<Batch>,
+    /// How many jobs of one stream may be pending.
     room: usize,
     is_closed: bool,
     counts: CacheCounts,
@@ -143,7 +144,8 @@ pub(crate) fn with_batches<'a, T>(
     let jobs: usize = (0..streams).map(|stream| source.jobs_in(stream)).sum();
     let helpers = threads.min(jobs).saturating_sub(1);
     let (finished, spare, counts) = Default::default();
-    let (pending, room) = (vec![0..0; streams], AHEAD * helpers);
+    let long_streams = (0..streams).filter(|&stream| source.jobs_in(stream) > AHEAD).count();
+    let (pending, room) = (vec![0..0; streams], (AHEAD * helpers).div_ceil(long_streams.max(1)));
     let board = Mutex::new(Board { pending, finished, spare, room, is_closed: false, counts });
     let shared = Shared { source, board, changed: Condvar::new() };
     let result = std::thread::scope(|scope| {

@@ -7,8 +7,8 @@ use crate::capture::settings::Settings;
 use crate::capture::stream::Stream;
 use std::ops::{Range, RangeInclusive};
 
-/// Small enough for a job's events to stay in the CPU's cache until they are used.
-const SHARE: u64 = 32 << 10;
+/// Large enough that a thread which does both stages seldom swaps their tables in the CPU's cache.
+const SHARE: u64 = 128 << 10;
 
 /// All of a stream. Even an empty one has a share, since it may have a gap.
 pub(super) fn whole(stream: &Stream) -> Vec<Range<u64>> {

@@ -73,11 +73,9 @@ impl<'a> Triggers<'a> {
         self.all.iter().filter(move |trigger| trigger.role == role)
     }
 
-    /// Whether each call of this name has a sample at its entry.
-    pub fn cover(&self, syscall: &str) -> bool {
-        let covers = |start: &Trigger<'_>| {
-            start.syscall.is_some_and(|name| name.is_none_or(|n| n == syscall))
-        };
+    /// Whether each call of this name, or of any, has a sample at its entry.
+    pub fn cover(&self, syscall: Option<&str>) -> bool {
+        let covers = |start: &Trigger<'_>| start.syscall == Some(syscall);
         self.span == Span::Syscall && self.with_role(Role::Start).any(covers)
     }
 

@@ -13,6 +13,10 @@ use std::process::ExitCode;
 
 /// Set up the emulated guest, or run a command in it
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ptslice vm setup              fetch QEMU and a kernel ahead of their first use
+  ptslice vm run -- uname -r    run a command in the guest")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -23,6 +27,7 @@ enum Action {
     Setup(Setup),
     Run(Box<Run>),
     /// Print the options that a kernel needs, as a config fragment
+    #[command(after_help = "Examples:\n  ptslice vm config > kernel/configs/ptslice.config")]
     Config,
 }
 
@@ -32,6 +37,10 @@ enum Action {
 /// cache, which is $PTSLICE_CACHE or ~/.cache/ptslice. The mirror is $PTSLICE_DEBIAN_MIRROR, or else
 /// the one in apt's sources. $PTSLICE_QEMU names a QEMU to use instead of Debian's.
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ptslice vm setup --update        the newest QEMU and kernel
+  ptslice vm setup --flavour rt    a PREEMPT_RT kernel")]
 struct Setup {
     /// Fetch the newest builds even if the cache has some
     #[arg(long)]
@@ -48,6 +57,10 @@ struct Setup {
 ///
 /// The guest sees the host's files under a writable layer that is thrown away, and has no network.
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ptslice vm run --cpus 2 -- nproc
+  ptslice vm run -o log -- sh -c 'dmesg > log'    bring a file back")]
 struct Run {
     /// Bring back what the command writes to this file or directory
     #[arg(short, long, value_name = "PATH")]

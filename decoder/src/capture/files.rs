@@ -99,7 +99,11 @@ impl Files {
         if let Some(symfs) = &search.symfs {
             symfs.read_dir().map_err(|source| Error::Read { path: symfs.clone(), source })?;
         }
-        let kcore_dir = search.kcore.as_deref().map(kcore_dir_at).or(beside(file::KCORE_DIR));
+        let kcore_dir = search.kcore.as_deref().map(kcore_dir_at).or_else(|| {
+            // A recorder that was killed early leaves it empty.
+            beside(file::KCORE_DIR)
+                .filter(|found| !matches!(found.join(file::KCORE).try_exists(), Ok(false)))
+        });
         let notes = own(file::NOTES).map(|path| Bytes::map(&path)).transpose()?;
         Ok(Self {
             data: packed(section::DATA).unwrap_or(data),

@@ -135,9 +135,9 @@ impl Trace {
         }
     }
 
-    /// Whether Intel PT was recorded.
+    /// Whether Intel PT was recorded, even if the file ends before the trace.
     pub fn has_pt(&self) -> bool {
-        self.capture.settings.is_some()
+        !matches!(self.settings(), Err(Error::NoTrace))
     }
 
     /// The bytes of packets.

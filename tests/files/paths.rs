@@ -117,9 +117,9 @@ fn what_is_no_recording_gets_its_cause_in_one_line() {
 #[test]
 fn recordings_without_pt_are_refused() {
     let Some(directory) = shared("public/no-pt") else { return };
-    let files = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     let files =
-        Vec::from_iter(files.filter(|path| fs::read(path).unwrap().starts_with(b"PERFILE2")));
+        fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path().join("perf.data"));
+    let files = Vec::from_iter(files.filter(|path| path.exists()));
     assert!(!files.is_empty());
     files.iter().for_each(|file| assert_refused(&mut decode(file), "no Intel PT trace"));
 }

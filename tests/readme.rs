@@ -1,0 +1,62 @@
+//! The README's commands run and print what it shows, and the manual's links lead somewhere.
+
+mod support;
+
+use std::path::Path;
+use std::process::Output;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const README: &str = include_str!("../README.md");
+
+fn blocks(language: &str) -> impl Iterator<Item = &'static str> {
+    README.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language))
+}
+
+fn run(line: &str, directory: &Path) -> Option<Output> {
+    let arguments =
+        line.strip_prefix("ptslice ").or(line.strip_prefix("cargo run --release -- "))?;
+    let mut command = support::ptslice();
+    Some(command.args(shlex::split(arguments).unwrap()).current_dir(directory).output().unwrap())
+}
+
+#[test]
+fn the_commands_run() {
+    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    std::os::unix::fs::symlink(Path::new(ROOT).join("fixtures"), directory.path().join("fixtures"))
+        .unwrap();
+    let mut ran = 0;
+    for line in blocks("sh\n").flat_map(str::lines) {
+        let Some(output) = run(line, directory.path()) else { continue };
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let finds_difference = line.starts_with("ptslice diff") && line.contains("-w");
+        assert_eq!(output.status.code(), Some(finds_difference.into()), "{line}\n{stderr}");
+        assert!(!line.starts_with("cargo") || stderr.contains("1 window, 1 complete"), "{stderr}");
+        ran += 1;
+    }
+    assert!(ran > 5);
+}
+
+#[test]
+fn the_output_is_real() {
+    for block in blocks("console\n$ ") {
+        let (command, shown) = block.split_once('\n').unwrap();
+        let printed = String::from_utf8(run(command, Path::new(ROOT)).unwrap().stdout).unwrap();
+        let mut rest = printed.lines();
+        for line in shown.lines() {
+            assert!(rest.any(|printed| printed == line), "{line:?} is not in:\n{printed}");
+        }
+    }
+}
+
+#[test]
+fn links_lead_to_files() {
+    let docs =
+        std::fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    for page in docs.filter(|path| path.is_file()).chain([Path::new(ROOT).join("README.md")]) {
+        let text = std::fs::read_to_string(&page).unwrap();
+        let targets = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
+        for target in targets.filter(|target| !target.is_empty() && !target.starts_with("http")) {
+            assert!(page.with_file_name(target).exists(), "{}: {target}", page.display());
+        }
+    }
+}

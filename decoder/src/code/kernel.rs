@@ -27,10 +27,12 @@ pub(crate) struct Kernel {
     pub text: Option<u64>,
     build_id: Option<Vec<u8>>,
     pub pokes: Vec<Poke>,
-    /// Indexes of `pokes`, in order, by their address and lengths.
-    pokes_by_line: FxHashMap<u64, FxHashMap<(u64, usize, usize), Vec<u32>>>,
+    pokes_by_line: FxHashMap<u64, PokesByPlace>,
     made_later: Vec<KernelSymbol>,
 }
+
+/// Indexes of changes, in order, by their address and lengths.
+type PokesByPlace = FxHashMap<(u64, usize, usize), Vec<u32>>;
 
 struct Module {
     name: String,

@@ -23,8 +23,10 @@ pub(crate) struct UserCode {
     pub files: Vec<UserFile>,
     roots: Vec<PathBuf>,
     /// What a pack holds, by name and build id.
-    pub packed: Option<FxHashMap<(String, Option<Vec<u8>>), Packed>>,
+    pub packed: Option<FxHashMap<NameAndBuild, Packed>>,
 }
+
+type NameAndBuild = (String, Option<Vec<u8>>);
 
 /// A file's code and whether it was a guess, or why it was not found.
 type Packed = Result<(Image, bool), String>;

@@ -141,6 +141,7 @@ fn a_loop_that_needs_no_packet_ends_in_a_gap() {
         for packets in [taken, tip, disable] {
             let report = decode_raw(code, packets, 10);
             assert_eq!(report["gaps"][0]["cause"], "mismatch", "{code:x?} {packets:x?}");
+            assert_eq!(report["totals"]["instructions"], 0, "{code:x?} {packets:x?}");
         }
     }
 }

@@ -177,6 +177,7 @@ impl<'a, 'c> Follower<'a, 'c> {
             End::Continue if leg.used == 0 => {
                 *idle += u32::from(instructions);
                 if *idle > MAX_WITHOUT_PACKET {
+                    self.take_back(*idle);
                     return Err(Cause::Mismatch);
                 }
             }
@@ -273,6 +274,17 @@ impl<'a, 'c> Follower<'a, 'c> {
             _ => true,
         };
         leaves.then_some(Ok(()))
+    }
+
+    /// Unwrites the last runs: nothing proves how often a loop without packets went round.
+    #[cold]
+    fn take_back(&mut self, mut count: u32) {
+        while let Some(&Event::Run { instructions, .. }) = self.batch.events.last() {
+            let Some(left) = count.checked_sub(instructions.into()) else { return };
+            self.batch.events.pop();
+            (count, self.batch.instructions) =
+                (left, self.batch.instructions - u64::from(instructions));
+        }
     }
 
     #[inline]

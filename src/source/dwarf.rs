@@ -187,6 +187,38 @@ fn tidy(path: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    const MODULE: &str = "static inline __attribute__((always_inline)) void poke(volatile int *p) {
+            *p = 1;
+        }
+        void first(int *p) { poke(p); }
+        __attribute__((section(\".init.text\"))) void second(volatile int *p) { *p = 2; }";
+
+    #[test]
+    fn a_modules_sections_are_told_apart_and_another_build_is_refused() {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("m.c"), MODULE).unwrap();
+        let flags =
+            "-O2 -g -gz -fcf-protection=none -nostdlib -r -Wl,--build-id=0x1234 -o m.ko m.c";
+        let mut compiler = std::process::Command::new("cc");
+        assert!(
+            compiler.args(flags.split(' ')).current_dir(&directory).status().unwrap().success()
+        );
+        let search = Search::new(&Default::default(), None, &[]);
+        let open = |id: &[u8]| DebugFile::open(&directory.path().join("m.ko"), Some(id), &search);
+        let file = open(&[0x12, 0x34, 0]).unwrap().unwrap();
+        let lines = |name| {
+            let frames = file.frames(file.address_of(name).unwrap()).into_iter();
+            frames
+                .map(|frame| format!("{} {}", frame.function.unwrap(), frame.line))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(lines("first"), ["poke 2", "first 4"]);
+        assert_eq!(lines("second"), ["second 5"]);
+        assert!(open(&[0x12, 0x35]).is_err());
+    }
+
     #[test]
     fn a_file_has_one_name() {
         assert_eq!(super::tidy("/build/./out/../src//fs/namei.c"), "/build/src/fs/namei.c");

@@ -170,6 +170,8 @@ impl<'a> Sources<'a> {
                         self.kernel_root = file.kernel_root().unwrap_or_default();
                         self.search.look_beside(&path);
                         self.texts.look_beside(&path);
+                        let release = self.trace.origin().kernel;
+                        release.iter().for_each(|release| self.texts.check_versions(release));
                     }
                     return Ok(Some(file));
                 }

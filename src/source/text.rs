@@ -28,6 +28,25 @@ impl Texts {
         self.roots.extend(tree.into_iter().flat_map(|tree| [tree.into(), tree.join("source")]));
     }
 
+    /// Warns of a kernel tree whose Makefile has another version than the traced release.
+    pub fn check_versions(&mut self, release: &str) {
+        for root in &self.roots {
+            let makefile = std::fs::read_to_string(root.join("Makefile")).unwrap_or_default();
+            let part = |name: &str| makefile.lines().find_map(|line| line.strip_prefix(name));
+            let parts = ["VERSION = ", "PATCHLEVEL = ", "SUBLEVEL = "].map(part);
+            let Some(version) = parts.into_iter().collect::<Option<Vec<_>>>() else { continue };
+            let traced: Vec<_> = release.split(|c: char| !c.is_ascii_digit()).take(3).collect();
+            // Some distributions write 0 for every sublevel.
+            let known = if traced.get(2) == Some(&"0") { 2 } else { 3 };
+            if !traced.starts_with(&version[..known]) {
+                let (root, version) = (root.display(), version.join("."));
+                self.warnings.push(format!(
+                    "{root} is Linux {version}, not {release}, so its text may not fit"
+                ));
+            }
+        }
+    }
+
     pub fn note_build(&mut self, frame: &Frame, built: Option<SystemTime>) {
         if let Some(built) = built.filter(|_| !self.built.contains_key(&frame.path)) {
             self.built.insert(frame.path.clone(), built);

@@ -86,6 +86,11 @@ impl Place {
         })
     }
 
+    /// The line in the symbol's own function, past all inlining.
+    pub fn outer_line(&self) -> Option<String> {
+        self.frames.last().map(ToString::to_string)
+    }
+
     /// One line for each inlined function, outermost first.
     pub fn write_source(&self, indent: usize, out: &mut dyn Write) -> io::Result<()> {
         for (frame, text) in self.frames.iter().zip(&self.texts).rev() {

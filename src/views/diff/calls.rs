@@ -28,11 +28,6 @@ struct Comparison<'a> {
 }
 
 pub fn compare(args: &Args) -> Result<Outcome> {
-    if !(1..=2).contains(&args.select.picks.len()) {
-        bail!(
-            "name two calls, as in `diff -w 1 -w 2`, or two recordings, as in `diff old.data new.data`"
-        );
-    }
     let input = args.input.open(args.trace.as_deref())?;
     let selection = args.select.resolve(&input)?;
     let ids = match selection.ids[..] {

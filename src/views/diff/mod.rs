@@ -11,7 +11,7 @@ use crate::input::InputArgs;
 use crate::input::select::SelectArgs;
 use crate::source::LineArgs;
 use crate::terminal::grouped;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -79,6 +79,11 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    ensure!(args.select.picks.len() <= 2, "diff compares two calls, so give -w at most twice");
+    ensure!(
+        args.second.is_some() || !args.select.picks.is_empty(),
+        "name two calls, as in `diff -w 1 -w 2`, or two recordings, as in `diff old.data new.data`"
+    );
     let outcome = super::on_deep_stack(|| match args.second {
         Some(_) => recordings::compare(&args),
         None => calls::compare(&args),

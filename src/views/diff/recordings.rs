@@ -136,7 +136,6 @@ impl Row<'_> {
 }
 
 pub fn compare(args: &Args) -> Result<Outcome> {
-    ensure!(args.select.picks.len() <= 2, "give one -w for both recordings, or one for each");
     let sides = [
         Recording::open(args, args.trace.as_deref(), 0)?,
         Recording::open(args, args.second.as_deref(), 1)?,

@@ -117,7 +117,7 @@ impl Flow<'_, '_> {
                 Branch::Conditional if address == block.last => way(block),
                 _ => String::new(),
             };
-            let thunk = if block.is_thunk {
+            let thunk = if block.is_thunk || block.symbol.name.contains(".cold") {
                 format!("  {DIM}in {}{DIM:#}", printable(&block.symbol.name))
             } else {
                 String::new()
@@ -157,12 +157,12 @@ impl Flow<'_, '_> {
         let frames = self.sources.frames(block.view, block.last)?;
         let line =
             frames.last().map(|frame| format!("  {DIM}{}{DIM:#}", printable(&frame.to_string())));
-        let offset = format!("+{:#x}", block.last.wrapping_sub(block.symbol_start));
+        let place = printable(&symbolic(trace, block.view, block.last)).into_owned();
         let (text, line) = (printable(&text), line.unwrap_or_default());
         Ok(self.put(
             &format!("{:x}", block.last),
             depth,
-            format_args!("{DIM}{offset:7}{DIM:#}{text}{outcome}{line}"),
+            format_args!("{DIM}{place}{DIM:#}  {text}{outcome}{line}"),
         )?)
     }
 
@@ -209,6 +209,7 @@ impl Flow<'_, '_> {
             let text = self
                 .sources
                 .text(frame)
+                .filter(|text| !text.trim().is_empty())
                 .map(|text| format!("  {}", source_text(text)))
                 .unwrap_or_default();
             let (bars, place) = ("· ".repeat(level), frame.to_string());

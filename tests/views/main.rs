@@ -1,0 +1,74 @@
+//! `show`, `why` and `diff`, run on fixtures, on the shared captures and on recordings from the guest.
+
+mod diff;
+mod guest;
+mod show;
+#[path = "../support/mod.rs"]
+mod support;
+mod why;
+
+use serde_json::Value;
+use std::path::{Path, PathBuf};
+
+struct Run {
+    status: i32,
+    stdout: String,
+    stderr: String,
+}
+
+/// `flags` are split at spaces.
+fn run(command: &str, traces: &[&Path], flags: &str) -> Run {
+    let output = support::ptslice()
+        .arg(command)
+        .args(traces)
+        .args(flags.split_whitespace())
+        .output()
+        .unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Run { status: output.status.code().unwrap(), stdout, stderr }
+}
+
+impl Run {
+    #[track_caller]
+    fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// On either stream.
+    #[track_caller]
+    fn says(self, text: &str) -> Self {
+        let all = format!("{}{}", self.stdout, self.stderr);
+        assert!(all.contains(text), "`{text}` is not in:\n{all}");
+        self
+    }
+
+    #[track_caller]
+    fn objects(&self) -> Vec<Value> {
+        let objects = serde_json::Deserializer::from_str(&self.stdout).into_iter();
+        objects.collect::<Result<_, _>>().expect(&self.stderr)
+    }
+
+    #[track_caller]
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).expect(&self.stderr)
+    }
+}
+
+fn capture(name: &str) -> Option<PathBuf> {
+    Some(support::capture(name)?.join("perf.data"))
+}
+
+/// Every complete window, as `decode` counts it by another way than the views.
+fn windows(trace: &Path) -> Vec<Value> {
+    let mut windows =
+        run("decode", &[trace], "--json").json()["windows"].as_array().unwrap().clone();
+    windows.retain(|window| window["complete"] == true);
+    windows
+}
+
+/// Own and fault instructions.
+fn covered(window: &Value) -> i64 {
+    ["own", "fault"].iter().map(|class| window["instructions"][class].as_i64().unwrap()).sum()
+}

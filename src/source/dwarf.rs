@@ -200,14 +200,14 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         std::fs::write(directory.path().join("m.c"), MODULE).unwrap();
         let flags =
-            "-O2 -g -gz -fcf-protection=none -nostdlib -r -Wl,--build-id=0x1234 -o m.ko m.c";
+            "-O2 -g -gz -fcf-protection=none -nostdlib -r -Wl,--build-id=0x12345678 -o m.ko m.c";
         let mut compiler = std::process::Command::new("cc");
         assert!(
             compiler.args(flags.split(' ')).current_dir(&directory).status().unwrap().success()
         );
         let search = Search::new(&Default::default(), None, &[]);
         let open = |id: &[u8]| DebugFile::open(&directory.path().join("m.ko"), Some(id), &search);
-        let file = open(&[0x12, 0x34, 0]).unwrap().unwrap();
+        let file = open(&[0x12, 0x34, 0x56, 0x78, 0]).unwrap().unwrap();
         let lines = |name| {
             let frames = file.frames(file.address_of(name).unwrap()).into_iter();
             frames
@@ -216,7 +216,7 @@ mod tests {
         };
         assert_eq!(lines("first"), ["poke 2", "first 4"]);
         assert_eq!(lines("second"), ["second 5"]);
-        assert!(open(&[0x12, 0x35]).is_err());
+        assert!(open(&[0x12, 0x34, 0x56, 0x79]).is_err());
     }
 
     #[test]

@@ -31,7 +31,7 @@ pub fn write(scope: &Scope<'_>, is_expanded: bool, out: &mut dyn Write) -> io::R
     let has_times = scope.call.window.own_ns.is_some();
     let mut tree = Tree { scope, is_expanded, shapes: Vec::new(), notes, table, has_times };
     tree.find_shapes();
-    tree.add_siblings(&[scope.tops.clone()], "", 0);
+    tree.add_siblings(std::slice::from_ref(&scope.tops), "", 0);
     tree.add_notes(usize::MAX, "");
     tree.table.write(out, 0)
 }

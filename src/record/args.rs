@@ -78,9 +78,6 @@ pub struct WindowArgs {
     /// Trace on after a kernel function returns, for one that calls itself [default: with several]
     #[arg(long, requires = "function")]
     pub nested: bool,
-    /// Give each thread its own buffer, and follow no new thread or child; implied by -t
-    #[arg(long, conflicts_with_all = ["all_cpus", "on_cpus"])]
-    pub per_thread: bool,
     /// Don't resume after a migration or switch: a smaller trace, for windows that never sleep
     #[arg(long)]
     pub no_follow: bool,

@@ -21,7 +21,7 @@ pub struct Session {
     witnesses: Vec<Event>,
 }
 
-/// One ring, and the events that write to it: a CPU's or a thread's.
+/// One ring, and the events that write to it: those of one CPU.
 pub struct Lane {
     pub ring: Ring,
     pub scope: Scope,
@@ -43,12 +43,9 @@ impl Session {
     /// Opens everything, disabled.
     pub fn open(args: &Args, plan: &Plan, target: &Target) -> Result<Self> {
         let mut session = Self { lanes: Vec::new(), opened: Vec::new(), witnesses: Vec::new() };
-        let scopes = if plan.per_thread {
-            target.threads().into_iter().map(|tid| Scope { task: Some(tid), cpu: None }).collect()
-        } else {
-            target.scopes()
-        };
-        for scope in scopes {
+        // Even one thread gets a ring for each CPU. The unit counts bytes to the next PSB for each CPU,
+        // so a ring that followed a thread could begin without one.
+        for scope in target.scopes() {
             session.open_group(args, plan, scope)?;
         }
         ensure!(!session.lanes.is_empty(), "the target has ended");
@@ -65,8 +62,7 @@ impl Session {
         let (index, tracking) = at(Place::Tracking).next().expect("every plan has one");
         let Some(tracking) = open(tracking, scope, None)? else { return Ok(()) };
         let Some(event) = open(plan.leader(), scope, None)? else { return Ok(()) };
-        let shared =
-            self.lanes.iter().position(|lane| scope.cpu.is_some() && lane.scope.cpu == scope.cpu);
+        let shared = self.lanes.iter().position(|lane| lane.scope.cpu == scope.cpu);
         let lane = shared.unwrap_or(self.lanes.len());
         if shared.is_none() {
             let (trace, samples) = (args.trace.buffer, args.trace.sample_buffer);

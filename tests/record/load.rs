@@ -96,7 +96,7 @@ fn running_tasks(run: &GuestRun) {
     let pid = |name| run.read(&format!("{name}.pid")).trim().parse::<i32>().unwrap();
     let process = Recording::of(run, "process").whole(12).exact();
     assert_eq!(process.column("pid"), [pid("process"); 12]);
-    let thread = Recording::of(run, "thread").whole(4);
+    let thread = Recording::of(run, "thread").whole(4).exact();
     assert_eq!(
         (thread.column("tid"), thread.numbers()),
         (vec![pid("thread").into(); 4], vec![0, 1, 2, 3])

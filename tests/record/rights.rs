@@ -8,7 +8,7 @@ fn root_leaves_nothing_behind_and_refusals_name_the_cure() {
     let script = r#"
         state() { cat /proc/mounts /sys/kernel/tracing/dynamic_events; grep . /proc/sys/kernel/perf_* /proc/sys/kernel/kptr*; }
         freeze_symbols
-        step sudo env SUDO_UID=65534 SUDO_GID=65534 ptslice record -o /dev/shm/sudo --as-user -s getuid -- id -un
+        step sudo env SUDO_UID=65534 SUDO_GID=65534 ptslice record -o /dev/shm/sudo --as-user -s geteuid -- id -un
         find /dev/shm/sudo -printf '%U:%G %m\n' | sort -u > owners
         step again ptslice record --no-report -o /dev/shm/sudo -s getuid -- sh -c 'exit 7'
         stat -c %U /dev/shm/sudo.old /dev/shm/sudo > rotated
@@ -47,7 +47,7 @@ fn root_leaves_nothing_behind_and_refusals_name_the_cure() {
 fn sudo(run: &GuestRun) {
     let step = run.step("sudo").ok();
     assert_eq!(step.stdout, "nobody\n");
-    assert_says(&step.stderr, &["getuid", "emulated"]);
+    assert_says(&step.stderr, &["geteuid", "emulated"]);
     assert_eq!(run.read("owners"), "65534:65534 600\n65534:65534 700\n");
     assert_eq!((run.step("again").status, &run.read("rotated")[..]), (7, "nobody\nroot\n"));
     assert_eq!((run.step("link").status, &run.read("victim")[..]), (2, ""));

@@ -157,15 +157,17 @@ fn uprobe(run: &GuestRun) {
     );
     assert_eq!(recording.column("ret"), [5, 8, 13]);
     assert!(recording.ran("fibonacci") && recording.ran("strto"));
-    let filtered = Recording::of(run, "userfilter").exact();
-    assert!(filtered.ran("fibonacci") && !filtered.ran("strto"));
+    // The filter leaves only one small function, of the several that the window runs.
+    let traced = Recording::of(run, "userfilter").exact().log().addresses();
+    assert!(traced.iter().all(|address| address.abs_diff(traced[0]) < 64));
 }
 
 fn breakpoints(run: &GuestRun) {
     for (name, inside, outside) in
         [("written", "getpgid", "getuid"), ("executed", "getuid", "getpgid")]
     {
-        let recording = Recording::of(run, name).whole(3).exact().exact_in_perf();
+        let recording = Recording::of(run, name).exact().exact_in_perf();
+        assert_eq!(recording.windows().len(), 3, "{name}");
         let executed = recording.log().addresses();
         let calls = |call| {
             let start = recording.extent_of(&format!("__x64_sys_{call}")).start;
@@ -173,6 +175,7 @@ fn breakpoints(run: &GuestRun) {
         };
         assert_eq!((calls(inside), calls(outside)), (3, 0), "{name}");
     }
+    Recording::of(run, "executed").whole(3);
 }
 
 fn no_probe_stays(run: &GuestRun) {

@@ -62,7 +62,7 @@ pub fn trace_info(records: &mut Records, info: &TraceInfo<'_>) {
         noretcomp_mask: mask("noretcomp"),
         switch_records: if info.cpu_wide { SWITCH_CPU_WIDE } else { SWITCH },
         snapshot: info.snapshot.into(),
-        per_cpu: (!info.plan.per_thread).into(),
+        per_cpu: 1,
         mtc_mask: mask("mtc"),
         mtc_period_mask: mask("mtc_period"),
         tsc_ctc_numerator: number(numerator),

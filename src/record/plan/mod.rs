@@ -31,8 +31,6 @@ pub const MODULE_LOAD: &str = "module:module_load";
 pub struct Plan {
     /// The leader, its members, and then the rest: the order of the file's attrs.
     pub events: Vec<Planned>,
-    /// One buffer for each thread, where the paused bit is exact, and not one for each CPU.
-    pub per_thread: bool,
     /// If the calls of 32-bit programs will be missed, how many are running already.
     pub missed_32_bit: Option<u64>,
     /// The code at each uprobe.
@@ -72,7 +70,6 @@ impl Plan {
         probes: &mut Probes<'_>,
     ) -> Result<Self> {
         let cpu_wide = target.tasks == Tasks::All;
-        let per_thread = args.windows.per_thread || matches!(target.tasks, Tasks::Threads(_));
         let attr = pt::leader(&args.trace, pmu, crate::vm::in_guest())?;
         let mut leader = Planned::new("intel_pt//", attr, Place::Leader);
         leader.filter = filter::resolve(&args.trace, pmu, cpu_wide)?;
@@ -87,8 +84,7 @@ impl Plan {
         let triggers = triggers::resolve(&args.windows, compat, tracefs, probes)?;
         let mut events = vec![leader];
         // Whatever a resume opened outside a window ends with the task's next call.
-        let overshoots = !per_thread || args.windows.may_nest();
-        if overshoots && args.windows.end_with_the_call() && !args.windows.syscalls.is_all() {
+        if args.windows.end_with_the_call() && !args.windows.syscalls.is_all() {
             let exit = tracefs.tracepoint("raw_syscalls:sys_exit")?;
             events.push(Planned::from(exit).silent(aux_action::PAUSE));
         }
@@ -101,7 +97,7 @@ impl Plan {
                 start.require(&format!("common_pid != {recorder}"));
             }
         }
-        if !per_thread && !args.windows.no_follow {
+        if !args.windows.no_follow {
             events.extend(if cpu_wide {
                 follow_switches(tracefs, recorder)?
             } else {
@@ -110,7 +106,7 @@ impl Plan {
         }
         events.push(tracking(args.trace.covers_user()));
         for event in &mut events {
-            event.attr.set_inherit((target.inherits() && !per_thread).into());
+            event.attr.set_inherit(target.inherits().into());
             if matches!(event.place, Place::Leader | Place::Tracking) {
                 event.attr.set_disabled(1);
                 event.attr.set_enable_on_exec(target.starts_on_exec().into());
@@ -119,7 +115,7 @@ impl Plan {
         events.extend(code_changes(tracefs)?);
         let missed_32_bit =
             args.windows.syscalls.named().filter(|_| !compat).map(|_| running_32_bit);
-        Ok(Self { events, per_thread, missed_32_bit, uprobe_sites: probes.uprobe_sites.clone() })
+        Ok(Self { events, missed_32_bit, uprobe_sites: probes.uprobe_sites.clone() })
     }
 
     pub fn leader(&self) -> &Planned {

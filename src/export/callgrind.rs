@@ -107,7 +107,11 @@ fn by_function(profile: &Profile) -> Graph {
 /// a function by file.
 fn by_line(trace: &Trace, executed: &Executed, sources: &mut Sources<'_>) -> Result<Graph> {
     let mut homes = FxHashMap::default();
-    for run in executed.runs.values().filter(|run| run.block.symbol == run.function) {
+    // A file may have static functions of one name. The lowest always names the place.
+    let mut runs: Vec<_> =
+        executed.runs.values().filter(|run| run.block.symbol == run.function).collect();
+    runs.sort_by_key(|run| std::cmp::Reverse(run.block.symbol_start));
+    for run in runs.into_iter().filter(|run| run.function.name != "[unknown]") {
         if let Some(frame) = sources.frames(run.block.view, run.block.symbol_start)?.last() {
             let file = sources.path_on_disk(frame).map(|path| path.display().to_string());
             let file = file.unwrap_or_else(|| frame.path.clone());

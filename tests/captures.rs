@@ -381,3 +381,31 @@ fn a_few_windows_decode_alone_as_they_do_among_all() {
         }
     }
 }
+
+#[test]
+fn threads_are_told_apart_without_the_records_of_their_switching_out() {
+    use ptslice_decoder::format::layout::{FileHeader, RecordHeader, misc, record};
+    let capture = capture!("migrate-load");
+    let mut file = std::fs::read(capture.0.join("perf.data/data")).unwrap();
+    let data = bytemuck::pod_read_unaligned::<FileHeader>(&file[..size_of::<FileHeader>()]).data;
+    let (mut at, mut dropped) = (data.offset as usize, 0);
+    while at < (data.offset + data.size) as usize {
+        let header: RecordHeader = bytemuck::pod_read_unaligned(&file[at..at + 8]);
+        if header.kind == record::SWITCH && header.misc & misc::SWITCH_OUT != 0 {
+            (file[at], dropped) = (record::UNTHROTTLE as u8, dropped + 1);
+        } else if header.kind == record::AUXTRACE {
+            at += bytemuck::pod_read_unaligned::<u64>(&file[at + 8..at + 16]) as usize;
+        }
+        at += usize::from(header.size);
+    }
+    let changed = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&changed, file).unwrap();
+    let mut command = ptslice();
+    command
+        .args(["decode", "--json"])
+        .arg(changed.path())
+        .arg("--kcore")
+        .arg(capture.0.join("perf.data"));
+    let report: Value = serde_json::from_str(&stdout_of(&mut command)).unwrap();
+    assert!(dropped > 80 && windows(&report) == windows(&capture.decode(&[])));
+}

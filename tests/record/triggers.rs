@@ -167,7 +167,7 @@ fn breakpoints(run: &GuestRun) {
         [("written", "getpgid", "getuid"), ("executed", "getuid", "getpgid")]
     {
         let recording = Recording::of(run, name).exact().exact_in_perf();
-        assert_eq!(recording.windows().len(), 3, "{name}");
+        Recording::of(run, name).whole(3);
         let executed = recording.log().addresses();
         let calls = |call| {
             let start = recording.extent_of(&format!("__x64_sys_{call}")).start;
@@ -175,7 +175,6 @@ fn breakpoints(run: &GuestRun) {
         };
         assert_eq!((calls(inside), calls(outside)), (3, 0), "{name}");
     }
-    Recording::of(run, "executed").whole(3);
 }
 
 fn no_probe_stays(run: &GuestRun) {

@@ -1,6 +1,6 @@
 //! One stream as the window stage reads it: its events, its time, and the thread that runs on it.
 
-use super::Class;
+use super::rules::{Role, Roles};
 use super::sites::Sites;
 use crate::capture::schedule::{Mark, MarkKind, Thread, running};
 use crate::capture::stream::Stream;
@@ -116,22 +116,21 @@ impl<'a> Lane<'a> {
         self.look_ahead(batches, second).unwrap_or(u64::MAX)
     }
 
-    /// The class of the handler that the coming runs reach. With an IDT that is the first function;
-    /// with FRED all events share the first few.
-    pub fn handler_class(
+    /// The first answer that `ask` has for the functions of the next `reach` blocks. That tells an
+    /// event's handler: with an IDT it is the first function, and with FRED one after a shared few.
+    pub fn coming<T>(
         &mut self,
         batches: &mut Batches<'_, '_>,
         sites: &mut Sites<'_>,
         reach: u32,
-    ) -> Option<Class> {
+        ask: impl Fn(Roles) -> Option<T>,
+    ) -> Option<T> {
         let mut blocks = 0;
         let look = |event| {
             let (start, decisions, instructions) = match event {
                 Event::Run { start, decisions, instructions } => (start, decisions, instructions),
                 // An NMI may come before the handler's first instruction.
-                Event::Interrupt { from } => {
-                    return Some(sites.at(from).place.roles.handler_class());
-                }
+                Event::Interrupt { from } => return Some(ask(sites.at(from).place.roles)),
                 Event::Gap(_) | Event::Stop { .. } | Event::Leave { .. } => return Some(None),
                 _ => return None,
             };
@@ -139,16 +138,36 @@ impl<'a> Lane<'a> {
             while replay.left > 0 {
                 let site = sites.at(replay.address);
                 blocks += 1;
-                let (None, Some(block), true) =
-                    (site.place.roles.handler_class(), site.block, blocks < reach)
-                else {
-                    return Some(site.place.roles.handler_class());
-                };
-                replay.pass(&sites.blocks.head(&block, replay.share_of(&block)));
+                match (ask(site.place.roles), site.block) {
+                    (None, Some(block)) if blocks < reach => {
+                        replay.pass(&sites.blocks.head(&block, replay.share_of(&block)));
+                    }
+                    (answer, _) => return Some(answer),
+                }
             }
             None
         };
         self.look_ahead(batches, look).flatten()
+    }
+
+    /// Finds the thread for which tracing was turned on. One that is preempted while it exits leaves
+    /// no record of that, and then only the code shows that this is the next thread's switch in.
+    pub fn find_enabled_thread(&mut self, batches: &mut Batches<'_, '_>, sites: &mut Sites<'_>) {
+        const REACH: u32 = 24;
+        self.find_thread();
+        let next =
+            self.marks[self.passed..].iter().take(2).find(|mark| mark.kind != MarkKind::Running);
+        let Some(&next) =
+            next.filter(|mark| mark.kind == MarkKind::In && Some(mark.thread) != self.thread)
+        else {
+            return;
+        };
+        if self
+            .coming(batches, sites, REACH, |roles| roles.has(Role::AddsTrace).then_some(()))
+            .is_some()
+        {
+            (self.thread, self.turn) = (Some(next.thread), next.turn);
+        }
     }
 
     /// Finds the thread by the time.

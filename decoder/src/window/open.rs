@@ -182,6 +182,14 @@ impl Open {
                 Pending::InterruptReturn { .. } if self.top(moves).in_handler => {
                     self.leave_handler(moves, None)
                 }
+                // Back in user space, nothing is left of the kernel's stack.
+                Pending::Return | Pending::InterruptReturn { .. }
+                    if self.goal == Goal::Anything =>
+                {
+                    let bottom =
+                        moves.machine.frames.down_from(frame).last().map_or(frame, |(id, _)| id);
+                    self.move_to(moves, bottom, Pending::Direct);
+                }
                 _ => self.move_to(moves, frame, Pending::Reentry),
             }
         }

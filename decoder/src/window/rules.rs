@@ -19,6 +19,8 @@ pub(crate) enum Role {
     Retpoline,
     /// Changes to another thread's stack.
     Switch,
+    /// Starts the trace when a thread is switched in.
+    AddsTrace,
     /// The first function that is the scheduler's again, after perf has started the trace.
     Woken,
     /// Is entered once for each sample that is written.
@@ -63,6 +65,7 @@ const RULES: &[(Role, &str)] = &[
     (Role::Thunk, "__x86_retpoline_* __static_call_return __static_call_return0"),
     (Role::Retpoline, "__x86_indirect_* __x86_retpoline_* __llvm_retpoline_*"),
     (Role::Switch, "__switch_to_asm"),
+    (Role::AddsTrace, "pt_event_add"),
     (Role::Woken, "finish_task_switch __schedule"),
     (Role::WritesSample, "perf_output_sample"),
     (

@@ -5,6 +5,7 @@ use crate::flow::jobs::Batches;
 use crate::window::Problem;
 use crate::window::lane::{Lane, Status};
 use crate::window::open::Body;
+use crate::window::rules::Roles;
 use crate::window::stack::Goal;
 use crate::{Cause, Gap};
 
@@ -16,11 +17,12 @@ impl Merger<'_, '_> {
         batches: &mut Batches<'_, '_>,
     ) {
         self.end_gap(lane);
-        lane.find_thread();
+        lane.find_enabled_thread(batches, &mut self.moves.machine.sites);
         let came_from_user = self.parked.get(&lane.key()).is_some_and(|open| open.left_by_branch());
         self.attach(lane, Some(address), true);
         if let Some(open) = self.current.as_mut().filter(|_| came_from_user) {
-            let class = lane.handler_class(batches, &mut self.moves.machine.sites, 1);
+            let class =
+                lane.coming(batches, &mut self.moves.machine.sites, 1, Roles::handler_class);
             class.into_iter().for_each(|class| open.interrupt(&mut self.moves, 0, class));
         }
     }

@@ -9,6 +9,7 @@ use super::ledger::Ledger;
 use super::machine::{Effect, Machine, Stop};
 use super::moves::{Moves, Tally};
 use super::open::{Body, Open};
+use super::rules::Roles;
 use super::sites::{Sites, family_of};
 use super::stack::Goal;
 use super::{Class, Problem};
@@ -169,8 +170,12 @@ impl<'a, 'b> Merger<'a, 'b> {
             Event::Interrupt { from } => {
                 self.arrive(lane, from);
                 if let Some(open) = &mut self.current {
-                    let class =
-                        lane.handler_class(batches, &mut self.moves.machine.sites, HANDLER_REACH);
+                    let class = lane.coming(
+                        batches,
+                        &mut self.moves.machine.sites,
+                        HANDLER_REACH,
+                        Roles::handler_class,
+                    );
                     open.interrupt(&mut self.moves, from, class.unwrap_or(Class::Irq));
                 }
             }

@@ -1,8 +1,9 @@
 //! Which branch decided on an errno. That takes the code that did not run: a branch decided only
 //! if its other way could have ended differently.
 
+use super::operands::{SCRATCH, is_write, written};
 use super::replay::Replay;
-use super::values::{Guess, SCRATCH, is_write, written};
+use super::values::Guess;
 use crate::views::place::instruction_at;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use ptslice_decoder::{Branch, Class, View};

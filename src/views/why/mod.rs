@@ -2,7 +2,10 @@
 
 mod answer;
 mod decision;
+mod flags;
 mod infer;
+mod machine;
+mod operands;
 mod replay;
 mod values;
 

@@ -1,6 +1,8 @@
 //! A call's own instructions, run again without their data.
 
-use super::values::{Machine, Test, Value};
+use super::flags::Test;
+use super::machine::Machine;
+use super::values::Value;
 use crate::views::call::{Call, Item};
 use crate::views::place::{instruction_at, instructions};
 use iced_x86::{Instruction, Register};

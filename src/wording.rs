@@ -1,8 +1,9 @@
-//! How all views spell a call's result, a function, a path and where a trace is from.
+//! How all views spell a call's arguments and result, a function, a path and where a trace is from.
 
 use crate::terminal::grouped;
-use ptslice_decoder::{Classes, Function, Origin, Window, syscall};
+use ptslice_decoder::{Argument, Classes, Function, Origin, Trace, Window, syscall};
 
+const AT_FDCWD: i32 = -100;
 pub const EMULATED: &str = "emulated: instruction counts are exact, times mean nothing";
 
 /// `1 window`, `2 windows`.
@@ -21,6 +22,28 @@ pub fn result(window: &Window) -> String {
         (_, Some(value)) if i32::try_from(value).is_ok() => value.to_string(),
         (_, Some(address)) => format!("{address:#x}"),
         _ => "?".into(),
+    }
+}
+
+/// `dfd=AT_FDCWD, filename="/etc/passwd"`, if they are known.
+pub fn arguments(trace: &Trace, window: &Window) -> Option<String> {
+    let named = |argument: &Argument| format!("{}={}", argument.name, value(argument));
+    Some(trace.arguments(window)?.iter().map(named).collect::<Vec<_>>().join(", "))
+}
+
+fn value(Argument { name, c_type, value, text, .. }: &Argument) -> String {
+    let is_pointer = c_type.contains('*');
+    // Registers are recorded whole, and an int's upper half means nothing.
+    let is_int = matches!(c_type.trim_start_matches("const "), "int" | "pid_t" | "clockid_t");
+    let signed = if is_int { i64::from(*value as i32) } else { *value as i64 };
+    match text {
+        Some(text) => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")),
+        None if *value == 0 => if is_pointer { "NULL" } else { "0" }.into(),
+        None if name.ends_with("fd") && *value as i32 == AT_FDCWD => "AT_FDCWD".into(),
+        None if c_type == "umode_t" => format!("0{:o}", *value as u16),
+        None if is_pointer || name.contains("flags") || name == "prot" => format!("{value:#x}"),
+        None if is_int || (-4096..1 << 24).contains(&signed) => signed.to_string(),
+        None => format!("{value:#x}"),
     }
 }
 

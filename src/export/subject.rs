@@ -54,14 +54,9 @@ impl<'a> Subject<'a> {
         printable(&format!("{names} in {}", self.input.path.display())).into_owned()
     }
 
-    /// `dfd=0xffffff9c, filename="/etc/passwd"`; empty if they aren't known.
+    /// Empty if they aren't known.
     pub fn arguments(&self, window: &Window) -> String {
-        let arguments = self.input.trace.arguments(window).into_iter().flatten();
-        let spelled = arguments.map(|argument| match argument.text {
-            Some(text) => format!("{}={text:?}", argument.name),
-            None => format!("{}={:#x}", argument.name, argument.value),
-        });
-        printable(&spelled.collect::<Vec<_>>().join(", ")).into_owned()
+        printable(&wording::arguments(&self.input.trace, window).unwrap_or_default()).into_owned()
     }
 
     pub fn note(&mut self, note: impl Into<String>) {

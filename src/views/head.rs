@@ -5,18 +5,12 @@ use crate::input::Input;
 use crate::terminal::{BAD, CAUTION, DIM, HEADING, duration, grouped, printable};
 use crate::wording::{self, counted};
 use anyhow::Result;
-use ptslice_decoder::{Argument, Class, Window};
+use ptslice_decoder::{Class, Window};
 use std::io::{self, Write};
-
-const AT_FDCWD: i32 = -100;
 
 /// `#1 openat(dfd=AT_FDCWD, filename="/etc/passwd", flags=0, mode=0) = 3`, and any problems.
 pub fn write_call(input: &Input, window: &Window, out: &mut dyn Write) -> io::Result<()> {
-    let named = |argument: &Argument| format!("{}={}", argument.name, value(argument));
-    let arguments = match input.trace.arguments(window) {
-        Some(arguments) => arguments.iter().map(named).collect::<Vec<_>>().join(", "),
-        None => "...".into(),
-    };
+    let arguments = wording::arguments(&input.trace, window).unwrap_or_else(|| "...".into());
     let (name, arguments) = (printable(&window.name), printable(&arguments));
     let style = if window.errno().is_some() { BAD.bold() } else { HEADING };
     let result = wording::result(window);
@@ -29,22 +23,6 @@ pub fn write_call(input: &Input, window: &Window, out: &mut dyn Write) -> io::Re
         writeln!(out, "{CAUTION}incomplete: {}{CAUTION:#}", printable(&problem.message))?;
     }
     Ok(())
-}
-
-fn value(Argument { name, c_type, value, text, .. }: &Argument) -> String {
-    let is_pointer = c_type.contains('*');
-    // Registers are recorded whole, and an int's upper half means nothing.
-    let is_int = matches!(c_type.trim_start_matches("const "), "int" | "pid_t" | "clockid_t");
-    let signed = if is_int { i64::from(*value as i32) } else { *value as i64 };
-    match text {
-        Some(text) => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")),
-        None if *value == 0 => if is_pointer { "NULL" } else { "0" }.into(),
-        None if name.ends_with("fd") && *value as i32 == AT_FDCWD => "AT_FDCWD".into(),
-        None if c_type == "umode_t" => format!("0{:o}", *value as u16),
-        None if is_pointer || name.contains("flags") || name == "prot" => format!("{value:#x}"),
-        None if is_int || (-4096..1 << 24).contains(&signed) => signed.to_string(),
-        None => format!("{value:#x}"),
-    }
 }
 
 /// Who made the call, when, and on which path.

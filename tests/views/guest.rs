@@ -1,14 +1,25 @@
 //! Recordings of tests/workloads/errors.c, whose kernel side and whose own lines are both known.
 
 use crate::run;
-use crate::support::{Guest, GuestRun};
+use crate::support::{Guest, GuestRun, ptslice, stdout_of, workload_with};
 use serde_json::Value;
+use std::process::Command;
 use std::sync::LazyLock;
 
 static RUN: LazyLock<GuestRun> = LazyLock::new(|| {
-    Guest::new().workloads(&["errors"]).run(
+    let shifted = ["-static", "-falign-functions=256", "-Wl,--build-id=0x5eed5eed"];
+    let (guest, built) = (Guest::new(), workload_with("errors", "errors-shifted", &shifted));
+    let objcopy = |flags: &[&str], to: &str| {
+        stdout_of(
+            Command::new("objcopy").args(flags).arg(&built).arg(to).current_dir(guest.directory()),
+        )
+    };
+    objcopy(&["--only-keep-debug"], "errors.debug");
+    objcopy(&["--strip-debug", "--add-gnu-debuglink=errors.debug"], "errors");
+    guest.workloads(&["errors"]).run(
         r#"ptslice record -o kernel.data -s recvfrom,ioctl,clock_getres -- errors
-        ptslice record -o user.data --user -f "$(command -v errors):main" -- errors"#,
+        ptslice record -o user.data --user -f "$(command -v errors):main" -- errors
+        ptslice record -o shifted.data --user -f ./errors:main -- ./errors"#,
     )
 });
 
@@ -51,4 +62,29 @@ fn a_vmlinux_of_another_build_is_refused_and_none_is_no_obstacle() {
     let flags = format!("-w 1 --source --vmlinux {}", program.display());
     assert_eq!(run("show", &[&trace], &flags).exits(2).says("is refused").stdout, "");
     run("show", &[&trace], "-w 1 --source").exits(0).says("__x64_sys_ioctl");
+}
+
+#[test]
+fn a_rebuild_that_only_shifts_code_is_no_change() {
+    let [plain, shifted] = ["user.data", "shifted.data"].map(|name| RUN.path(name));
+    assert_ne!(run("dump", &[&plain], "--ips").stdout, run("dump", &[&shifted], "--ips").stdout);
+    run("diff", &[&plain, &shifted], "").exits(0).says("no change");
+}
+
+#[test]
+fn a_stripped_programs_lines_are_found_by_build_id_or_by_its_link() {
+    let has_lines_with = |place: &str| {
+        let home = tempfile::tempdir().unwrap();
+        let file = home.path().join(place);
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        std::fs::copy(RUN.path("errors.debug"), file).unwrap();
+        let mut show = ptslice();
+        show.args(["show", "--source", "--debug-dir"]).arg(home.path().join("given"));
+        std::fs::create_dir_all(home.path().join("given")).unwrap();
+        stdout_of(show.arg(RUN.path("shifted.data")).env("HOME", home.path())).contains("errors.c:")
+    };
+    assert!(!has_lines_with("errors.debug"));
+    assert!(has_lines_with("given/.build-id/5e/ed5eed.debug"));
+    assert!(has_lines_with(".cache/debuginfod_client/5eed5eed/debuginfo"));
+    assert!(has_lines_with(&format!("given{}", RUN.path("errors.debug").display())));
 }

@@ -1,4 +1,4 @@
-use crate::support::fixture;
+use crate::support::{fixture, ptslice};
 use crate::{capture, covered, run, windows};
 
 /// The numbers that end where a heading of the tree does.
@@ -85,4 +85,17 @@ fn repeats_collapse_without_losing_a_count() {
     let tree = run("show", &[&trace], "--errno EFAULT").says("[fault] asm_exc_page_fault").stdout;
     assert!(!tree.contains("fixup_exception"));
     run("show", &[&trace], "-s exit_group").exits(0).says("incomplete: ");
+}
+
+#[test]
+fn a_terminal_gets_the_pager() {
+    let paged = |flags: &[&str]| {
+        let terminal = nix::pty::openpty(None, None).unwrap();
+        let mut show = ptslice();
+        show.arg("show").arg(fixture("uname")).args(flags).stdout(terminal.slave);
+        let output = show.env("PTSLICE_PAGER", "sh -c 'cat >&2'").output().unwrap();
+        assert!(output.status.success());
+        String::from_utf8(output.stderr).unwrap().contains("__do_sys_newuname")
+    };
+    assert!(paged(&[]) && !paged(&["--no-pager"]));
 }

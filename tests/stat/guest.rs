@@ -5,6 +5,8 @@ use support::{Guest, GuestRun};
 
 /// The spinners run on both CPUs whenever a call sleeps, in user mode, which no call ever enters.
 const SCRIPT: &str = r#"
+# An emulated interrupt is so slow that the kernel would throttle the sampling.
+echo 0 > /proc/sys/kernel/perf_cpu_time_max_percent
 for count in 4 20; do step own-$count stat_load measured-polls $count; done
 for method in bpf samples; do
     stat="ptslice stat --method $method --json"
@@ -103,8 +105,9 @@ fn a_hardware_profile_adds_up_to_the_count() {
             parts.iter().map(|part| number(&report, &format!("/profile/0/{part}"))).sum();
         let counted = number(&report, "/rows/0/counters/instructions");
         assert!(
-            (counted / 2..counted + counted / 10).contains(&sampled),
-            "{method}: {sampled} of {counted}"
+            sampled.abs_diff(counted) < counted / 10,
+            "{method}: {sampled} of {counted}, {}",
+            report["warnings"]
         );
     }
 }

@@ -19,8 +19,9 @@ static RUN: LazyLock<GuestRun> = LazyLock::new(|| {
         step compat $record -o compat.data -e intel_pt//u loop32
         step filtered $record -o filtered.data -e intel_pt//u \
             --filter "filter main @ $(command -v counted_loop)" counted_loop 500
+        # The work of libc's start depends on where the stack lies.
         for rounds in 1000000 3000000; do
-            step count$rounds perf stat -x, -e instructions:u,branches:u,cycles counted_loop $rounds
+            step count$rounds setarch -R perf stat -x, -e instructions:u,branches:u,cycles counted_loop $rounds
         done
         step samples $record -o samples.data -e instructions:u -c 100000 counted_loop 1000000
         "#,

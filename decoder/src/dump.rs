@@ -8,6 +8,7 @@ use crate::flow::block::Blocks;
 use crate::flow::errata::Errata;
 use crate::flow::header::Header;
 use crate::flow::jobs::with_batches;
+use crate::flow::leg::Legs;
 use crate::flow::run::{Replay, Run};
 use crate::flow::time::{Tick, Timer};
 use crate::format::layout::record;
@@ -26,7 +27,8 @@ pub fn instructions(trace: &Trace, options: &Options, out: &mut dyn Write) -> Wr
     let mut lines =
         Lines { blocks: Blocks::new(&trace.code), known: FxHashMap::default(), text: Vec::new() };
     let (mut report, mut pending) = (Report::default(), Vec::new());
-    let (written, _) = with_batches(&source, options.threads, options.caches, |batches| {
+    let legs = Legs::new(&trace.code, options.caches);
+    let (written, ..) = with_batches(&source, options.threads, legs, |batches| {
         for stream in 0..trace.capture.streams.len() {
             let mut used = None;
             while let Some(mut batch) = batches.next(stream, used) {
@@ -48,14 +50,14 @@ pub fn instructions(trace: &Trace, options: &Options, out: &mut dyn Write) -> Wr
     Ok(written.map(|()| report))
 }
 
-struct Lines<'a> {
-    blocks: Blocks<'a>,
+struct Lines {
+    blocks: Blocks,
     /// Copying a run's text is twenty times as fast as walking and printing it again.
     known: FxHashMap<(Run, u32), Range<usize>>,
     text: Vec<u8>,
 }
 
-impl Lines<'_> {
+impl Lines {
     const MAX_TEXT: usize = 64 << 20;
 
     fn add(&mut self, event: Event, out: &mut Vec<u8>) {
@@ -75,7 +77,7 @@ impl Lines<'_> {
     }
 }
 
-pub(crate) fn for_each_address(run: Run, blocks: &mut Blocks<'_>, mut visit: impl FnMut(u64)) {
+pub(crate) fn for_each_address(run: Run, blocks: &mut Blocks, mut visit: impl FnMut(u64)) {
     let mut replay = Replay::new(run);
     while let Some(block) = (replay.left > 0).then(|| blocks.at(replay.address)).flatten() {
         let block = blocks.head(&block, replay.share_of(&block));

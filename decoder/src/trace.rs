@@ -9,23 +9,27 @@ use crate::code::kernel::Kernel;
 use crate::code::user::UserCode;
 use crate::code::{Code, Location, READ_SIZE, View};
 use crate::flow::jobs::{Source, with_batches};
+use crate::flow::leg::Legs;
 use crate::format::notes::Role;
 use crate::window::calls::{self, Call};
 use crate::window::ledger::Ledger;
 use crate::window::merger::Merger;
-use crate::window::sites::best_name;
+use crate::window::sites::{Sites, best_name};
 use crate::window::triggers::{Span, Triggers, arguments};
 use crate::{Argument, Cause, Cut, Engine, Error, Gap, Options, Report, Visitor, Window};
+use std::cell::LazyCell;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// A recording by ptslice or by perf, or a bare stream of packets, with the code that it ran.
 pub struct Trace {
     pub(crate) capture: Capture,
-    pub(crate) code: Code,
+    pub(crate) code: Arc<Code>,
     /// Kept for a second decoding, which may be of a few windows only.
-    pub(crate) calls: OnceLock<Vec<Call>>,
+    calls: OnceLock<Vec<Call>>,
+    /// Kept for the same reason: a few windows run much of the code that all of them do.
+    learned: Mutex<Option<(Legs, Sites)>>,
     pub(crate) files: Files,
 }
 
@@ -106,12 +110,7 @@ impl Trace {
             let clauses = setup.filter.iter().map(|(at, size)| format!("filter {at:#x}/{size:#x}"));
             settings.filter = clauses.reduce(|all, clause| all + "," + &clause);
         }
-        Ok(Self {
-            capture,
-            code: Code { user, ..Code::default() },
-            files: Files::default(),
-            calls: OnceLock::new(),
-        })
+        Ok(Self::new(capture, Code { user, ..Code::default() }, Files::default()))
     }
 
     pub(crate) fn from_files(files: Files) -> Result<Self, Error> {
@@ -121,7 +120,21 @@ impl Trace {
             UserCode::new(&std::mem::take(&mut capture.sideband.user_changes), files.symfs.clone());
         let mut code = Code { kernel, user, witness: None };
         files.pack.iter().try_for_each(|pack| code.adopt_pack(pack))?;
-        Ok(Self { capture, code, files, calls: OnceLock::new() })
+        Ok(Self::new(capture, code, files))
+    }
+
+    pub(crate) fn new(capture: Capture, code: Code, files: Files) -> Self {
+        let (calls, learned) = Default::default();
+        Self { capture, code: Arc::new(code), files, calls, learned }
+    }
+
+    pub(crate) fn code_mut(&mut self) -> &mut Code {
+        self.learned().take();
+        Arc::get_mut(&mut self.code).expect("only what was learned outlives a decoding")
+    }
+
+    fn learned(&self) -> MutexGuard<'_, Option<(Legs, Sites)>> {
+        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Where it was recorded.
@@ -153,24 +166,32 @@ impl Trace {
         let triggers = Triggers::new(&self.capture, named)?;
         let cut = settle_cut(&options.cut, &triggers, source.settings)?;
         let warning = triggers.warning;
-        let (pair, by_name) =
-            (|| calls::pair(&self.capture, &self.code, &triggers), OnceLock::new());
-        let calls: &[Call] = match cut {
-            Cut::Triggers => self.calls.get_or_init(pair),
-            Cut::Events(..) => by_name.get_or_init(pair),
-            _ => &[],
-        };
+        let (capture, by_name) = (&self.capture, OnceLock::new());
+        let calls = LazyCell::new(|| {
+            let pair = || calls::pair(capture, &self.code, &triggers);
+            match cut {
+                Cut::Triggers => &self.calls.get_or_init(pair)[..],
+                Cut::Events(..) => by_name.get_or_init(pair),
+                _ => &[],
+            }
+        });
         // Without samples, ids are known only by decoding all that comes before.
         let only = options.only.as_deref().filter(|_| !calls.is_empty());
-        let ledger = Ledger::new(&self.capture, triggers, calls, only);
+        let ledger = || Ledger::new(capture, &triggers, &calls, only);
         if only.is_some() {
-            source.narrow_to(&ledger.times());
+            source.narrow_to(&ledger().times());
         }
-        let (mut report, legs) =
-            with_batches(&source, options.threads, options.caches, |batches| {
-                Merger::new(&source, ledger, cut, options, visitor).run(batches)
-            });
-        report.legs = legs;
+        let learned = self.learned().take().filter(|_| only.is_some() && options.caches);
+        // Other threads would have to learn it all again.
+        let threads = if learned.is_some() { 1 } else { options.threads };
+        let (legs, sites) = learned
+            .unwrap_or_else(|| (Legs::new(&self.code, options.caches), Sites::new(&self.code)));
+        let ((mut report, sites), counts, legs) = with_batches(&source, threads, legs, |batches| {
+            // The calls are paired here, if not before, while other threads already decode.
+            Merger::new(&source, ledger(), sites, cut, options, visitor).run(batches)
+        });
+        *self.learned() = legs.filter(|legs| legs.is_caching).zip(Some(sites));
+        report.legs = counts;
         report.totals.windows = report.totals.windows.max(calls.len() as u64);
         let is_told = report.gaps.iter().any(|gap| gap.cause == Cause::Truncated);
         if let Some(offset) = self.capture.data.cut_at.filter(|_| !is_told) {

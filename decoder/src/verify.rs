@@ -72,7 +72,7 @@ pub fn compare(trace: &Trace) -> Result<Comparison, Error> {
     Ok(found)
 }
 
-fn spell_out(batch: Batch, blocks: &mut Blocks<'_>) -> Vec<Next> {
+fn spell_out(batch: Batch, blocks: &mut Blocks) -> Vec<Next> {
     let mut all = Vec::new();
     for event in batch.events {
         match event {
@@ -104,7 +104,7 @@ impl Comparison {
         &mut self,
         mut ours: &[Next],
         mut libipt: &[Next],
-        blocks: &mut Blocks<'_>,
+        blocks: &mut Blocks,
     ) -> Result<(), Difference> {
         let mut last = None;
         loop {
@@ -151,7 +151,7 @@ impl Comparison {
 }
 
 /// libipt takes any write to CR3 for the instruction that turned tracing off, if it is about to be.
-fn is_page_switch(instruction: Option<(u64, View)>, blocks: &mut Blocks<'_>) -> bool {
+fn is_page_switch(instruction: Option<(u64, View)>, blocks: &mut Blocks) -> bool {
     let Some((address, view)) = instruction else { return false };
     blocks.set_view(view);
     blocks.at(address).is_some_and(|b| b.instructions == 1 && b.branch == Branch::PageSwitch)

@@ -139,7 +139,7 @@ fn a_loop_that_needs_no_packet_ends_in_a_gap() {
     let (taken, tip, disable) = (&b"\x06"[..], &b"\x2d\0\x10"[..], &b"\x01"[..]);
     for code in [&jump_to_itself[..], call_of_itself] {
         for packets in [taken, tip, disable] {
-            let report = decode_raw(code, packets, 10);
+            let report = decode_raw(code, packets, 50_000);
             assert_eq!(report["gaps"][0]["cause"], "mismatch", "{code:x?} {packets:x?}");
             assert_eq!(report["totals"]["instructions"], 0, "{code:x?} {packets:x?}");
         }

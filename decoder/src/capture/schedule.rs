@@ -61,7 +61,8 @@ impl Schedule {
             streams.iter().enumerate().filter_map(|(index, s)| Some((id(s)?, index))).collect()
         };
         let (by_cpu, by_tid) = (index_by(|stream| stream.cpu), index_by(|stream| stream.tid));
-        let mut marks = vec![Vec::new(); streams.len()];
+        let share = (sideband.samples.len() + sideband.switches.len()) / streams.len().max(1);
+        let mut marks: Vec<_> = streams.iter().map(|_| Vec::with_capacity(share)).collect();
         // By thread: its turn, and the stream that it was last seen on.
         let mut threads = FxHashMap::<u64, (u32, Option<usize>)>::default();
         let mut place = |stamp: Stamp, kind| {

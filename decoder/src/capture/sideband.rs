@@ -79,6 +79,8 @@ pub(crate) struct KernelSymbol {
 impl Sideband {
     pub fn gather(data: &PerfData) -> Self {
         let mut sideband = Self::default();
+        // Growing copies them all, and room that stays unused costs nothing.
+        sideband.samples.reserve((data.file.len() / size_of::<Sample>()).min(1 << 20));
         for found in data.records() {
             if sideband.add(data, &found).is_none() {
                 sideband.unreadable_records += 1;

@@ -4,6 +4,7 @@ use crate::code::{Code, READ_SIZE, View, kernel::LINE_BITS};
 use crate::memo::Memo;
 use iced_x86::{Decoder, DecoderError, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use rustc_hash::FxHashSet;
+use std::sync::Arc;
 
 /// Keeps counts small, and a block's bytes near its start.
 const MAX_INSTRUCTIONS: u8 = 64;
@@ -60,8 +61,8 @@ impl Block {
     }
 }
 
-pub(crate) struct Blocks<'a> {
-    code: &'a Code,
+pub(crate) struct Blocks {
+    code: Arc<Code>,
     view: View,
     /// Decoding an instruction costs a hundred times what looking up its block does.
     known: Memo<(u64, u32), Block>,
@@ -70,10 +71,10 @@ pub(crate) struct Blocks<'a> {
     lines: FxHashSet<u64>,
 }
 
-impl<'a> Blocks<'a> {
-    pub fn new(code: &'a Code) -> Self {
+impl Blocks {
+    pub fn new(code: &Arc<Code>) -> Self {
         let (known, lengths, lines) = Default::default();
-        Self { code, view: View::default(), known, lengths, lines }
+        Self { code: code.clone(), view: View::default(), known, lengths, lines }
     }
 
     pub fn view(&self) -> View {

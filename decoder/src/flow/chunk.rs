@@ -33,7 +33,7 @@ enum State {
 pub(super) struct Chunk<'a, 'c> {
     source: &'a Source<'c>,
     stream: usize,
-    follower: Follower<'a, 'c>,
+    follower: Follower<'a>,
     errata: Errata,
     parser: Parser,
     timer: Timer,
@@ -56,12 +56,7 @@ pub(super) struct Chunk<'a, 'c> {
 }
 
 impl<'a, 'c> Chunk<'a, 'c> {
-    pub fn new(
-        source: &'a Source<'c>,
-        stream: usize,
-        legs: &'a mut Legs<'c>,
-        batch: Batch,
-    ) -> Self {
+    pub fn new(source: &'a Source<'c>, stream: usize, legs: &'a mut Legs, batch: Batch) -> Self {
         Self {
             source,
             stream,
@@ -167,8 +162,6 @@ impl<'a, 'c> Chunk<'a, 'c> {
             if let taken @ 1.. = self.follower.add_short_packets(&bytes[*at..]) {
                 *at += taken;
                 self.follower.use_bits_above(Run::MAX_DECISIONS)?;
-            } else if header == 0 {
-                *at += 1;
             } else if matches!(header, 0x2d | 0x4d | 0x6d) {
                 let form = header >> 5;
                 let payload = u64::from_le_bytes(*payload) & Ip::MASKS[usize::from(form)];

@@ -1,31 +1,33 @@
 //! Follows the code as far as the packets so far prove, and writes down the runs.
 
 use super::block::{Block, Branch};
+use super::idle::Idle;
 use super::leg::{End, Leg, Legs, Reach};
 use super::run::Run;
 use super::{Batch, Event};
 use crate::Cause;
 use std::ops::Range;
 
-/// Code that runs this long without needing a packet is taken to be a loop with no way out.
-const MAX_WITHOUT_PACKET: u32 = 1 << 20;
 const RETURNS: usize = 64;
 
-/// How many bits a byte holds if it is a short TNT packet, and otherwise 0.
-const SHORT_TNT_BITS: [u8; 256] = {
-    let (mut bits, mut byte) = ([0; 256], 4usize);
+/// How many bits a byte holds, and those bits, if it is a short TNT packet or a PAD. Any other byte
+/// has more than there is ever room for.
+const SHORT_PACKETS: [(u8, u8); 256] = {
+    let (mut packets, mut byte) = ([(u64::BITS as u8, 0); 256], 4usize);
+    packets[0] = (0, 0);
     while byte < 256 {
-        bits[byte] = byte.ilog2() as u8 - 1;
+        let count = byte.ilog2() as u8 - 1;
+        packets[byte] = (count, (byte >> 1) as u8 ^ 1 << count);
         byte += 2;
     }
-    bits
+    packets
 };
 
 /// Why the flow was lost. [`Follower::address`] says where.
 pub(super) type Followed = Result<(), Cause>;
 
-pub(super) struct Follower<'a, 'c> {
-    pub legs: &'a mut Legs<'c>,
+pub(super) struct Follower<'a> {
+    pub legs: &'a mut Legs,
     pub batch: Batch,
     pub address: u64,
     /// TNT bits that wait to be used, oldest first, under a leading 1. They are saved up until
@@ -38,6 +40,8 @@ pub(super) struct Follower<'a, 'c> {
     returns: [u64; RETURNS],
     top: usize,
     depth: usize,
+    /// The latest legs that took no bit, and how many events there were after them.
+    idle: (Idle, usize),
 }
 
 /// Where a walk without bits stops.
@@ -48,8 +52,8 @@ pub(super) enum Goal<'a> {
     Leave { to: Option<u64>, traced: Option<&'a [Range<u64>]>, page_switches: Option<u32> },
 }
 
-impl<'a, 'c> Follower<'a, 'c> {
-    pub fn new(legs: &'a mut Legs<'c>, batch: Batch) -> Self {
+impl<'a> Follower<'a> {
+    pub fn new(legs: &'a mut Legs, batch: Batch) -> Self {
         Self {
             legs,
             batch,
@@ -60,6 +64,7 @@ impl<'a, 'c> Follower<'a, 'c> {
             returns: [0; RETURNS],
             top: 0,
             depth: 0,
+            idle: Default::default(),
         }
     }
 
@@ -91,18 +96,18 @@ impl<'a, 'c> Follower<'a, 'c> {
         self.use_bits_above(Run::MAX_DECISIONS)
     }
 
-    /// Takes the short TNT packets that `bytes` start with, while there is room, and returns how
+    /// Takes the short TNT packets and PADs that `bytes` start with, while there is room, and returns how
     /// many. [`Self::use_bits_above`] makes room again.
     #[inline(always)]
     pub fn add_short_packets(&mut self, bytes: &[u8]) -> usize {
         let (mut waiting, mut count, mut taken) = (self.waiting, self.count, 0);
         for &byte in bytes {
-            let bits = u32::from(SHORT_TNT_BITS[usize::from(byte)]);
-            if bits == 0 || count + bits >= u64::BITS {
+            let (more, bits) = SHORT_PACKETS[usize::from(byte)];
+            if count + u32::from(more) >= u64::BITS {
                 break;
             }
-            waiting = ((waiting - 1) << bits) + u64::from(byte >> 1);
-            (count, taken) = (count + bits, taken + 1);
+            waiting = waiting << more | u64::from(bits);
+            (count, taken) = (count + u32::from(more), taken + 1);
         }
         (self.waiting, self.count) = (waiting, count);
         taken
@@ -111,9 +116,8 @@ impl<'a, 'c> Follower<'a, 'c> {
     /// Goes as far as the bits do, unless a deferred TIP holds them up.
     #[inline(always)]
     pub fn use_bits_above(&mut self, keep: u32) -> Followed {
-        let mut idle = 0;
         while self.count > keep {
-            let leg = self.take_leg(Reach::Bits, &mut idle)?;
+            let leg = self.take_leg(Reach::Bits)?;
             if leg.end == End::Stalled {
                 break;
             }
@@ -129,9 +133,8 @@ impl<'a, 'c> Follower<'a, 'c> {
     /// Goes through the next branch that needs a TIP. Bits may be left, if the TIP was deferred.
     #[inline(always)]
     pub fn branch_to(&mut self, target: u64) -> Followed {
-        let mut idle = 0;
         loop {
-            match self.take_leg(Reach::Branch, &mut idle)?.end {
+            match self.take_leg(Reach::Branch)?.end {
                 End::Indirect { .. } => break,
                 End::Undecided => return Err(Cause::Mismatch),
                 _ => {}
@@ -142,7 +145,7 @@ impl<'a, 'c> Follower<'a, 'c> {
     }
 
     #[inline(always)]
-    fn take_leg(&mut self, mut reach: Reach, idle: &mut u32) -> Result<Leg, Cause> {
+    fn take_leg(&mut self, mut reach: Reach) -> Result<Leg, Cause> {
         let count = self.count;
         let beyond = count.saturating_sub(Run::MAX_DECISIONS);
         let mut leg = self.legs.find(self.address, self.waiting >> beyond, reach);
@@ -152,7 +155,8 @@ impl<'a, 'c> Follower<'a, 'c> {
             leg = self.legs.find(self.address, self.waiting >> beyond, reach);
         }
         let (decisions, instructions) = (leg.decisions, leg.instructions);
-        self.write(Run { start: self.address, decisions, instructions });
+        let start = self.address;
+        self.write(Run { start, decisions, instructions });
         self.count = count - u32::from(leg.used);
         let left = 1 << self.count;
         self.waiting = self.waiting & (left - 1) | left;
@@ -174,13 +178,7 @@ impl<'a, 'c> Follower<'a, 'c> {
             End::Indirect { pops: true } => _ = self.pop(),
             End::Return => self.address = self.pop().ok_or(Cause::Mismatch)?,
             End::Failed(cause) => return Err(cause),
-            End::Continue if leg.used == 0 => {
-                *idle += u32::from(instructions);
-                if *idle > MAX_WITHOUT_PACKET {
-                    self.take_back(*idle);
-                    return Err(Cause::Mismatch);
-                }
-            }
+            End::Continue if leg.used == 0 => self.check_idle(start, instructions)?,
             _ => {}
         }
         Ok(leg)
@@ -192,8 +190,7 @@ impl<'a, 'c> Follower<'a, 'c> {
         self.use_all_bits()?;
         let (events, instructions) = (self.batch.events.len(), self.batch.instructions);
         let (start, mut run) = (self.address, Run::empty(self.address));
-        let (mut idle, mut blocks, mut landmark) = (0, 0u32, start);
-        let mut is_endless = false;
+        let (mut idle, mut is_endless) = (Idle::default(), false);
         let result = loop {
             if goal.address() == Some(self.address) {
                 break Ok(());
@@ -208,14 +205,8 @@ impl<'a, 'c> Follower<'a, 'c> {
                 break Ok(());
             }
             run.instructions += u16::from(block.instructions);
-            idle += u32::from(block.instructions);
-            // Brent's method: a loop comes back to a landmark that moves ever more rarely.
-            blocks += 1;
-            if blocks.is_power_of_two() {
-                landmark = block.address;
-            }
             match self.pass_direct(&block, &mut goal, &mut run) {
-                None if self.address == landmark || idle > MAX_WITHOUT_PACKET => {
+                None if idle.step(block.address, self.address, block.instructions.into()) => {
                     is_endless = true;
                     break Err(Cause::Mismatch);
                 }
@@ -276,8 +267,20 @@ impl<'a, 'c> Follower<'a, 'c> {
         leaves.then_some(Ok(()))
     }
 
-    /// Unwrites the last runs: nothing proves how often a loop without packets went round.
+    /// Fails if the leg just written, which took no bit, is part of an endless loop.
     #[cold]
+    fn check_idle(&mut self, start: u64, instructions: u16) -> Followed {
+        let (events, (earlier, then)) = (self.batch.events.len(), std::mem::take(&mut self.idle));
+        let mut idle = if then + 1 == events { earlier } else { Idle::default() };
+        if idle.step(start, self.address, instructions) {
+            self.take_back(idle.instructions);
+            return Err(Cause::Mismatch);
+        }
+        self.idle = (idle, events);
+        Ok(())
+    }
+
+    /// Unwrites the last runs: nothing proves how often a loop without packets went round.
     fn take_back(&mut self, mut count: u32) {
         while let Some(&Event::Run { instructions, .. }) = self.batch.events.last() {
             let Some(left) = count.checked_sub(instructions.into()) else { return };

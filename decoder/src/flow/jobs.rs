@@ -12,7 +12,7 @@ use crate::code::{Code, View};
 use crate::{CacheCounts, Engine};
 use rustc_hash::FxHashMap;
 use std::ops::{Range, RangeInclusive};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 /// How many finished jobs may wait, for each thread.
 const AHEAD: usize = 8;
@@ -21,7 +21,7 @@ const AHEAD: usize = 8;
 pub(crate) struct Source<'a> {
     pub capture: &'a Capture,
     pub settings: &'a Settings,
-    pub code: &'a Code,
+    pub code: &'a Arc<Code>,
     pub traced_ranges: Option<Vec<Range<u64>>>,
     engine: Engine,
     /// By stream and job.
@@ -32,7 +32,7 @@ impl<'a> Source<'a> {
     pub fn new(
         capture: &'a Capture,
         settings: &'a Settings,
-        code: &'a Code,
+        code: &'a Arc<Code>,
         engine: Engine,
     ) -> Self {
         let shares = capture.streams.iter().map(shares::whole).collect();
@@ -67,7 +67,7 @@ impl<'a> Source<'a> {
     }
 
     /// A job reaches from the first PSB in its share of the stream to the next job's first.
-    fn run(&self, (stream, job): Job, legs: &mut Legs<'a>, mut batch: Batch) -> Batch {
+    fn run(&self, (stream, job): Job, legs: &mut Legs, mut batch: Batch) -> Batch {
         let packets = &self.capture.streams[stream];
         let share = &self.shares[stream][job];
         batch.events.clear();
@@ -86,7 +86,7 @@ impl<'a> Source<'a> {
         engine: Engine,
         stream: usize,
         Range { start, end }: Range<u64>,
-        legs: &mut Legs<'a>,
+        legs: &mut Legs,
         batch: Batch,
     ) -> Batch {
         let packets = &self.capture.streams[stream];
@@ -119,6 +119,8 @@ struct Board {
     room: usize,
     is_closed: bool,
     counts: CacheCounts,
+    /// Of the threads that have left, the legs of the one that learned most.
+    fullest: Option<Legs>,
 }
 
 struct Shared<'a> {
@@ -130,32 +132,34 @@ struct Shared<'a> {
 /// The taking end. Its thread decodes too, whenever the batch that it needs isn't ready.
 pub(crate) struct Batches<'s, 'a> {
     shared: &'s Shared<'a>,
-    legs: Legs<'a>,
+    legs: Legs,
 }
 
-/// Calls `consume` while up to `threads - 1` other threads decode ahead of it.
+/// Calls `consume`, which starts with `legs`, while up to `threads - 1` other threads decode ahead of it.
 pub(crate) fn with_batches<'a, T>(
     source: &'a Source<'a>,
     threads: usize,
-    is_caching: bool,
+    legs: Legs,
     consume: impl FnOnce(&mut Batches<'_, 'a>) -> T,
-) -> (T, CacheCounts) {
+) -> (T, CacheCounts, Option<Legs>) {
+    let is_caching = legs.is_caching;
     let streams = source.capture.streams.len();
     let jobs: usize = (0..streams).map(|stream| source.jobs_in(stream)).sum();
     let helpers = threads.min(jobs).saturating_sub(1);
-    let (finished, spare, counts) = Default::default();
+    let (finished, spare, is_closed, counts, fullest) = Default::default();
     let long_streams = (0..streams).filter(|&stream| source.jobs_in(stream) > AHEAD).count();
     let (pending, room) = (vec![0..0; streams], (AHEAD * helpers).div_ceil(long_streams.max(1)));
-    let board = Mutex::new(Board { pending, finished, spare, room, is_closed: false, counts });
+    let board = Mutex::new(Board { pending, finished, spare, room, is_closed, counts, fullest });
     let shared = Shared { source, board, changed: Condvar::new() };
     let result = std::thread::scope(|scope| {
         for _ in 0..helpers {
             // Fewer threads only make it slower.
             _ = std::thread::Builder::new().spawn_scoped(scope, || shared.help(is_caching));
         }
-        consume(&mut Batches { shared: &shared, legs: Legs::new(source.code, is_caching) })
+        consume(&mut Batches { shared: &shared, legs })
     });
-    (result, shared.lock().counts)
+    let mut board = shared.lock();
+    (result, board.counts, board.fullest.take())
 }
 
 impl<'a> Shared<'a> {
@@ -240,8 +244,11 @@ impl Drop for Batches<'_, '_> {
     fn drop(&mut self) {
         let mut board = self.shared.lock();
         board.is_closed = true;
-        board.counts.lookups += self.legs.counts.lookups;
-        board.counts.misses += self.legs.counts.misses;
+        let counts = self.legs.take_counts();
+        board.counts.lookups += counts.lookups;
+        board.counts.misses += counts.misses;
+        let legs = std::mem::replace(&mut self.legs, Legs::new(self.shared.source.code, false));
+        board.fullest = board.fullest.take().into_iter().chain([legs]).max_by_key(Legs::len);
         self.shared.changed.notify_all();
     }
 }

@@ -5,6 +5,7 @@ use super::run::{Pushed, Run};
 use crate::code::{Code, View};
 use crate::memo::Memo;
 use crate::{CacheCounts, Cause};
+use std::sync::Arc;
 
 /// Keeps every count within a run small.
 const MAX_INSTRUCTIONS: u16 = 2048;
@@ -51,20 +52,29 @@ pub(super) enum Reach {
     Branch,
 }
 
-pub(crate) struct Legs<'a> {
-    pub blocks: Blocks<'a>,
+pub(crate) struct Legs {
+    pub blocks: Blocks,
     /// The same calls take the same branches again and again, and a leg spans some ten blocks.
     known: Memo<(u64, u64), Leg>,
     pushed: Vec<u64>,
-    is_caching: bool,
-    pub counts: CacheCounts,
+    pub is_caching: bool,
+    counts: CacheCounts,
     counts_when_emptied: CacheCounts,
 }
 
-impl<'a> Legs<'a> {
-    pub fn new(code: &'a Code, is_caching: bool) -> Self {
+impl Legs {
+    pub fn new(code: &Arc<Code>, is_caching: bool) -> Self {
         let (known, pushed, counts, counts_when_emptied) = Default::default();
         Self { blocks: Blocks::new(code), known, pushed, is_caching, counts, counts_when_emptied }
+    }
+
+    pub fn len(&self) -> usize {
+        self.known.len()
+    }
+
+    pub fn take_counts(&mut self) -> CacheCounts {
+        self.counts_when_emptied = CacheCounts::default();
+        std::mem::take(&mut self.counts)
     }
 
     pub fn set_view(&mut self, view: View) {
@@ -142,7 +152,7 @@ impl Walk {
         Self { address, marked, left, used: 0, decisions: 0, instructions: 0, taken: false, pushed }
     }
 
-    fn finish(&mut self, blocks: &mut Blocks<'_>, reach: Reach) -> End {
+    fn finish(&mut self, blocks: &mut Blocks, reach: Reach) -> End {
         while self.instructions < MAX_INSTRUCTIONS && (self.left > 0 || reach == Reach::Branch) {
             let Some(block) = blocks.after(self.taken, self.address) else {
                 return End::Failed(Cause::NoCode);

@@ -6,6 +6,7 @@ mod chunk;
 pub mod errata;
 mod follower;
 pub mod header;
+mod idle;
 pub mod jobs;
 pub mod leg;
 #[cfg(feature = "libipt")]

@@ -23,8 +23,10 @@ pub(super) fn during(
 ) -> Vec<Range<u64>> {
     let mut parts = Vec::<Range<u64>>::new();
     for time in times {
-        let start = last_psb_by(stream, settings, *time.start());
-        let end = last_psb_by(stream, settings, *time.end()).max(start) + 1;
+        let from = parts.last().map_or(0, |last| last.start);
+        // A PSB without a time makes the part longer, never shorter.
+        let start = last_psb(stream, settings, from, |at| at.is_some_and(|at| at <= *time.start()));
+        let end = last_psb(stream, settings, start, |at| at.is_none_or(|at| at <= *time.end())) + 1;
         match parts.last_mut() {
             Some(last) if start <= last.end => last.end = last.end.max(end),
             _ => parts.push(start..end),
@@ -37,15 +39,22 @@ fn split(part: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     part.clone().step_by(SHARE as usize).map(move |start| start..part.end.min(start + SHARE))
 }
 
-/// The last PSB that is not after a time, or else the stream's start.
-fn last_psb_by(stream: &Stream, settings: &Settings, time: u64) -> u64 {
+/// The last PSB whose time is early enough, or else `from`, where the search starts.
+fn last_psb(
+    stream: &Stream,
+    settings: &Settings,
+    from: u64,
+    is_early: impl Fn(Option<u64>) -> bool,
+) -> u64 {
     let is_early = |&psb: &u64| {
         let (bytes, errata) = (psb..psb + MAX_HEADER as u64, Errata::of(settings.cpu));
         let header = Header::read(stream.bytes(bytes, &mut Vec::new()), errata);
         let tsc = header.tsc(Timer::new(settings, stream.reference_tsc));
-        tsc.zip(settings.clock).is_some_and(|(tsc, clock)| clock.to_ns(tsc) <= time)
+        is_early(tsc.zip(settings.clock).map(|(tsc, clock)| clock.to_ns(tsc)))
     };
-    let (mut last, mut end) = (0, stream.length);
+    // A call mostly ends in the period in which it began.
+    let next = stream.find_psb(from + 1..stream.length).filter(is_early);
+    let (mut last, mut end) = next.map_or((from, from), |psb| (psb, stream.length));
     while last + 1 < end {
         let middle = (last + 1).midpoint(end);
         match stream.find_psb(middle..end).filter(is_early) {

@@ -26,14 +26,14 @@ impl Pack {
             return Err(Error::Foreign("a bare stream can't be packed; name a recording".into()));
         }
         check_size(trace.files.data.len() as u64)?;
-        trace.code.witness = Some(Witness::default());
+        trace.code_mut().witness = Some(Witness::default());
         let mut decode =
             |cut| trace.decode(&Options { cut, threads, ..Options::default() }, visitor);
         let decoded = match decode(Cut::Triggers) {
             Err(Error::Cut(_)) => decode(Cut::Threads),
             decoded => decoded,
         };
-        let witness = trace.code.witness.take().unwrap_or_default();
+        let witness = trace.code_mut().witness.take().unwrap_or_default();
         let report = decoded?;
 
         let survey = Survey::of(trace, witness);

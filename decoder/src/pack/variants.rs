@@ -51,8 +51,7 @@ pub fn raw(packets: &[u8], code: &[u8], address: u64) -> Trace {
     let mut user = UserCode::new(&[], Vec::new());
     user.load("code".as_ref(), Image::flat(code.to_vec().into()), address);
     let capture = Capture::raw(packets.to_vec().into(), None);
-    let (files, calls) = Default::default();
-    Trace { capture, code: Code { user, ..Code::default() }, files, calls }
+    Trace::new(capture, Code { user, ..Code::default() }, Default::default())
 }
 
 /// No trace, but a kernel with this list as both its symbols and its modules.
@@ -63,6 +62,6 @@ pub fn with_kallsyms(list: &[u8]) -> Result<Trace, Error> {
     let kernel = Some(KernelFiles { kcore: empty_elf.into(), kallsyms, modules });
     let kernel = Kernel::new(&Files { kernel, ..Files::default() }, &mut Sideband::default())?;
     let mut trace = raw(&[], &[], 0);
-    trace.code.kernel = kernel;
+    trace.code_mut().kernel = kernel;
     Ok(trace)
 }

@@ -17,6 +17,7 @@ pub(crate) struct Call {
     pub thread: Thread,
     /// [`Thread::key`].
     pub key: u64,
+    pub cpu: Option<u32>,
     pub name: Arc<str>,
     pub goal: Goal,
     /// Indexes of samples.
@@ -32,7 +33,8 @@ pub(crate) struct Call {
 
 /// In order of start.
 pub(crate) fn pair(capture: &Capture, code: &Code, triggers: &Triggers<'_>) -> Vec<Call> {
-    let (calls, open, names, functions) = Default::default();
+    let calls = Vec::with_capacity(capture.sideband.samples.len() / 2 + 1);
+    let (open, names, functions) = Default::default();
     let mut pairing = Pairing { capture, code, triggers, calls, open, names, functions };
     for (index, sample) in capture.sideband.samples.iter().enumerate() {
         match triggers.of(sample).role {
@@ -87,6 +89,7 @@ impl Pairing<'_> {
         self.calls.push(Call {
             thread,
             key,
+            cpu: sample.stamp.cpu,
             name,
             goal,
             entry: index,

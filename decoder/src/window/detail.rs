@@ -70,7 +70,7 @@ pub struct Block {
 }
 
 impl Sink for Vec<Step> {
-    fn block(&mut self, machine: &Machine<'_>, frame: &Frame, passed: &Passed<'_>) {
+    fn block(&mut self, machine: &Machine, frame: &Frame, passed: &Passed<'_>) {
         let Passed { block, place, taken, meaning } = passed;
         self.push(Step::Block(Block {
             address: block.address,
@@ -87,7 +87,7 @@ impl Sink for Vec<Step> {
         }));
     }
 
-    fn moved(&mut self, machine: &Machine<'_>, mut from: FrameId, mut to: FrameId) {
+    fn moved(&mut self, machine: &Machine, mut from: FrameId, mut to: FrameId) {
         let depth = |id| (id != NO_FRAME).then(|| machine.frames[id].depth);
         let mut entered = Vec::new();
         while from != to {

@@ -121,7 +121,7 @@ impl<'a> Lane<'a> {
     pub fn coming<T>(
         &mut self,
         batches: &mut Batches<'_, '_>,
-        sites: &mut Sites<'_>,
+        sites: &mut Sites,
         reach: u32,
         ask: impl Fn(Roles) -> Option<T>,
     ) -> Option<T> {
@@ -152,7 +152,7 @@ impl<'a> Lane<'a> {
 
     /// Finds the thread for which tracing was turned on. One that is preempted while it exits leaves
     /// no record of that, and then only the code shows that this is the next thread's switch in.
-    pub fn find_enabled_thread(&mut self, batches: &mut Batches<'_, '_>, sites: &mut Sites<'_>) {
+    pub fn find_enabled_thread(&mut self, batches: &mut Batches<'_, '_>, sites: &mut Sites) {
         const REACH: u32 = 24;
         self.find_thread();
         let next =

@@ -19,7 +19,7 @@ pub(crate) enum Stage {
 
 pub(crate) struct Ledger<'a> {
     capture: &'a Capture,
-    triggers: Triggers<'a>,
+    triggers: &'a Triggers<'a>,
     pub calls: &'a [Call],
     pub stages: Vec<Stage>,
     by_thread: FxHashMap<u64, VecDeque<u32>>,
@@ -31,7 +31,7 @@ impl<'a> Ledger<'a> {
     /// Passes over all calls but those with the ids in `only`, if that is given.
     pub fn new(
         capture: &'a Capture,
-        triggers: Triggers<'a>,
+        triggers: &'a Triggers<'a>,
         calls: &'a [Call],
         only: Option<&[u64]>,
     ) -> Self {
@@ -88,12 +88,11 @@ impl<'a> Ledger<'a> {
 
     /// What the samples say of a call.
     pub fn window(&self, index: usize) -> Window {
-        let (call, samples) = (&self.calls[index], &self.capture.sideband.samples);
-
+        let call = &self.calls[index];
         let mut window = Window {
             pid: Some(call.thread.pid),
             tid: Some(call.thread.tid),
-            cpu: samples[call.entry as usize].stamp.cpu,
+            cpu: call.cpu,
             ret: call.result,
             start_ns: Some(call.start),
             end_ns: call.exit.map(|_| call.deadline),

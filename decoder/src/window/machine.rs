@@ -28,11 +28,11 @@ pub(crate) enum Effect {
 
 /// Is told what a walk passes.
 pub(crate) trait Sink {
-    fn block(&mut self, machine: &Machine<'_>, frame: &Frame, passed: &Passed<'_>);
+    fn block(&mut self, machine: &Machine, frame: &Frame, passed: &Passed<'_>);
     /// The flow reached a place that no conditional jump chose.
     fn landed(&mut self, _frame: &Frame, _mark: u64) {}
     fn called(&mut self, _frame: &Frame) {}
-    fn moved(&mut self, _machine: &Machine<'_>, _from: FrameId, _to: FrameId) {}
+    fn moved(&mut self, _machine: &Machine, _from: FrameId, _to: FrameId) {}
 }
 
 pub(crate) struct Passed<'a> {
@@ -52,8 +52,8 @@ pub(crate) struct Stop {
     pub done: u16,
 }
 
-pub(crate) struct Machine<'a> {
-    pub sites: Sites<'a>,
+pub(crate) struct Machine {
+    pub sites: Sites,
     pub frames: Frames,
     pub tree: Tree,
     pub included: Classes,
@@ -61,7 +61,7 @@ pub(crate) struct Machine<'a> {
     pub cut_function: Option<u64>,
 }
 
-impl Machine<'_> {
+impl Machine {
     /// Walks a run, from `skip` instructions into it to its end or to the first effect.
     pub fn walk(
         &mut self,
@@ -302,6 +302,7 @@ impl Machine<'_> {
             (frame.class, frame.goal, frame.in_body) = (Class::Own, Goal::None, true);
         } else if let Some(class) = place.roles.class() {
             frame.class = class;
+            frame.in_schedule |= class == Class::Sched;
             frame.goal = if frame.goal == Goal::Syscall { Goal::None } else { frame.goal };
         } else if frame.goal == Goal::Syscall && place.roles.has(Role::Dispatch) {
             frame.class = Class::Dispatch;
@@ -315,9 +316,8 @@ impl Machine<'_> {
 
     /// The frame of `__schedule`, if the thread is under it.
     pub fn schedule_frame(&self, top: FrameId) -> Option<FrameId> {
-        let under =
-            self.frames.down_from(top).take(MAX_UNWIND).filter(|(_, f)| f.class == Class::Sched);
-        under.last().map(|(id, _)| id)
+        let under = self.frames.down_from(top).take_while(|(_, frame)| frame.in_schedule);
+        under.take(MAX_UNWIND).last().map(|(id, _)| id)
     }
 }
 

@@ -23,7 +23,7 @@ pub(crate) mod count {
     pub const CALLS: usize = CONDITIONAL + 2;
     pub const RETURNS: usize = CONDITIONAL + 3;
     pub const INDIRECT: usize = CONDITIONAL + 4;
-    /// One more than is used, to fill the vector registers.
+    /// One more than is used, to fill whole words.
     pub const ALL: usize = CONDITIONAL + 6;
 }
 
@@ -57,17 +57,19 @@ impl Tally {
 struct Running {
     state: StateId,
     path: u64,
-    counts: [u32; count::ALL],
+    /// Four counts in each word, none of which overflows.
+    counts: [u64; count::ALL / 4],
 }
 
 impl Running {
     fn of(tally: &Tally) -> Self {
-        Self { state: tally.state, path: tally.path, counts: [0; count::ALL] }
+        Self { state: tally.state, path: tally.path, counts: Default::default() }
     }
 
     fn store(self, tally: &mut Tally) {
         (tally.state, tally.path) = (self.state, self.path);
-        tally.counts.iter_mut().zip(self.counts).for_each(|(sum, count)| *sum += u64::from(count));
+        let counts: [u16; count::ALL] = bytemuck::cast(self.counts);
+        tally.counts.iter_mut().zip(counts).for_each(|(sum, count)| *sum += u64::from(count));
     }
 }
 
@@ -97,8 +99,8 @@ struct Details {
     costs: Range<u32>,
 }
 
-pub(crate) struct Moves<'a> {
-    pub machine: Machine<'a>,
+pub(crate) struct Moves {
+    pub machine: Machine,
     states: Memo<State>,
     /// System calls reach the same code through the same callers again and again, so each pair of
     /// a stack and a run is walked once and then only counted.
@@ -113,8 +115,8 @@ pub(crate) struct Moves<'a> {
     counts_when_emptied: CacheCounts,
 }
 
-impl<'a> Moves<'a> {
-    pub fn new(machine: Machine<'a>, is_caching: bool) -> Self {
+impl Moves {
+    pub fn new(machine: Machine, is_caching: bool) -> Self {
         let (states, known, details, hits, costs, spare_list, counts) = Default::default();
         Self {
             machine,
@@ -150,12 +152,14 @@ impl<'a> Moves<'a> {
         tally: &mut Tally,
         events: &[Event],
     ) -> (usize, Option<(Run, Stop)>) {
-        // So few moves can't overflow the narrow sums, nor overfill the cache by much.
-        let events = &events[..events.len().min(4096)];
+        // So few instructions can't overflow the narrow sums, nor overfill the cache by much.
+        let mut room = u16::MAX;
         let (mut sums, mut used, mut stop) = (Running::of(tally), 0, None);
-        while let Some(&Event::Run { start, decisions, instructions }) = events.get(used) {
+        while let Some(&Event::Run { start, decisions, instructions }) = events.get(used)
+            && instructions <= room
+        {
             let run = Run { start, decisions, instructions };
-            used += 1;
+            (used, room) = (used + 1, room - instructions);
             if let Some(found) = self.add(&mut sums, &mut tally.made, run, 0) {
                 stop = Some((run, found));
                 break;
@@ -198,9 +202,8 @@ impl<'a> Moves<'a> {
         let found = self.known.value(id);
         sums.state = found.next;
         sums.path = sums.path.wrapping_mul(found.path_factor).wrapping_add(found.path_term);
-        for (sum, &count) in sums.counts.iter_mut().zip(&found.counts) {
-            *sum += u32::from(count);
-        }
+        let counts: [u64; count::ALL / 4] = bytemuck::cast(found.counts);
+        sums.counts = std::array::from_fn(|word| sums.counts[word] + counts[word]);
         if found.has_cost {
             made.push(id);
         }
@@ -334,7 +337,7 @@ impl Sums<'_> {
 
 impl Sink for Sums<'_> {
     #[inline(always)]
-    fn block(&mut self, _: &Machine<'_>, frame: &Frame, passed: &Passed<'_>) {
+    fn block(&mut self, _: &Machine, frame: &Frame, passed: &Passed<'_>) {
         let Passed { block, place, taken, meaning } = passed;
         self.found.counts[frame.class as usize] += u16::from(block.instructions);
         if *meaning == Branch::Conditional {

@@ -65,7 +65,7 @@ struct Timing {
 
 impl Open {
     /// With [`Goal::None`], everything is own work from the start.
-    pub fn new(moves: &mut Moves<'_>, window: Window, goal: Goal, keeps_steps: bool) -> Self {
+    pub fn new(moves: &mut Moves, window: Window, goal: Goal, keeps_steps: bool) -> Self {
         let (class, body) = match goal {
             Goal::None => (Class::Own, Body::Running),
             _ => (Class::Tracer, Body::Awaited),
@@ -95,7 +95,7 @@ impl Open {
         (&mut self.tally, self.interrupted.iter_mut().map(|level| &mut level.state).collect())
     }
 
-    pub fn make(&mut self, moves: &mut Moves<'_>, run: Run, skip: u16) -> Option<Stop> {
+    pub fn make(&mut self, moves: &mut Moves, run: Run, skip: u16) -> Option<Stop> {
         if let Some(steps) = &mut self.steps {
             let mut state = moves.state(self.tally.state);
             moves.machine.walk(&mut state, run, skip, steps);
@@ -103,12 +103,12 @@ impl Open {
         moves.make(&mut self.tally, run, skip)
     }
 
-    pub fn top(&self, moves: &Moves<'_>) -> Frame {
+    pub fn top(&self, moves: &Moves) -> Frame {
         moves.machine.frames[moves.state(self.tally.state).frame]
     }
 
     /// Acts on the effects that concern only this window.
-    pub fn react(&mut self, moves: &mut Moves<'_>, stop: &Stop) {
+    pub fn react(&mut self, moves: &mut Moves, stop: &Stop) {
         match stop.effect {
             Effect::BodyEntered => self.body = Body::Running,
             Effect::BodyLeft => self.body = Body::Returned,
@@ -117,7 +117,7 @@ impl Open {
         }
     }
 
-    pub fn interrupt(&mut self, moves: &mut Moves<'_>, at: u64, class: Class) {
+    pub fn interrupt(&mut self, moves: &mut Moves, at: u64, class: Class) {
         if self.interrupted.len() == MAX_NESTING {
             self.leave_handler(moves, None);
             self.lose(moves, Cause::Mismatch.into());
@@ -129,7 +129,7 @@ impl Open {
         self.tally.state = moves.state_id(State { frame, pending: Pending::Direct });
     }
 
-    fn leave_handler(&mut self, moves: &mut Moves<'_>, to: Option<u64>) {
+    fn leave_handler(&mut self, moves: &mut Moves, to: Option<u64>) {
         let Some(level) = self.interrupted.pop() else { return };
         let handler = moves.state(self.tally.state).frame;
         self.steps.iter_mut().for_each(|steps| steps.moved(&moves.machine, handler, NO_FRAME));
@@ -146,7 +146,7 @@ impl Open {
     }
 
     /// In user code that is a signal's handler, which is as good as called.
-    fn go_elsewhere(&mut self, moves: &mut Moves<'_>, from: u64, to: u64) {
+    fn go_elsewhere(&mut self, moves: &mut Moves, from: u64, to: u64) {
         let frame = moves.state(self.tally.state).frame;
         // Before the body it is the kernel that goes on after stepping a probed instruction.
         let is_signal = !is_kernel(to) && self.body == Body::Running;
@@ -154,14 +154,14 @@ impl Open {
         self.move_to(moves, frame, Pending::Direct);
     }
 
-    fn move_to(&mut self, moves: &mut Moves<'_>, frame: FrameId, pending: Pending) {
+    fn move_to(&mut self, moves: &mut Moves, frame: FrameId, pending: Pending) {
         let from = moves.state(self.tally.state).frame;
         self.steps.iter_mut().for_each(|steps| steps.moved(&moves.machine, from, frame));
         self.tally.state = moves.state_id(State { frame, pending });
     }
 
     /// The driver stopped the trace, or the CPU changed to another thread.
-    pub fn stop(&mut self, moves: &mut Moves<'_>) {
+    pub fn stop(&mut self, moves: &mut Moves) {
         let top = moves.state(self.tally.state).frame;
         if let Some(schedule) = moves.machine.schedule_frame(top) {
             self.move_to(moves, schedule, Pending::Direct);
@@ -175,7 +175,7 @@ impl Open {
     }
 
     /// The thread went into code that isn't traced: by an interrupt before `at`, or by a branch.
-    pub fn leave(&mut self, moves: &mut Moves<'_>, at: Option<u64>) {
+    pub fn leave(&mut self, moves: &mut Moves, at: Option<u64>) {
         if at.is_none() {
             let State { frame, pending } = moves.state(self.tally.state);
             match pending {
@@ -210,7 +210,7 @@ impl Open {
     }
 
     /// The trace follows the thread again: from `enabled_at`, or after a switch or a gap.
-    pub fn resume(&mut self, moves: &mut Moves<'_>, enabled_at: Option<u64>, turn: u32) {
+    pub fn resume(&mut self, moves: &mut Moves, enabled_at: Option<u64>, turn: u32) {
         let turns = turn.wrapping_sub(std::mem::replace(&mut self.turn, turn));
         match (self.away.take(), enabled_at) {
             (Some(Away::Asleep), _) if turns > 1 => self.miss(Cause::Untraced),
@@ -245,7 +245,7 @@ impl Open {
     }
 
     /// The window meets a gap.
-    pub fn lose(&mut self, moves: &mut Moves<'_>, problem: Problem) {
+    pub fn lose(&mut self, moves: &mut Moves, problem: Problem) {
         self.note(Step::Gap(problem.cause));
         self.add_problem(problem);
         self.move_to(moves, moves.state(self.tally.state).frame, Pending::StrayReturn);
@@ -287,7 +287,7 @@ impl Open {
     }
 
     /// `exit_turn` is the thread's turn at the exit's sample, if there is one.
-    pub fn finish(&mut self, moves: &mut Moves<'_>, exit_turn: Option<u32>, has_ticks: bool) {
+    pub fn finish(&mut self, moves: &mut Moves, exit_turn: Option<u32>, has_ticks: bool) {
         let stopped_in_own =
             self.away == Some(Away::Stopped) && self.top(moves).class <= Class::Fault;
         let missing = match (self.goal, self.body, exit_turn) {

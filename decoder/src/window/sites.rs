@@ -49,9 +49,9 @@ impl Place {
     }
 }
 
-pub(crate) struct Sites<'a> {
-    code: &'a Code,
-    pub blocks: Blocks<'a>,
+pub(crate) struct Sites {
+    code: Arc<Code>,
+    pub blocks: Blocks,
     known: Memo<(u64, u32), (Block, u32)>,
     /// The places that `known` names by index, so that its entries stay small.
     by_index: Memo<Place>,
@@ -62,10 +62,18 @@ pub(crate) struct Sites<'a> {
     ids: FxHashMap<(Arc<Function>, u64), FunctionId>,
 }
 
-impl<'a> Sites<'a> {
-    pub fn new(code: &'a Code) -> Self {
+impl Sites {
+    pub fn new(code: &Arc<Code>) -> Self {
         let (known, by_index, places, functions, ids) = Default::default();
-        Self { code, blocks: Blocks::new(code), known, by_index, places, functions, ids }
+        Self {
+            code: code.clone(),
+            blocks: Blocks::new(code),
+            known,
+            by_index,
+            places,
+            functions,
+            ids,
+        }
     }
 
     /// Returns whether code that was looked at differs in the new view.
@@ -128,9 +136,9 @@ impl<'a> Sites<'a> {
 
     fn find_place(&mut self, address: u64, tag: u32) -> Place {
         const PAGE: u64 = 4096;
-        let view = self.blocks.view();
-        let Some(symbol) = self.code.symbol(view, address) else {
-            let module = self.code.file_name(view, address);
+        let (code, view) = (self.code.clone(), self.blocks.view());
+        let Some(symbol) = code.symbol(view, address) else {
+            let module = code.file_name(view, address);
             return self.place("[unknown]", module, address & !(PAGE - 1), u64::MAX, 0);
         };
         let (name, start) = (best_name(&symbol.names), symbol.range.start);

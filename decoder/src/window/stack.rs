@@ -67,6 +67,7 @@ pub(crate) struct Frame {
     pub goal: Goal,
     pub in_body: bool,
     pub in_handler: bool,
+    pub in_schedule: bool,
     pub is_32_bit: bool,
 }
 
@@ -83,6 +84,7 @@ impl Frame {
             goal,
             in_body: kind == Kind::Root && class == Class::Own,
             in_handler: kind == Kind::Handler,
+            in_schedule: class == Class::Sched,
             is_32_bit: false,
         }
     }

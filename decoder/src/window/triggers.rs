@@ -111,10 +111,12 @@ impl<'a> Triggers<'a> {
         let data = &self.capture.data;
         let is_bare =
             |t: &Trigger<'_>| t.event.attr.kind == pmu::TRACEPOINT && t.event.format.is_none();
+        if !self.with_role(Role::Start).chain(self.with_role(Role::Stop)).all(is_bare) {
+            return;
+        }
         let samples = self.capture.sideband.samples.iter();
         let mut exits = samples.filter(|sample| self.of(sample).role == Role::Stop).peekable();
-        let fits = exits.peek().is_some() && exits.all(|exit| data.raw_of(exit).len() == EXIT_SIZE);
-        if !fits || !self.with_role(Role::Start).chain(self.with_role(Role::Stop)).all(is_bare) {
+        if exits.peek().is_none() || exits.any(|exit| data.raw_of(exit).len() != EXIT_SIZE) {
             return;
         }
         let field = |offset, size| {

@@ -23,7 +23,7 @@ const MAX_WITHOUT_PACKET: u32 = 1 << 22;
 pub(super) struct Chunk<'a, 'c> {
     source: &'a Source<'c>,
     stream: usize,
-    runs: Runs<'a, 'c>,
+    runs: Runs<'a>,
     view: View,
     view_expires: u64,
     time: u64,
@@ -34,12 +34,7 @@ pub(super) struct Chunk<'a, 'c> {
 }
 
 impl<'a, 'c> Chunk<'a, 'c> {
-    pub fn new(
-        source: &'a Source<'c>,
-        stream: usize,
-        legs: &'a mut Legs<'c>,
-        batch: Batch,
-    ) -> Self {
+    pub fn new(source: &'a Source<'c>, stream: usize, legs: &'a mut Legs, batch: Batch) -> Self {
         let mut runs = Runs::new(legs, batch, source.capture.streams[stream].cpu);
         let view = source.view_at(stream, u64::MAX).0;
         runs.add_event(Event::View(view));

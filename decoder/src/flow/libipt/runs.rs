@@ -9,8 +9,8 @@ use crate::{Cause, Gap};
 
 const MAX_WAITING: usize = 2048;
 
-pub(super) struct Runs<'a, 'c> {
-    legs: &'a mut Legs<'c>,
+pub(super) struct Runs<'a> {
+    legs: &'a mut Legs,
     batch: Batch,
     addresses: Vec<u64>,
     /// What came after `addresses`. It waits until the last branch's target is known.
@@ -20,8 +20,8 @@ pub(super) struct Runs<'a, 'c> {
     cpu: Option<u32>,
 }
 
-impl<'a, 'c> Runs<'a, 'c> {
-    pub fn new(legs: &'a mut Legs<'c>, batch: Batch, cpu: Option<u32>) -> Self {
+impl<'a> Runs<'a> {
+    pub fn new(legs: &'a mut Legs, batch: Batch, cpu: Option<u32>) -> Self {
         Self { legs, batch, addresses: Vec::new(), events: Vec::new(), offset: 0, cpu }
     }
 

@@ -28,7 +28,7 @@ pub(crate) struct Merger<'a, 'b> {
     source: &'a Source<'a>,
     cut: &'b Cut,
     visitor: &'b mut dyn Visitor,
-    moves: Moves<'a>,
+    moves: Moves,
     ledger: Ledger<'a>,
     /// The window of the thread that runs on the lane being read.
     current: Option<Box<Open>>,
@@ -46,19 +46,14 @@ impl<'a, 'b> Merger<'a, 'b> {
     pub fn new(
         source: &'a Source<'a>,
         ledger: Ledger<'a>,
+        sites: Sites,
         cut: &'b Cut,
         options: &Options,
         visitor: &'b mut dyn Visitor,
     ) -> Self {
         let cut_function = if let Cut::Function(name) = cut { Some(family_of(name)) } else { None };
         let (frames, tree) = Default::default();
-        let machine = Machine {
-            sites: Sites::new(source.code),
-            frames,
-            tree,
-            included: options.included,
-            cut_function,
-        };
+        let machine = Machine { sites, frames, tree, included: options.included, cut_function };
         let mut moves = Moves::new(machine, options.caches);
         let mut outside = Tally::default();
         outside.state = moves.outside();
@@ -81,7 +76,7 @@ impl<'a, 'b> Merger<'a, 'b> {
         }
     }
 
-    pub fn run(mut self, batches: &mut Batches<'_, '_>) -> Report {
+    pub fn run(mut self, batches: &mut Batches<'_, '_>) -> (Report, Sites) {
         let capture = self.source.capture;
         let marks = |index: usize| {
             if self.source.settings.has_time() { &capture.schedule.marks[index][..] } else { &[] }
@@ -105,7 +100,7 @@ impl<'a, 'b> Merger<'a, 'b> {
         self.report.moves = self.moves.counts;
         let Machine { tree, sites, .. } = self.moves.machine;
         self.report.set_profile(tree, &sites.functions);
-        self.report
+        (self.report, sites)
     }
 
     /// Reads a lane until its time passes `limit`. Returns false at its end.

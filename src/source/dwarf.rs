@@ -2,8 +2,9 @@
 
 use super::Frame;
 use super::search::{Search, hex};
+use super::units::{Reader, Units};
 use anyhow::{Context, Result, anyhow, ensure};
-use gimli::{EndianSlice, LittleEndian};
+use gimli::LittleEndian;
 use object::{
     Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget, SectionKind,
 };
@@ -13,7 +14,6 @@ use std::cell::OnceCell;
 use std::path::Path;
 use std::time::SystemTime;
 
-type Reader = EndianSlice<'static, LittleEndian>;
 type Elf = object::File<'static>;
 
 /// Those that lines and inlined functions need. The others are large, and may be compressed.
@@ -32,7 +32,7 @@ const SECTIONS: [&str; 10] = [
 
 pub struct DebugFile {
     elf: Elf,
-    context: addr2line::Context<Reader>,
+    units: Units,
     /// `None` for a name that several functions have.
     symbols: OnceCell<FxHashMap<&'static str, Option<u64>>>,
     /// Where a kernel's `_text` was linked.
@@ -57,19 +57,19 @@ impl DebugFile {
         if !elf.has_debug_symbols() {
             return Ok(None);
         }
-        let mut dwarf = gimli::Dwarf::load(|id| section(&elf, id.name()))?;
-        if let Some(shared) = shared_part(&elf, path, search) {
-            dwarf.load_sup(|id| section(&shared, id.name()))?;
-        }
-        let context = addr2line::Context::from_dwarf(dwarf)
+        let load = |elf: &Elf| gimli::DwarfSections::load(|id| section(elf, id.name()));
+        let shared = shared_part(&elf, path, search).as_ref().map(load).transpose()?;
+        let units = Units::new(load(&elf)?, shared)
             .map_err(|error| anyhow!("its debug information is damaged: {error}"))?;
         let text = elf.symbol_by_name("_text").map(|symbol| symbol.address());
         let built = path.metadata().and_then(|metadata| metadata.modified()).ok();
-        Ok(Some(Self { elf, context, symbols: OnceCell::new(), text, built }))
+        Ok(Some(Self { elf, units, symbols: OnceCell::new(), text, built }))
     }
 
     pub fn frames(&self, address: u64) -> Vec<Frame> {
-        let Ok(mut found) = self.context.find_frames(address).skip_all_loads() else {
+        let found =
+            self.units.context(address).map(|known| known.find_frames(address).skip_all_loads());
+        let Some(Ok(mut found)) = found else {
             return Vec::new();
         };
         let frame = |frame: addr2line::Frame<'_, Reader>| {
@@ -195,28 +195,38 @@ mod tests {
         void first(int *p) { poke(p); }
         __attribute__((section(\".init.text\"))) void second(volatile int *p) { *p = 2; }";
 
-    #[test]
-    fn a_modules_sections_are_told_apart_and_another_build_is_refused() {
+    fn open(flags: &str, build_id: &[u8]) -> Result<Option<DebugFile>> {
         let directory = tempfile::tempdir().unwrap();
         std::fs::write(directory.path().join("m.c"), MODULE).unwrap();
-        let flags =
-            "-O2 -g -gz -fcf-protection=none -nostdlib -r -Wl,--build-id=0x12345678 -o m.ko m.c";
+        std::fs::write(directory.path().join("other.c"), "int other(void) { return 7; }").unwrap();
+        let always =
+            "-O2 -g -gz -fcf-protection=none -nostdlib -Wl,--build-id=0x12345678 other.c m.c";
         let mut compiler = std::process::Command::new("cc");
-        assert!(
-            compiler.args(flags.split(' ')).current_dir(&directory).status().unwrap().success()
-        );
+        compiler.args(always.split(' ')).args(flags.split(' ')).current_dir(&directory);
+        assert!(compiler.status().unwrap().success());
         let search = Search::new(&Default::default(), None, &[]);
-        let open = |id: &[u8]| DebugFile::open(&directory.path().join("m.ko"), Some(id), &search);
-        let file = open(&[0x12, 0x34, 0x56, 0x78, 0]).unwrap().unwrap();
-        let lines = |name| {
-            let frames = file.frames(file.address_of(name).unwrap()).into_iter();
-            frames
-                .map(|frame| format!("{} {}", frame.function.unwrap(), frame.line))
-                .collect::<Vec<_>>()
-        };
-        assert_eq!(lines("first"), ["poke 2", "first 4"]);
-        assert_eq!(lines("second"), ["second 5"]);
-        assert!(open(&[0x12, 0x34, 0x56, 0x79]).is_err());
+        DebugFile::open(&directory.path().join("a.out"), Some(build_id), &search)
+    }
+
+    /// Link-time optimisation makes units that refer to one another.
+    #[test]
+    fn a_modules_sections_and_a_programs_units_are_told_apart() {
+        for flags in ["-r", "-shared", "-shared -flto"] {
+            let file = open(flags, &[0x12, 0x34, 0x56, 0x78, 0]).unwrap().unwrap();
+            let lines = |name| {
+                let frames = file.frames(file.address_of(name).unwrap()).into_iter();
+                frames
+                    .map(|frame| format!("{} {}", frame.function.unwrap(), frame.line))
+                    .collect::<Vec<_>>()
+            };
+            assert_eq!(lines("first"), ["poke 2", "first 4"], "{flags}");
+            assert_eq!([lines("second"), lines("other")], [["second 5"], ["other 1"]], "{flags}");
+        }
+    }
+
+    #[test]
+    fn another_build_is_refused() {
+        assert!(open("-r", &[0x12, 0x34, 0x56, 0x79]).is_err());
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod dwarf;
 mod search;
 mod stored;
 mod text;
+mod units;
 
 use crate::input::Input;
 use anyhow::{Context, Result, bail};

@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use support::stdout_of;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 
 struct Bench {
     peers: PathBuf,
@@ -77,7 +77,7 @@ fn hit_rates(mut decode: Command) -> String {
             return None;
         };
         let hits = 1.0 - misses.parse::<f64>().ok()? / lookups.parse::<f64>().ok()?;
-        Some(format!("{name} {:.1}%", hits * 100.0))
+        Some(format!("{} {:.1}%", name.trim_end_matches(':'), hits * 100.0))
     };
     String::from_utf8_lossy(&stderr).lines().filter_map(rate).collect::<Vec<_>>().join(", ")
 }
@@ -122,7 +122,7 @@ impl Bench {
     fn against_perf(&self) {
         let windows = capture("bench-windows");
         let errors_only = self.perf_script(&["--itrace=e"], "bench-windows");
-        let [ours, perf] = best_of(2, [ptslice(&["decode", "-j1"], &windows), errors_only]);
+        let [ours, perf] = best_of(5, [ptslice(&["decode", "-j1"], &windows), errors_only]);
         row("bench-windows, one thread, against `perf script --itrace=e`", ours, perf, "20x");
 
         let call_trace = self.perf_script(&["--call-trace"], "uname");

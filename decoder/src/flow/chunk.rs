@@ -314,7 +314,8 @@ impl<'a, 'c> Chunk<'a, 'c> {
             gap.message =
                 self.source.code.explain_missing(self.follower.legs.blocks.view(), address);
         } else if cause == Cause::Overwritten && !self.source.settings.is_snapshot {
-            gap.message = "this part lies before the stream's first PSB, where decoding can start".into();
+            gap.message =
+                "this part lies before the stream's first PSB, where decoding can start".into();
         }
         let block = address.and_then(|address| self.follower.legs.blocks.at(address));
         let is_at_return = block.is_some_and(|block| block.branch == Branch::Return);

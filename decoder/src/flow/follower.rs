@@ -3,12 +3,11 @@
 use super::block::{Block, Branch};
 use super::idle::Idle;
 use super::leg::{End, Leg, Legs, Reach};
+use super::returns::Returns;
 use super::run::Run;
 use super::{Batch, Event};
 use crate::Cause;
 use std::ops::Range;
-
-const RETURNS: usize = 64;
 
 /// How many bits a byte holds, and those bits, if it is a short TNT packet or a PAD. Any other byte
 /// has more than there is ever room for.
@@ -36,10 +35,7 @@ pub(super) struct Follower<'a> {
     count: u32,
     /// A time that comes after this many of the waiting bits.
     late_time: Option<(u64, u32)>,
-    /// The CPU's own stack for compressing returns. It forgets its oldest entries.
-    returns: [u64; RETURNS],
-    top: usize,
-    depth: usize,
+    returns: Returns,
     /// The latest legs that took no bit, and how many events there were after them.
     idle: (Idle, usize),
 }
@@ -61,15 +57,14 @@ impl<'a> Follower<'a> {
             waiting: 1,
             count: 0,
             late_time: None,
-            returns: [0; RETURNS],
-            top: 0,
-            depth: 0,
+            returns: Returns::new(),
             idle: Default::default(),
         }
     }
 
     pub fn forget(&mut self) {
-        (self.waiting, self.count, self.late_time, self.depth) = (1, 0, None, 0);
+        (self.waiting, self.count, self.late_time) = (1, 0, None);
+        self.returns.clear();
     }
 
     /// Notes a time at the end of the run in which it falls. Cutting the run there would be more
@@ -168,15 +163,10 @@ impl<'a> Follower<'a> {
                 self.late_time = None;
             }
         }
-        for &address in self.legs.pushed_by(&leg) {
-            self.top = (self.top + 1) % RETURNS;
-            self.returns[self.top] = address;
-            self.depth += 1;
-        }
-        self.depth = self.depth.min(RETURNS);
+        self.legs.push_calls(&leg, &mut self.returns);
         match leg.end {
-            End::Indirect { pops: true } => _ = self.pop(),
-            End::Return => self.address = self.pop().ok_or(Cause::Mismatch)?,
+            End::Indirect { pops: true } => _ = self.returns.pop(),
+            End::Return => self.address = self.returns.pop().ok_or(Cause::Mismatch)?,
             End::Failed(cause) => return Err(cause),
             End::Continue if leg.used == 0 => self.check_idle(start, instructions)?,
             _ => {}
@@ -236,9 +226,7 @@ impl<'a> Follower<'a> {
         let falls_through = matches!(block.branch, Branch::None | Branch::PageSwitch);
         self.address = if is_direct { block.target } else { block.end() };
         if block.pushes() {
-            self.top = (self.top + 1) % RETURNS;
-            self.returns[self.top] = block.end();
-            self.depth = RETURNS.min(self.depth + 1);
+            self.returns.push(&[block.end()], 1);
         }
         let Goal::Leave { to, traced, page_switches } = goal else {
             return (!is_direct && !falls_through).then_some(Err(Cause::Mismatch));
@@ -259,7 +247,7 @@ impl<'a> Follower<'a> {
                 true
             }
             Branch::Return => {
-                self.pop();
+                self.returns.pop();
                 true
             }
             _ => true,
@@ -296,14 +284,6 @@ impl<'a> Follower<'a> {
             self.batch.instructions += u64::from(run.instructions);
             self.batch.events.push(Event::from(run));
         }
-    }
-
-    #[inline]
-    fn pop(&mut self) -> Option<u64> {
-        self.depth = self.depth.checked_sub(1)?;
-        let address = self.returns[self.top % RETURNS];
-        self.top = (self.top + RETURNS - 1) % RETURNS;
-        Some(address)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a string of TNT bits does from an address, worked out once and remembered.
 
 use super::block::{Block, Blocks, Branch};
+use super::returns::Returns;
 use super::run::{Pushed, Run};
 use crate::code::{Code, View};
 use crate::memo::Memo;
@@ -95,10 +96,10 @@ impl Legs {
         }
     }
 
-    /// The return addresses that the last leg found leaves behind.
-    #[inline]
-    pub(super) fn pushed_by(&self, leg: &Leg) -> &[u64] {
-        &self.pushed[leg.pushed_at as usize..][..leg.pushed.into()]
+    /// Pushes the return addresses that the last leg found leaves behind.
+    #[inline(always)]
+    pub(super) fn push_calls(&self, leg: &Leg, returns: &mut Returns) {
+        returns.push(&self.pushed[leg.pushed_at as usize..], leg.pushed.into());
     }
 
     #[inline(never)]

@@ -11,6 +11,7 @@ pub mod jobs;
 pub mod leg;
 #[cfg(feature = "libipt")]
 mod libipt;
+mod returns;
 pub mod run;
 mod shares;
 pub mod time;

@@ -37,6 +37,8 @@ pub(crate) struct Tally {
     pub state: StateId,
     pub counts: [u64; count::ALL],
     pub path: u64,
+    /// The counts of the moves that are being made.
+    latest: Packed,
     /// The moves made, which count for the profile only if the window does.
     made: Vec<u32>,
     /// The same, for moves that were forgotten since.
@@ -51,27 +53,17 @@ impl Tally {
     pub fn instructions(&self) -> u64 {
         self.counts[..Class::COUNT].iter().sum()
     }
-}
 
-/// The part of a tally that changes with each move, in a form that fits into registers.
-struct Running {
-    state: StateId,
-    path: u64,
-    /// Four counts in each word, none of which overflows.
-    counts: [u64; count::ALL / 4],
-}
-
-impl Running {
-    fn of(tally: &Tally) -> Self {
-        Self { state: tally.state, path: tally.path, counts: Default::default() }
-    }
-
-    fn store(self, tally: &mut Tally) {
-        (tally.state, tally.path) = (self.state, self.path);
-        let counts: [u16; count::ALL] = bytemuck::cast(self.counts);
-        tally.counts.iter_mut().zip(counts).for_each(|(sum, count)| *sum += u64::from(count));
+    /// Inlined, it would make the compiler unpack the counts at every move.
+    #[inline(never)]
+    fn widen(&mut self) {
+        let latest: [u16; count::ALL] = bytemuck::cast(std::mem::take(&mut self.latest));
+        self.counts.iter_mut().zip(latest).for_each(|(sum, count)| *sum += u64::from(count));
     }
 }
+
+/// Four counts of 16 bits in each word, so that they are added together.
+type Packed = [u64; count::ALL / 4];
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Key {
@@ -87,7 +79,7 @@ struct Key {
 struct Move {
     path_factor: u64,
     path_term: u64,
-    counts: [u16; count::ALL],
+    counts: Packed,
     next: StateId,
     has_cost: bool,
     stops: bool,
@@ -154,18 +146,18 @@ impl Moves {
     ) -> (usize, Option<(Run, Stop)>) {
         // So few instructions can't overflow the narrow sums, nor overfill the cache by much.
         let mut room = u16::MAX;
-        let (mut sums, mut used, mut stop) = (Running::of(tally), 0, None);
+        let (mut used, mut stop) = (0, None);
         while let Some(&Event::Run { start, decisions, instructions }) = events.get(used)
             && instructions <= room
         {
             let run = Run { start, decisions, instructions };
             (used, room) = (used + 1, room - instructions);
-            if let Some(found) = self.add(&mut sums, &mut tally.made, run, 0) {
+            if let Some(found) = self.add(tally, run, 0) {
                 stop = Some((run, found));
                 break;
             }
         }
-        sums.store(tally);
+        tally.widen();
         self.counts.lookups += used as u64;
         if tally.made.len() > 2 * MAX_MOVES {
             self.settle(tally);
@@ -174,38 +166,30 @@ impl Moves {
     }
 
     pub fn make(&mut self, tally: &mut Tally, run: Run, skip: u16) -> Option<Stop> {
-        let mut sums = Running::of(tally);
-        let stop = self.add(&mut sums, &mut tally.made, run, skip);
-        sums.store(tally);
+        let stop = self.add(tally, run, skip);
+        tally.widen();
         self.counts.lookups += 1;
         stop
     }
 
     #[inline(always)]
-    fn add(
-        &mut self,
-        sums: &mut Running,
-        made: &mut Vec<u32>,
-        run: Run,
-        skip: u16,
-    ) -> Option<Stop> {
+    fn add(&mut self, tally: &mut Tally, run: Run, skip: u16) -> Option<Stop> {
         let tag = self.machine.sites.blocks.view().tag(run.start);
         let key = Key {
             start: run.start,
             rest: u64::from(run.decisions) << 32
                 | u64::from(run.instructions) << 16
                 | u64::from(skip),
-            context: u64::from(sums.state) << 32 | u64::from(tag),
+            context: u64::from(tally.state) << 32 | u64::from(tag),
         };
         let known = if self.is_caching { self.known.find(&key) } else { None };
-        let id = known.unwrap_or_else(|| self.learn(key, sums.state, run, skip));
+        let id = known.unwrap_or_else(|| self.learn(key, tally.state, run, skip));
         let found = self.known.value(id);
-        sums.state = found.next;
-        sums.path = sums.path.wrapping_mul(found.path_factor).wrapping_add(found.path_term);
-        let counts: [u64; count::ALL / 4] = bytemuck::cast(found.counts);
-        sums.counts = std::array::from_fn(|word| sums.counts[word] + counts[word]);
+        tally.state = found.next;
+        tally.path = tally.path.wrapping_mul(found.path_factor).wrapping_add(found.path_term);
+        tally.latest = std::array::from_fn(|word| tally.latest[word] + found.counts[word]);
         if found.has_cost {
-            made.push(id);
+            tally.made.push(id);
         }
         if found.stops { self.details[id as usize].stop } else { None }
     }
@@ -325,6 +309,11 @@ struct Sums<'a> {
 
 impl Sums<'_> {
     #[inline]
+    fn counts(&mut self) -> &mut [u16; count::ALL] {
+        bytemuck::cast_mut(&mut self.found.counts)
+    }
+
+    #[inline]
     fn cost_of(&mut self, node: NodeId) -> &mut Cost {
         let known = self.costs[self.first_cost..].iter().rposition(|cost| cost.node == node);
         let index = known.map_or(self.costs.len(), |index| self.first_cost + index);
@@ -339,7 +328,7 @@ impl Sink for Sums<'_> {
     #[inline(always)]
     fn block(&mut self, _: &Machine, frame: &Frame, passed: &Passed<'_>) {
         let Passed { block, place, taken, meaning } = passed;
-        self.found.counts[frame.class as usize] += u16::from(block.instructions);
+        self.counts()[frame.class as usize] += u16::from(block.instructions);
         if *meaning == Branch::Conditional {
             self.landed(frame, place.mark(block.end()) ^ u64::from(*taken));
         }
@@ -347,7 +336,7 @@ impl Sink for Sums<'_> {
             return;
         }
         self.cost_of(frame.node).instructions += u16::from(block.instructions);
-        let counts = &mut self.found.counts;
+        let counts = self.counts();
         match meaning {
             Branch::Conditional => {
                 counts[count::CONDITIONAL] += 1;

@@ -1,0 +1,72 @@
+//! The CPU's own stack for compressing returns. It forgets its oldest entries.
+
+const DEPTH: usize = 64;
+/// Far more than the depth, so that the entries are seldom moved down.
+const SLOTS: usize = 4 * DEPTH;
+
+pub(super) struct Returns {
+    slots: [u64; SLOTS],
+    /// What lies below is forgotten.
+    floor: usize,
+    top: usize,
+}
+
+impl Returns {
+    pub fn new() -> Self {
+        Self { slots: [0; SLOTS], floor: 0, top: 0 }
+    }
+
+    pub fn clear(&mut self) {
+        (self.floor, self.top) = (0, 0);
+    }
+
+    /// Pushes the first `count` addresses. Copying a few too many spares a loop of unknown length.
+    #[inline(always)]
+    pub fn push(&mut self, addresses: &[u64], count: usize) {
+        match (self.slots[self.top..].first_chunk_mut::<4>(), addresses.first_chunk()) {
+            (Some(slots), Some(first)) if count <= 4 => {
+                (*slots, self.top) = (*first, self.top + count)
+            }
+            _ => self.push_exactly(&addresses[count.saturating_sub(DEPTH)..count]),
+        }
+        self.floor = self.floor.max(self.top.saturating_sub(DEPTH));
+    }
+
+    #[inline(never)]
+    fn push_exactly(&mut self, addresses: &[u64]) {
+        if self.top > SLOTS - DEPTH {
+            self.slots.copy_within(self.floor..self.top, 0);
+            (self.floor, self.top) = (0, self.top - self.floor);
+        }
+        self.slots[self.top..][..addresses.len()].copy_from_slice(addresses);
+        self.top += addresses.len();
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<u64> {
+        self.top = (self.top > self.floor).then(|| self.top - 1)?;
+        Some(self.slots[self.top % SLOTS])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_64_addresses_come_back() {
+        let (mut returns, mut model) = (Returns::new(), Vec::new());
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let most = random.choice([4, 4, 4, 8, 100]).unwrap();
+            let (count, spare) = (random.usize(..=most), random.usize(..5));
+            let addresses: Vec<_> = (0..count + spare).map(|_| random.u64(..)).collect();
+            returns.push(&addresses, count);
+            model.extend(&addresses[..count]);
+            model.drain(..model.len().saturating_sub(64));
+            for _ in 0..random.usize(..most) {
+                assert_eq!(returns.pop(), model.pop());
+            }
+        }
+    }
+}

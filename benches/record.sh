@@ -12,14 +12,22 @@ window() { echo "syscalls:sys_enter_$1/aux-action=resume/,syscalls:sys_exit_$1/a
 median() { sort -n | awk '{all[NR] = $1} END {print all[int((NR + 1) / 2)]}'; }
 seconds() { local TIMEFORMAT=%R; { time "$@" > /dev/null 2>&1; } 2>&1; }
 
+# Removing the guest's link to its modules spares perf a slow walk over them.
+stock() {
+    rm -rf perf.data
+    # shellcheck disable=SC2016 # The guest's shell expands it.
+    "$ptslice" vm run "$@" -o perf.data -- sh -c 'rm "/lib/modules/$(uname -r)"; exec "$@"' - \
+        "$perf" record -o perf.data --kcore -e "$paused,$(window newuname)" uname
+}
+
 "$ptslice" vm run -- true
 for _ in $(seq "$runs"); do
     seconds "$ptslice" record --vm -s newuname -- uname >> ours
-    rm -rf perf.data
-    seconds "$ptslice" vm run -o perf.data -- \
-        "$perf" record -o perf.data --kcore -e "$paused,$(window newuname)" uname >> theirs
+    seconds stock --fresh-boot >> booted
+    seconds stock >> resumed
 done
-echo "one uname from start to finish, seconds: ptslice $(median < ours), perf $(median < theirs)"
+echo "one uname from start to finish, seconds: ptslice $(median < ours)," \
+    "booting and perf $(median < booted), perf in a saved boot $(median < resumed)"
 
 # The load prints the CPU time that its parent, the recorder, used meanwhile.
 cat > load <<'LOAD'
@@ -38,9 +46,9 @@ for sizes in 4M,2M 128K,128K; do
             -e "$paused,$(window read),$(window write)" sh load >> theirs 2> /dev/null
     done
     for who in ours theirs; do
-        losses=$(for data in "$who"?*.data; do "$perf" script -i "$data" -D --no-itrace 2> /dev/null; done |
-            grep -acE 'PERF_RECORD_LOST:|PERF_RECORD_AUX .*\[T' || true)
+        for data in "$who"?*.data; do "$ptslice" dump --records "$data"; done > records 2> /dev/null
+        losses=$(grep -acE ' LOST |then full' records || true)
         echo "draining $trace buffers, $([ $who = ours ] && echo ptslice || echo perf):" \
-            "$(median < $who) ms of CPU time, $losses losses in $runs runs"
+            "$(median < $who) ms of CPU time; in $runs runs $(grep -ac sys_enter_ records) calls and $losses losses"
     done
 done

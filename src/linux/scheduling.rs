@@ -1,4 +1,4 @@
-//! The recorder's own place on the CPU.
+//! Our own place on the CPU. Without the right to these favours, everything still works.
 #![allow(unsafe_code)]
 
 /// `struct sched_attr` as Linux 3.14 defined it.
@@ -43,4 +43,26 @@ impl Drop for Urgency {
 fn set(attr: SchedAttr) {
     // SAFETY: the kernel only reads `attr`.
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
+}
+
+/// Runs brief work that no ordinary task can preempt.
+pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
+    let set = |policy: i32, sched_priority: i32| {
+        // SAFETY: the kernel only reads the parameter, which is this one number.
+        unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const sched_priority) }
+    };
+    // SAFETY: the call takes only a number.
+    let is_ordinary = unsafe { libc::sched_getscheduler(0) } == libc::SCHED_OTHER;
+    let is_raised = is_ordinary && set(libc::SCHED_FIFO, 1) == 0;
+    let result = work();
+    if is_raised {
+        set(libc::SCHED_OTHER, 0);
+    }
+    result
+}
+
+/// The kernel merges a process's small pages in a thread of the lowest priority, and that process
+/// waits meanwhile: on a busy CPU for seconds, while its rings overflow. Children inherit this.
+pub fn shun_huge_pages() {
+    let _ = nix::sys::prctl::set_thp_disable(true);
 }

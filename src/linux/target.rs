@@ -125,6 +125,7 @@ impl TargetArgs {
         self.tid.iter().try_for_each(|&tid| process_of(tid).map(drop))?;
         let hold = || Child::hold(&self.command, self.user()?.as_ref());
         let child = (!self.command.is_empty()).then(hold).transpose()?;
+        super::scheduling::shun_huge_pages();
         let tasks = match &child {
             _ if self.is_cpu_wide() => Tasks::All,
             _ if !self.tid.is_empty() => Tasks::Threads(each_once(self.tid.clone())),

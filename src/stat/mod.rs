@@ -10,7 +10,6 @@ pub mod clock;
 mod events;
 mod method;
 mod plan;
-mod priority;
 mod profile;
 mod report;
 mod rings;
@@ -22,6 +21,7 @@ pub use profile::recorded::write as write_recorded_profile;
 
 use crate::exit::Unsupported;
 use crate::linux::kallsyms::Kallsyms;
+use crate::linux::scheduling::Urgency;
 use crate::linux::target::Target;
 use crate::linux::{cpus, output, rights};
 use crate::{terminal, vm};
@@ -220,9 +220,7 @@ fn collect(
     interval: Option<Duration>,
     on_interval: &mut dyn FnMut(Tally, Duration) -> Result<()>,
 ) -> Result<Duration> {
-    if !collector.descriptors().is_empty() {
-        priority::hurry();
-    }
+    let _urgency = (!collector.descriptors().is_empty()).then(Urgency::claim);
     collector.start()?;
     let start = Instant::now();
     target.start()?;

@@ -315,3 +315,14 @@ fn this_machines_own_pmu_is_used_or_said_to_be_missing() {
         }
     }
 }
+
+#[test]
+fn the_watcher_gives_up_huge_pages_and_its_command_keeps_them() {
+    let setting = |pid: &str| format!("grep THP_enabled /proc/{pid}/status");
+    let usual = support::stdout_of(Command::new("sh").args(["-c", &setting("self")]));
+    for method in host_methods() {
+        let script = format!("{}; {}", setting("$PPID"), setting("self"));
+        let (stdout, _) = outputs(stat(method, "-s getpgid").args(["sh", "-c", &script]));
+        assert_eq!(stdout, format!("THP_enabled:\t0\n{usual}"));
+    }
+}

@@ -23,10 +23,6 @@ mod wording;
 use clap::Parser;
 use std::process::ExitCode;
 
-/// It puts the heap on huge pages, and decoding waits for page faults and TLB misses.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     // As a guest's first process we are given kernel parameters, not a command line.
     if let Some(code) = vm::run_as_init() {

@@ -19,7 +19,7 @@ pub use args::Args;
 use crate::exit::Unsupported;
 use crate::linux::tracefs::Tracefs;
 use crate::linux::{output, rights};
-use crate::{decode, terminal, vm};
+use crate::{decode, terminal, vm, wording};
 use anyhow::{Context, Result};
 use plan::Plan;
 use plan::probes::{self, Probes};
@@ -38,9 +38,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(incident) = &outcome.incident {
         terminal::note(format_args!("took the snapshot: {incident}"));
     }
-    let (calls, plural) =
-        (terminal::grouped(outcome.windows), if outcome.windows == 1 { "" } else { "s" });
-    terminal::note(format_args!("recorded {calls} call{plural} in {}", args.output.display()));
+    let calls = wording::counted(outcome.windows, "call");
+    terminal::note(format_args!("recorded {calls} in {}", args.output.display()));
     if args.no_report || outcome.failure.is_some() {
         outcome.warnings.iter().for_each(terminal::warn);
     }

@@ -90,8 +90,7 @@ impl Chunk<'_, '_> {
     fn pass_fup(&mut self, address: Option<u64>, rest: &[u8]) {
         let meaning = std::mem::replace(&mut self.fup, Fup::Interrupt);
         let Some(address) = address else { return };
-        let errata = self.errata;
-        let next = || next_flow_packet(rest, errata);
+        let next = next_flow_packet(rest, self.errata);
         if self.state == State::On {
             let may_be_astray = meaning == Fup::Abort && self.errata.bdm64;
             let keeps_doubtful = self.source.settings.is_raw && !may_be_astray;
@@ -101,7 +100,7 @@ impl Chunk<'_, '_> {
             }
         } else if self.state == State::Lost && self.is_after_overflow() {
             // Errata BDM70 and APL12: tracing is off, whatever the FUP suggests.
-            let is_off = matches!(next(), Some(Packet::Enable(_)))
+            let is_off = matches!(next, Some(Packet::Enable(_)))
                 || self.errata.apl12
                     && Header::at_next_psb(rest, self.errata).is_some_and(|h| h.address.is_none());
             if !is_off {
@@ -116,7 +115,7 @@ impl Chunk<'_, '_> {
         match meaning {
             Fup::Status | Fup::Ptwrite => {
                 self.settle();
-                if !matches!(next(), Some(Packet::Enable(_))) {
+                if !matches!(next, Some(Packet::Enable(_))) {
                     self.resume_if_lost(Some(address));
                 }
                 if meaning == Fup::Ptwrite && self.state == State::On {
@@ -125,8 +124,8 @@ impl Chunk<'_, '_> {
             }
             _ if self.state != State::On => {}
             // Erratum SKD022: a VM entry that turns tracing off looks like an interrupt before it.
-            Fup::Interrupt
-                if matches!(next(), Some(Packet::Disable(_))) && self.is_at_vm_entry() => {}
+            Fup::Interrupt if matches!(next, Some(Packet::Disable(_))) && self.is_at_vm_entry() => {
+            }
             _ => self.state = State::Interrupted { is_abort: meaning == Fup::Abort },
         }
     }

@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-const SOURCE: &str = "src/vm/guest/first.rs";
+const SOURCE: &str = "src/commands/vm/guest/first.rs";
 
 fn main() {
     println!("cargo::rerun-if-changed={SOURCE}");

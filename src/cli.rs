@@ -1,6 +1,7 @@
 //! The list of commands. Each command's flags and help live beside its code.
 
-use crate::{decode, doctor, dump, export, manual, pack, record, stat, views, vm};
+use crate::commands::{doctor, record, stat, vm};
+use crate::{decode, dump, export, manual, pack, views};
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
 

@@ -11,6 +11,4 @@
 
 #![deny(missing_docs)]
 
-mod clock;
-
-pub use clock::{ClockSample, perf_now};
+pub use ptslice_clock::{ClockSample, perf_now};

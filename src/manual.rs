@@ -1,11 +1,11 @@
 //! `ptslice man` and `ptslice completions`, both made from the definitions of the flags.
 
-use crate::linux::output::write_whole;
 use anyhow::{Context, Result};
 use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
+use ptslice_system::output::write_whole;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

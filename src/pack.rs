@@ -2,13 +2,13 @@
 
 use crate::input::progress::Progress;
 use crate::input::{SourceArgs, named};
-use crate::linux::output::write_whole;
 use crate::source::{LineArgs, Sources};
 use crate::terminal::{self, grouped};
 use crate::wording::counted;
 use anyhow::{Result, ensure};
 use ptslice_decoder::pack::Pack;
 use ptslice_decoder::{Step, Verdict, Visitor, Window};
+use ptslice_system::output::write_whole;
 use std::io::{IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

@@ -1,15 +1,10 @@
 //! How all views spell a call's arguments and result, a function, a path and where a trace is from.
 
-use crate::terminal::grouped;
 use ptslice_decoder::{Argument, Classes, Function, Origin, Trace, Window, syscall};
+pub use ptslice_text::{counted, percent};
 
 const AT_FDCWD: i32 = -100;
 pub const EMULATED: &str = "emulated: instruction counts are exact, times mean nothing";
-
-/// `1 window`, `2 windows`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
-}
 
 pub fn errno(errno: u32) -> String {
     syscall::errno_name(errno).map_or_else(|| format!("errno {errno}"), Into::into)
@@ -69,13 +64,4 @@ pub fn classes(classes: Classes) -> String {
 pub fn machine(origin: &Origin) -> Option<String> {
     let kernel = origin.kernel.as_ref().map(|release| format!("Linux {release}"));
     kernel.into_iter().chain(origin.cpu.clone()).reduce(|kernel, cpu| format!("{kernel} on {cpu}"))
-}
-
-/// A share in percent, which shows as 0 or 100 only if it is.
-pub fn percent(part: u64, whole: u64) -> String {
-    match part as f64 * 100.0 / whole.max(1) as f64 {
-        share if part > 0 && share < 0.05 => "<0.1%".into(),
-        share if part < whole && share >= 99.95 => ">99.9%".into(),
-        share => format!("{share:.1}%"),
-    }
 }

@@ -11,9 +11,10 @@ use crate::flow::jobs::with_batches;
 use crate::flow::leg::Legs;
 use crate::flow::run::{Replay, Run};
 use crate::flow::time::{Tick, Timer};
-use crate::format::layout::record;
-use crate::packet::{Packet, Parser, find_psb};
 use crate::{Error, Options, Report, Trace};
+use ptslice_perf::layout::record;
+pub use ptslice_perf::packet::first_tsc;
+use ptslice_perf::packet::{Packet, Parser, find_psb};
 use rustc_hash::FxHashMap;
 use std::io::{self, Write};
 use std::ops::Range;
@@ -136,7 +137,7 @@ pub fn waypoints(trace: &Trace, out: &mut dyn Write) -> Written {
             // A TSC may lie a few ticks behind what the last MTC implied.
             latest = latest.max(found.as_ref().and_then(|found| found.tsc));
             let Some(Found { packet, address: Some(address), .. }) = found else { return Ok(()) };
-            let time = latest.zip(settings.clock).map(|(tsc, clock)| clock.to_ns(tsc));
+            let time = latest.zip(settings.clock).map(|(tsc, clock)| clock.perf_time(tsc));
             let mark = time
                 .and_then(|time| running(marks, marks.partition_point(|mark| mark.time <= time)));
             let known = |value: Option<u32>| value.map_or("-".into(), |value| value.to_string());
@@ -169,7 +170,7 @@ pub fn records(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
             Some(sample) => {
                 writeln!(out, "  {}", data.events[usize::from(sample.event)].name.escape_debug())
             }
-            None => writeln!(out, "{}", crate::capture::describe::details(&found)),
+            None => writeln!(out, "{}", ptslice_perf::describe::details(&found)),
         }
     })
 }
@@ -225,10 +226,4 @@ fn for_each_packet(
         }
     }
     Ok(())
-}
-
-/// The TSC in the first PSB of a piece of trace, which is within 2^55 ticks of `reference`.
-pub fn first_tsc(bytes: &[u8], reference: u64) -> Option<u64> {
-    let timer = Timer::new(&Default::default(), reference);
-    Header::read(&bytes[find_psb(bytes)?..], Errata::default()).tsc(timer)
 }

@@ -33,3 +33,14 @@ pub enum Error {
     #[error("{0}")]
     Cut(String),
 }
+
+impl From<ptslice_perf::Error> for Error {
+    fn from(error: ptslice_perf::Error) -> Self {
+        match error {
+            ptslice_perf::Error::Read { path, source } => Self::Read { path, source },
+            ptslice_perf::Error::Foreign(message) => Self::Foreign(message),
+            ptslice_perf::Error::Damaged(message) => Self::Damaged(message),
+            ptslice_perf::Error::TooLarge(message) => Self::TooLarge(message),
+        }
+    }
+}

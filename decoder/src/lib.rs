@@ -22,7 +22,6 @@
 
 #![warn(missing_docs)]
 
-mod bytes;
 mod capture;
 mod code;
 mod error;
@@ -34,7 +33,7 @@ mod report;
 mod trace;
 mod window;
 
-pub mod syscall;
+pub use ptslice_kernel::syscall;
 
 // For the ptslice command alone, and so without a promise to stay as they are.
 #[doc(hidden)]
@@ -44,14 +43,14 @@ pub mod format;
 #[doc(hidden)]
 pub mod pack;
 #[doc(hidden)]
-pub mod packet;
+pub use ptslice_perf::packet;
 #[doc(hidden)]
 pub mod records;
 #[cfg(feature = "libipt")]
 #[doc(hidden)]
 pub mod verify;
 #[doc(hidden)]
-pub use window::rules::class_by_name;
+pub use ptslice_kernel::roles::class_by_name;
 
 pub use capture::files::Search;
 pub use code::{Location, Object, View};

@@ -1,9 +1,9 @@
 //! A recording's samples and clocks, for ptslice's own commands.
 
 use crate::Trace;
-use crate::format::layout::{Attr, TimeConv, misc};
-use crate::format::notes::ClockSample;
-use crate::format::tracepoint::Format;
+use ptslice_perf::layout::{Attr, TimeConv, misc};
+use ptslice_perf::notes::ClockSample;
+use ptslice_perf::tracepoint::Format;
 
 pub struct Sample<'a> {
     /// An index into [`events`].
@@ -79,7 +79,7 @@ pub fn clock_samples(trace: &Trace) -> &[ClockSample] {
 
 pub fn tsc_conversion(trace: &Trace) -> Option<TimeConv> {
     let from_pt = trace.capture.settings.as_ref().and_then(|settings| settings.clock);
-    from_pt.or(trace.capture.sideband.clock).map(|clock| clock.to_record())
+    from_pt.or(trace.capture.sideband.clock).map(TimeConv::from)
 }
 
 /// The times of the first and the last record.

@@ -1,6 +1,5 @@
 //! An opened recording: the way into the crate.
 
-use crate::bytes::Bytes;
 use crate::capture::Capture;
 use crate::capture::files::{Files, Search};
 use crate::capture::settings::Settings;
@@ -10,13 +9,14 @@ use crate::code::user::UserCode;
 use crate::code::{Code, Location, READ_SIZE, View};
 use crate::flow::jobs::{Source, with_batches};
 use crate::flow::leg::Legs;
-use crate::format::notes::Role;
 use crate::window::calls::{self, Call};
 use crate::window::ledger::Ledger;
 use crate::window::merger::Merger;
 use crate::window::sites::{Sites, best_name};
 use crate::window::triggers::{Span, Triggers, arguments};
 use crate::{Argument, Cause, Cut, Engine, Error, Gap, Options, Report, Visitor, Window};
+use ptslice_perf::bytes::Bytes;
+use ptslice_perf::notes::Role;
 use std::cell::LazyCell;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -87,7 +87,7 @@ impl Trace {
     /// Opens a bare stream of packets.
     pub fn open_raw(path: &Path, setup: &RawSetup) -> Result<Self, Error> {
         let packets = Bytes::map(path)?;
-        if crate::packet::find_psb(&packets).is_none() {
+        if ptslice_perf::packet::find_psb(&packets).is_none() {
             return Err(Error::Foreign(
                 "the file holds no PSB packet, so it is no Intel PT stream".into(),
             ));

@@ -5,8 +5,8 @@ use crate::flow::block::{Blocks, Branch};
 use crate::flow::leg::Legs;
 use crate::flow::run::Run;
 use crate::flow::{Batch, Event};
-use crate::packet::PSB;
 use crate::{Cause, Engine, Error, Gap, Trace, View};
+use ptslice_perf::packet::PSB;
 
 /// The engines' addresses, as far as they were compared.
 #[derive(Default)]

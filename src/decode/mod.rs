@@ -69,7 +69,7 @@ pub fn report_after_recording(path: &Path) -> Result<()> {
 fn write(args: &Args, input: &Input, out: &mut dyn Write) -> Result<()> {
     let selection = args.select.resolve(input)?;
     let (as_json, top) = (args.json || args.jsonl, args.top.unwrap_or(25));
-    if crate::stat::write_recorded_profile(input, &selection, as_json, top, out)? {
+    if crate::recorded_profile::write(input, &selection, as_json, top, out)? {
         return Ok(());
     }
     let is_listing = args.windows || args.sort.is_some();

@@ -14,9 +14,9 @@ mod tree;
 
 use crate::input::select::SelectArgs;
 use crate::input::{Input, InputArgs};
-use crate::linux::output;
 use crate::source::{LineArgs, Sources};
 use anyhow::{Context, Result, ensure};
+use ptslice_system::output;
 use std::io::{BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

@@ -5,7 +5,7 @@ pub mod progress;
 mod raw;
 pub mod select;
 
-use crate::linux::syscalls::SyscallArgs;
+use crate::commands::syscalls::SyscallArgs;
 use crate::timeline::{Recording, Timeline, TimelineArgs};
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};

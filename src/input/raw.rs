@@ -1,8 +1,8 @@
 //! The flags that describe a bare stream of packets.
 
-use crate::linux::parse_number;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use ptslice_decoder::{Error, RawSetup, Trace};
+use ptslice_text::parse_number;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};

@@ -1,8 +1,8 @@
 //! Choosing calls, the same way in every view. Choosing never changes an id.
 
 use super::Input;
-use crate::linux::target::parse_duration;
 use anyhow::{Result, anyhow, bail};
+use ptslice_clock::duration::parse_duration;
 use ptslice_decoder::{Class, Report, Step, Verdict, Visitor, Window, syscall};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;

@@ -11,11 +11,11 @@ mod tests;
 pub use clock::Clock;
 pub use marks::Mark;
 
-use crate::linux::target::parse_duration;
 use anyhow::{Context, Result, ensure};
 use clock::Relation;
 use jiff::tz::TimeZone;
 use placing::Placer;
+use ptslice_clock::duration::parse_duration;
 use ptslice_decoder::format::layout::TimeConv;
 use ptslice_decoder::format::notes::ClockSample;
 use std::ops::RangeInclusive;

@@ -1,9 +1,9 @@
 //! Finding the files of a recording, however the user points at it.
 
 use crate::Error;
-use crate::bytes::Bytes;
 use crate::format::pack::{self, Sections, section};
-use crate::format::{file, layout};
+use ptslice_perf::bytes::Bytes;
+use ptslice_perf::{file, layout};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 

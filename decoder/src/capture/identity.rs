@@ -1,8 +1,8 @@
 //! A thread that calls exec while it is not its process's first takes over the first one's id.
 //! This finds those threads, so that they stay themselves through the call.
 
-use super::sample::Stamp;
 use super::sideband::{Sideband, Switch, UserChange};
+use ptslice_perf::sample::Stamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Default)]

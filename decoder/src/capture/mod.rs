@@ -1,20 +1,18 @@
 //! From the files of a recording to its streams of packets and the facts beside them.
 
-pub mod describe;
-pub mod features;
 pub mod files;
 mod identity;
-pub mod perf_data;
-pub mod sample;
 pub mod schedule;
 pub mod settings;
 pub mod sideband;
 pub mod stream;
 
-use crate::bytes::Bytes;
-use crate::format::notes::{self, ClockSample, Note, Setup};
 use crate::{Cause, Error};
-use perf_data::PerfData;
+use ptslice_perf::bytes::Bytes;
+use ptslice_perf::notes::{self, ClockSample, Note, Setup};
+use ptslice_perf::perf_data::PerfData;
+use ptslice_perf::record::EventInfo;
+use ptslice_perf::sample::Stamp;
 use schedule::Schedule;
 use settings::Settings;
 use sideband::Sideband;
@@ -91,7 +89,7 @@ impl Capture {
 
     fn read_settings(&self) -> Option<Settings> {
         let (info, filter) = self.sideband.pt_info.as_ref()?;
-        let is_pt = |event: &&perf_data::EventInfo| u64::from(event.attr.kind) == info.pmu_type;
+        let is_pt = |event: &&EventInfo| u64::from(event.attr.kind) == info.pmu_type;
         let event = self.data.events.iter().find(is_pt)?;
         let cpu = self.data.features.cpuid.as_deref().and_then(settings::parse_cpuid);
         Some(Settings { cpu, ..Settings::new(info, &event.attr, filter.clone()) })
@@ -103,7 +101,7 @@ impl Capture {
         let cut = last.filter(|(header, bytes)| header.size > bytes.len() as u64);
         for (&(cpu, index), drains) in &self.sideband.drains {
             let tid = drains[0].0.tid;
-            let is_ours = |stamp: &sample::Stamp| match cpu {
+            let is_ours = |stamp: &Stamp| match cpu {
                 u32::MAX => stamp.tid == tid,
                 cpu => stamp.cpu == Some(cpu),
             };

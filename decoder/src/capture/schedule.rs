@@ -1,9 +1,10 @@
 //! Which thread ran when, on each stream.
 
-use super::perf_data::PerfData;
-use super::sample::Stamp;
 use super::sideband::{Sideband, Switch};
 use super::stream::Stream;
+use ptslice_perf::pairing::ThreadKey;
+use ptslice_perf::perf_data::PerfData;
+use ptslice_perf::sample::Stamp;
 use rustc_hash::FxHashMap;
 
 /// A moment at which a record shows a thread on a stream.
@@ -32,15 +33,12 @@ pub(crate) struct Thread {
 }
 
 impl Thread {
-    /// Tells threads apart, though every CPU's idle thread has id 0.
-    pub fn key(self, cpu: Option<u32>) -> u64 {
-        if self.tid == 0 { 1 << 32 | u64::from(cpu.unwrap_or(0)) } else { self.identity.into() }
+    pub fn of(stamp: &Stamp) -> Self {
+        Self { pid: stamp.pid, tid: stamp.tid, identity: stamp.identity }
     }
-}
 
-impl Stamp {
-    pub fn thread(&self) -> Thread {
-        Thread { pid: self.pid, tid: self.tid, identity: self.identity }
+    pub fn key(self, cpu: Option<u32>) -> ThreadKey {
+        ThreadKey::new(self.identity, cpu)
     }
 }
 
@@ -64,9 +62,9 @@ impl Schedule {
         let share = (sideband.samples.len() + sideband.switches.len()) / streams.len().max(1);
         let mut marks: Vec<_> = streams.iter().map(|_| Vec::with_capacity(share)).collect();
         // By thread: its turn, and the stream that it was last seen on.
-        let mut threads = FxHashMap::<u64, (u32, Option<usize>)>::default();
+        let mut threads = FxHashMap::<ThreadKey, (u32, Option<usize>)>::default();
         let mut place = |stamp: Stamp, kind| {
-            let (turn, stream) = threads.entry(stamp.thread().key(stamp.cpu)).or_default();
+            let (turn, stream) = threads.entry(Thread::of(&stamp).key(stamp.cpu)).or_default();
             *turn += u32::from(kind == MarkKind::In);
             // perf leaves the CPU out of the samples of some events.
             let on_cpu = stamp.cpu.map_or(*stream, |cpu| by_cpu.get(&cpu).copied());
@@ -74,7 +72,7 @@ impl Schedule {
             if let Some(stream) = *stream {
                 marks[stream].push(Mark {
                     time: stamp.time,
-                    thread: stamp.thread(),
+                    thread: Thread::of(&stamp),
                     kind,
                     turn: *turn,
                 });
@@ -134,7 +132,7 @@ fn switches_from_tracepoint(data: &PerfData, sideband: &Sideband) -> Vec<(Stamp,
     }
     let pids: FxHashMap<_, _> =
         sideband.samples.iter().map(|s| (s.stamp.tid, s.stamp.pid)).collect();
-    let next_of = |sample: &super::sample::Sample| {
+    let next_of = |sample: &ptslice_perf::sample::Sample| {
         let format = data.events[usize::from(sample.event)].format.as_ref()?;
         let tid = format.field("next_pid")?.integer(data.raw_of(sample))? as u32;
         let pid = pids.get(&tid).copied().unwrap_or(tid);

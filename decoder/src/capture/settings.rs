@@ -1,6 +1,7 @@
 //! How the PT unit was set up, and how its clock relates to perf's.
 
-use crate::format::layout::{Attr, IntelPtInfo, TimeConv, attr_flag};
+use ptslice_clock::tsc::TscConversion;
+use ptslice_perf::layout::{Attr, IntelPtInfo, attr_flag};
 use std::ops::Range;
 
 /// The TSC-to-crystal ratio that the software PT unit reports, and that no real CPU has.
@@ -8,7 +9,7 @@ const EMULATED_CRYSTAL: (u64, u64) = (500, 1);
 
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
-    pub clock: Option<TscClock>,
+    pub clock: Option<TscConversion>,
     pub has_tsc: bool,
     /// MTC packets come every 2^n crystal ticks.
     pub mtc_period: Option<u32>,
@@ -36,9 +37,10 @@ impl Settings {
         let has = |mask| attr.config & mask != 0;
         let period_shift = info.mtc_period_mask.trailing_zeros() & 63;
         let period = (attr.config & info.mtc_period_mask) >> period_shift;
-        let clock = TscClock { shift: info.time_shift, mult: info.time_mult, zero: info.time_zero };
+        let clock =
+            TscConversion { shift: info.time_shift, mult: info.time_mult, zero: info.time_zero };
         Self {
-            clock: Some(clock).filter(|clock| info.has_time_zero != 0 && clock.is_sane()),
+            clock: if info.has_time_zero != 0 { clock.checked() } else { None },
             has_tsc: has(info.tsc_mask),
             mtc_period: has(info.mtc_mask).then_some(period as u32 & 15),
             has_cyc: has(info.cyc_mask),
@@ -86,33 +88,4 @@ impl Settings {
 pub(crate) fn parse_cpuid(cpuid: &str) -> Option<(u32, u32)> {
     let mut numbers = cpuid.strip_prefix("GenuineIntel,")?.split(',').map(|n| n.parse().ok());
     numbers.next()?.zip(numbers.next()?)
-}
-
-/// The kernel's conversion between the TSC and perf's nanoseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct TscClock {
-    shift: u64,
-    mult: u64,
-    zero: u64,
-}
-
-impl TscClock {
-    pub fn from_record(record: &TimeConv) -> Option<Self> {
-        let clock = Self { shift: record.shift, mult: record.mult, zero: record.zero };
-        Some(clock).filter(|clock| record.has_zero != 0 && clock.is_sane())
-    }
-
-    fn is_sane(&self) -> bool {
-        self.shift < 64 && self.mult != 0
-    }
-
-    /// perf's time at a TSC value.
-    pub fn to_ns(self, tsc: u64) -> u64 {
-        self.zero.wrapping_add(((u128::from(tsc) * u128::from(self.mult)) >> self.shift) as u64)
-    }
-
-    pub fn to_record(self) -> TimeConv {
-        let Self { shift, mult, zero } = self;
-        TimeConv { shift, mult, zero, has_zero: 1, ..TimeConv::default() }
-    }
 }

@@ -1,10 +1,11 @@
 //! Everything that the records say beside the trace, gathered in one pass and put in time order.
 
-use super::perf_data::{PerfData, Record};
-use super::sample::{Sample, Stamp};
-use super::settings::TscClock;
-use crate::bytes::{Bytes, MAX_PATH, Reader, at_most};
-use crate::format::layout::{self, Aux, AuxTrace, IntelPtInfo, misc, record};
+use ptslice_clock::tsc::TscConversion;
+use ptslice_perf::bytes::{Bytes, MAX_PATH, Reader, at_most};
+use ptslice_perf::layout::{self, Aux, AuxTrace, IntelPtInfo, misc, record};
+use ptslice_perf::perf_data::PerfData;
+use ptslice_perf::record::Record;
+use ptslice_perf::sample::{Sample, Stamp};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -12,7 +13,7 @@ use std::collections::BTreeMap;
 pub(crate) struct Sideband {
     /// With the address filter's text.
     pub pt_info: Option<(IntelPtInfo, String)>,
-    pub clock: Option<TscClock>,
+    pub clock: Option<TscConversion>,
     /// The pieces of trace, by CPU and ring.
     pub drains: BTreeMap<(u32, u32), Vec<(AuxTrace, Bytes)>>,
     /// Where a ring was full, as a position in it.
@@ -122,7 +123,7 @@ impl Sideband {
                 let mut conversion: layout::TimeConv = body.read_padded();
                 // The first version of this record was written only if it held.
                 conversion.has_zero |= u8::from(found.body.len() <= 24);
-                self.clock = TscClock::from_record(&conversion);
+                self.clock = conversion.conversion();
             }
             record::AUXTRACE => {
                 let header: AuxTrace = body.read()?;

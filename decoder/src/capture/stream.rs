@@ -1,9 +1,9 @@
 //! One CPU's or one thread's packets, joined from the pieces that the recorder drained.
 
 use crate::Cause;
-use crate::bytes::Bytes;
-use crate::format::layout::AuxTrace;
-use crate::packet::{PSB, find_psb};
+use ptslice_perf::bytes::Bytes;
+use ptslice_perf::layout::AuxTrace;
+use ptslice_perf::packet::{PSB, find_psb};
 use std::ops::Range;
 
 #[derive(Default)]

@@ -1,10 +1,10 @@
 //! The code and the function symbols of an ELF file: a program, a library, a vmlinux or a kcore.
 
-use super::symbols::SymbolTable;
-use crate::bytes::Bytes;
 use object::elf::{FileHeader32, FileHeader64, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
+use ptslice_kernel::symbols::SymbolTable;
+use ptslice_perf::bytes::Bytes;
 use std::sync::OnceLock;
 
 #[derive(Clone)]

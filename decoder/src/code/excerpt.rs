@@ -1,11 +1,11 @@
 //! The parts of the code that a pack keeps: noting which are used, and putting them back in place.
 
 use super::elf::{Image, Segment};
-use super::symbols::SymbolTable;
 use super::{Code, View, is_kernel};
 use crate::Error;
-use crate::bytes::Bytes;
 use crate::format::pack::{Sections, damaged, section};
+use ptslice_kernel::symbols::SymbolTable;
+use ptslice_perf::bytes::Bytes;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use std::sync::{Mutex, PoisonError};

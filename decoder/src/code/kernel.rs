@@ -1,13 +1,14 @@
 //! The kernel's code over time: a copy of its text, and the changes that were recorded.
 
 use super::elf::Image;
-use super::kallsyms::Kallsyms;
-use super::symbols::Symbol;
 use super::{Location, Object};
 use crate::Error;
-use crate::bytes::Bytes;
 use crate::capture::files::Files;
 use crate::capture::sideband::{KernelSymbol, Mapping, Poke, Sideband};
+use ptslice_kernel::kallsyms::Kallsyms;
+use ptslice_kernel::modules;
+use ptslice_kernel::symbols::Symbol;
+use ptslice_perf::bytes::Bytes;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -21,7 +22,7 @@ pub(crate) struct Kernel {
     /// How far an on-disk image was moved; `None` for a kcore, whose symbols are in kallsyms.
     slide: Option<u64>,
     is_from_disk: bool,
-    kallsyms: Kallsyms,
+    kallsyms: Kallsyms<Bytes>,
     modules: Vec<Module>,
     /// Where `_text` was.
     pub text: Option<u64>,
@@ -230,12 +231,9 @@ impl Poke {
 
 fn parse_modules(text: &[u8], maps: &[Mapping]) -> Vec<Module> {
     let by_address: FxHashMap<_, _> = maps.iter().rev().map(|map| (map.address, map)).collect();
-    let parse = |line: &str| {
-        let words: Vec<_> = line.split_ascii_whitespace().collect();
-        let start = u64::from_str_radix(words.get(5)?.strip_prefix("0x")?, 16).ok()?;
-        let range = start..start.checked_add(words[1].parse().ok()?)?;
-        let build_id = by_address.get(&start).and_then(|map| map.build_id.clone());
-        Some(Module { name: words[0].into(), range, build_id })
+    let with_build_id = |module: modules::Module<'_>| {
+        let build_id = by_address.get(&module.extent.start).and_then(|map| map.build_id.clone());
+        Module { name: module.name.into(), range: module.extent, build_id }
     };
-    String::from_utf8_lossy(text).lines().filter_map(parse).collect()
+    modules::parse(&String::from_utf8_lossy(text)).map(with_build_id).collect()
 }

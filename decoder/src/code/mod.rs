@@ -2,15 +2,13 @@
 
 pub mod elf;
 pub mod excerpt;
-mod kallsyms;
 pub mod kernel;
-pub mod symbols;
 pub mod user;
 
 use excerpt::{Question, Witness};
 use kernel::Kernel;
+use ptslice_kernel::symbols::Symbol;
 use std::path::PathBuf;
-use symbols::Symbol;
 use user::UserCode;
 
 /// How many bytes of code are fetched at a time.

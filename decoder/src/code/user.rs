@@ -1,8 +1,8 @@
 //! User code: each process's address spaces over time, and the files mapped into them.
 
 use super::elf::Image;
-use crate::bytes::{Bytes, hex};
 use crate::capture::sideband::{Mapping, UserChange};
+use ptslice_perf::bytes::{Bytes, hex};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};

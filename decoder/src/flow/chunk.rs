@@ -13,9 +13,9 @@ use super::time::{Tick, Timer};
 use super::{Batch, Event};
 use crate::capture::stream::Break;
 use crate::code::{Mode, View, is_kernel};
-use crate::packet::{Ip, Malformed, Packet, Parser, find_psb};
 use crate::{Cause, Gap};
 use meaning::Fup;
+use ptslice_perf::packet::{Ip, Malformed, Packet, Parser, find_psb};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -106,7 +106,7 @@ impl<'a, 'c> Chunk<'a, 'c> {
     /// The time in the PSB that `bytes` start with. Without one, the code is taken as it was last.
     fn time_of(&self, bytes: &[u8]) -> u64 {
         let tsc = Header::read(bytes, self.errata).tsc(self.timer);
-        tsc.zip(self.source.settings.clock).map_or(u64::MAX, |(tsc, clock)| clock.to_ns(tsc))
+        tsc.zip(self.source.settings.clock).map_or(u64::MAX, |(tsc, clock)| clock.perf_time(tsc))
     }
 
     /// What lies past `length` is only for looking ahead.
@@ -245,16 +245,16 @@ impl<'a, 'c> Chunk<'a, 'c> {
         let Some(clock) = self.source.settings.clock else { return Ok(()) };
         let is_on = matches!(self.state, State::On | State::Interrupted { .. });
         if let (Tick::Firm(tsc), true) = (tick, is_on)
-            && clock.to_ns(tsc) < self.view_expires
+            && clock.perf_time(tsc) < self.view_expires
         {
-            return self.follower.pass_time(clock.to_ns(tsc));
+            return self.follower.pass_time(clock.perf_time(tsc));
         }
         let result = if is_on { self.follower.use_bits_above(0) } else { Ok(()) };
         match tick {
-            Tick::Estimate(tsc) if is_on => self.push(Event::Estimate(clock.to_ns(tsc))),
+            Tick::Estimate(tsc) if is_on => self.push(Event::Estimate(clock.perf_time(tsc))),
             Tick::Estimate(_) => {}
             Tick::Firm(tsc) => {
-                let time = clock.to_ns(tsc);
+                let time = clock.perf_time(tsc);
                 if is_on {
                     self.push(Event::Time(time))
                 } else {

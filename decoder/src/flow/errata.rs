@@ -1,7 +1,7 @@
 //! The CPU errata that would mislead a decoder and can't be told from the packets and the code alone.
 //! Those that can (BDM70, SKD010, SKD022, SKL014, APL11) are allowed for on every CPU.
 
-use crate::packet::{Malformed, Packet, Parser};
+use ptslice_perf::packet::{Malformed, Packet, Parser};
 
 /// Intel's names, from its specification updates.
 #[derive(Clone, Copy, Default)]

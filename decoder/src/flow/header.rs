@@ -3,7 +3,7 @@
 use super::errata::Errata;
 use super::time::{Tick, Timer};
 use crate::code::Mode;
-use crate::packet::{PSB, Packet, Parser};
+use ptslice_perf::packet::{PSB, Packet, Parser};
 use smallvec::SmallVec;
 
 /// Far more than a header with its padding takes.

@@ -50,7 +50,7 @@ fn last_psb(
         let (bytes, errata) = (psb..psb + MAX_HEADER as u64, Errata::of(settings.cpu));
         let header = Header::read(stream.bytes(bytes, &mut Vec::new()), errata);
         let tsc = header.tsc(Timer::new(settings, stream.reference_tsc));
-        is_early(tsc.zip(settings.clock).map(|(tsc, clock)| clock.to_ns(tsc)))
+        is_early(tsc.zip(settings.clock).map(|(tsc, clock)| clock.perf_time(tsc)))
     };
     // A call mostly ends in the period in which it began.
     let next = stream.find_psb(from + 1..stream.length).filter(is_early);

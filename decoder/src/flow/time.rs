@@ -1,7 +1,7 @@
 //! The time in a stream, from its timing packets.
 
 use crate::capture::settings::Settings;
-use crate::packet::Packet;
+use ptslice_perf::packet::{Packet, whole_tsc};
 
 /// A time in TSC ticks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,12 +46,6 @@ impl Timer {
         }
     }
 
-    /// Of the values with these low 56 bits, the one nearest to `reference`.
-    pub fn whole_tsc(low: u64, reference: u64) -> u64 {
-        let ahead = (low.wrapping_sub(reference) << 8) as i64 >> 8;
-        reference.checked_add_signed(ahead).unwrap_or(low)
-    }
-
     /// Packets were lost, so MTCs mean nothing until the next TSC.
     pub fn lose_track(&mut self) {
         self.base = None;
@@ -61,7 +55,7 @@ impl Timer {
     pub fn update(&mut self, packet: Packet) -> Option<Tick> {
         match packet {
             Packet::Tsc(low) => {
-                let tsc = Self::whole_tsc(low, self.reference);
+                let tsc = whole_tsc(low, self.reference);
                 (self.tsc, self.base, self.cycles) = (Some(tsc), None, 0);
                 return Some(Tick::Firm(tsc));
             }

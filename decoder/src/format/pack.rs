@@ -1,8 +1,8 @@
 //! The container of a pack: a header, then named sections in one zstd frame. See docs/formats.md.
 
 use crate::Error;
-use crate::bytes::{Bytes, Reader};
 use bytemuck::{Pod, Zeroable};
+use ptslice_perf::bytes::{Bytes, Reader};
 use std::io::{self, Read, Write};
 
 pub const MAGIC: [u8; 8] = *b"PTSLPACK";

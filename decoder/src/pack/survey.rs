@@ -3,11 +3,11 @@
 
 use crate::code::elf::Image;
 use crate::code::excerpt::{Excerpt, FileExcerpt, Index, KernelExcerpt, Question, Witness};
-use crate::code::symbols::Symbol;
 use crate::code::{READ_SIZE, View, is_kernel};
 use crate::flow::block::Blocks;
 use crate::{Location, Trace, records};
 use iced_x86::{Decoder, DecoderOptions};
+use ptslice_kernel::symbols::Symbol;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 use std::ops::Range;

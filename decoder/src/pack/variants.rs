@@ -9,9 +9,9 @@ use crate::code::Code;
 use crate::code::elf::Image;
 use crate::code::kernel::Kernel;
 use crate::code::user::UserCode;
-use crate::format::layout::feature;
 use crate::format::pack::section;
 use crate::{Error, Trace};
+use ptslice_perf::layout::feature;
 
 /// With other bytes in a section, such as `data` or `index`.
 pub fn with_section(base: &Trace, name: &str, bytes: &[u8]) -> Result<Trace, Error> {

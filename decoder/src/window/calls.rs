@@ -4,19 +4,19 @@ use super::sites::family_of;
 use super::stack::Goal;
 use super::triggers::{Span, Triggers};
 use crate::capture::Capture;
-use crate::capture::sample::Sample;
 use crate::capture::schedule::Thread;
 use crate::capture::sideband::Switch;
 use crate::code::Code;
-use crate::format::notes::Role;
 use crate::syscall::Syscall;
+use ptslice_perf::notes::Role;
+use ptslice_perf::pairing::{OpenCalls, ThreadKey};
+use ptslice_perf::sample::Sample;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 pub(crate) struct Call {
     pub thread: Thread,
-    /// [`Thread::key`].
-    pub key: u64,
+    pub key: ThreadKey,
     pub cpu: Option<u32>,
     pub name: Arc<str>,
     pub goal: Goal,
@@ -52,8 +52,8 @@ struct Pairing<'a> {
     code: &'a Code,
     triggers: &'a Triggers<'a>,
     calls: Vec<Call>,
-    /// By thread: its call, and how many starts are nested in it.
-    open: FxHashMap<u64, (usize, u32)>,
+    /// Indexes into `calls`.
+    open: OpenCalls<usize>,
     /// By event and syscall number.
     names: FxHashMap<(u16, i64), Arc<str>>,
     /// By address and space.
@@ -62,10 +62,10 @@ struct Pairing<'a> {
 
 impl Pairing<'_> {
     fn start(&mut self, index: u32, sample: &Sample) {
-        let (thread, start) = (sample.stamp.thread(), sample.stamp.time);
+        let (thread, start) = (Thread::of(&sample.stamp), sample.stamp.time);
         let key = thread.key(sample.stamp.cpu);
-        if let Some((call, nested)) = self.open.get_mut(&key) {
-            let call = &mut self.calls[*call];
+        if let Some(&call) = self.open.get(key) {
+            let call = &mut self.calls[call];
             let entry = &self.capture.sideband.samples[call.entry as usize];
             call.lost_records = has_loss(self.capture, call.start, start);
             let is_inside = match self.triggers.span {
@@ -77,14 +77,15 @@ impl Pairing<'_> {
                 Span::Function | Span::Anything => true,
             };
             if is_inside && !call.lost_records {
-                *nested +=
-                    u32::from(call.goal != Goal::Anything && self.triggers.span == Span::Function);
+                if call.goal != Goal::Anything && self.triggers.span == Span::Function {
+                    self.open.nest(key);
+                }
                 return;
             }
             call.deadline = start;
         }
         let (name, goal) = self.name_and_goal(sample);
-        self.open.insert(key, (self.calls.len(), 0));
+        self.open.enter(key, self.calls.len());
         let (exit, deadline, lost_records) = (None, u64::MAX, false);
         self.calls.push(Call {
             thread,
@@ -102,12 +103,8 @@ impl Pairing<'_> {
     }
 
     fn stop(&mut self, index: u32, sample: &Sample) {
-        let key = sample.stamp.thread().key(sample.stamp.cpu);
-        let Some((call, nested)) = self.open.remove(&key) else { return };
-        if nested > 0 {
-            self.open.insert(key, (call, nested - 1));
-            return;
-        }
+        let key = Thread::of(&sample.stamp).key(sample.stamp.cpu);
+        let Some(call) = self.open.exit(key) else { return };
         let returns_from = (self.triggers.span == Span::Function).then(|| self.function_of(sample));
         let call = &mut self.calls[call];
         let entry = &self.capture.sideband.samples[call.entry as usize];
@@ -131,7 +128,7 @@ impl Pairing<'_> {
         let exits = self.capture.sideband.switches.iter().filter(|switch| switch.1 == Switch::Exit);
         for (stamp, _) in exits {
             let open =
-                self.open.get(&stamp.thread().key(stamp.cpu)).map(|open| &mut self.calls[open.0]);
+                self.open.get(Thread::of(stamp).key(stamp.cpu)).map(|&call| &mut self.calls[call]);
             if let Some(call) = open.filter(|call| call.start <= stamp.time) {
                 call.deadline = call.deadline.min(stamp.time.saturating_add(rest));
             }

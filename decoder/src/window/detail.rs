@@ -2,12 +2,12 @@
 
 use super::Class;
 use super::machine::{Machine, Passed, Sink};
-use super::rules::Role;
 use super::sites::Function;
 use super::stack::{Entry, Frame, FrameId, Kind, NO_FRAME};
 use crate::Cause;
 use crate::code::View;
 use crate::flow::block::Branch;
+use ptslice_kernel::roles::Role;
 use std::sync::Arc;
 
 /// One thing that happened in a window. Every class is present. Each `Enter` has its `Leave`, and

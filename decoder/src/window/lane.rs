@@ -1,6 +1,5 @@
 //! One stream as the window stage reads it: its events, its time, and the thread that runs on it.
 
-use super::rules::{Role, Roles};
 use super::sites::Sites;
 use crate::capture::schedule::{Mark, MarkKind, Thread, running};
 use crate::capture::stream::Stream;
@@ -9,6 +8,8 @@ use crate::flow::jobs::Batches;
 use crate::flow::run::{Replay, Run};
 use crate::flow::{Batch, Event};
 use crate::window::Problem;
+use ptslice_kernel::roles::{Role, Roles};
+use ptslice_perf::pairing::ThreadKey;
 use std::collections::VecDeque;
 
 #[derive(Clone, PartialEq, Eq)]
@@ -72,8 +73,8 @@ impl<'a> Lane<'a> {
     }
 
     /// Names the running thread; an unknown one by the lane.
-    pub fn key(&self) -> u64 {
-        self.thread.map_or(!(self.index as u64), |thread| thread.key(self.stream.cpu))
+    pub fn key(&self) -> ThreadKey {
+        self.thread.map_or(ThreadKey::unknown_on(self.index), |thread| thread.key(self.stream.cpu))
     }
 
     /// Goes on to the next batch. Returns false at the end of the stream.

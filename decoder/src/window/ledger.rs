@@ -5,6 +5,7 @@ use super::triggers::Triggers;
 use super::{Instructions, Window};
 use crate::Cause;
 use crate::capture::Capture;
+use ptslice_perf::pairing::ThreadKey;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -22,7 +23,7 @@ pub(crate) struct Ledger<'a> {
     triggers: &'a Triggers<'a>,
     pub calls: &'a [Call],
     pub stages: Vec<Stage>,
-    by_thread: FxHashMap<u64, VecDeque<u32>>,
+    by_thread: FxHashMap<ThreadKey, VecDeque<u32>>,
     /// The latest deadline first.
     by_deadline: Vec<(u64, u32)>,
 }
@@ -74,7 +75,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// The call that a thread is in, if its window has not been opened.
-    pub fn waiting(&mut self, key: u64, time: u64) -> Option<usize> {
+    pub fn waiting(&mut self, key: ThreadKey, time: u64) -> Option<usize> {
         let calls = self.by_thread.get_mut(&key)?;
         while calls.pop_front_if(|call| self.stages[*call as usize] != Stage::Waiting).is_some() {}
         calls.front().map(|&call| call as usize).filter(|&call| self.calls[call].start <= time)

@@ -1,12 +1,12 @@
 //! What each block does to a thread's stack, and so which class it has.
 
-use super::rules::Role;
 use super::sites::{Place, Site, Sites};
 use super::stack::{Entry, Frame, FrameId, Frames, Goal, Kind, NO_FRAME, Pending, State};
 use super::{Class, Classes};
 use crate::flow::block::{Block, Branch};
 use crate::flow::run::{Replay, Run};
 use crate::profile::Tree;
+use ptslice_kernel::roles::Role;
 
 /// How far down a return looks for its call, as after a `longjmp`.
 const MAX_UNWIND: usize = 1024;

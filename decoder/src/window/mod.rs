@@ -1,7 +1,6 @@
 //! The second stage: runs are given to threads in time order, and folded into one window per call.
 
 pub mod calls;
-pub mod class;
 pub mod detail;
 
 mod lane;
@@ -10,12 +9,11 @@ mod machine;
 pub mod merger;
 mod moves;
 mod open;
-pub mod rules;
 pub mod sites;
 pub mod stack;
 pub mod triggers;
 
-pub use class::{Class, Classes};
+pub use ptslice_kernel::{Class, Classes};
 
 use crate::Cause;
 use std::sync::Arc;

@@ -1,9 +1,9 @@
 //! Blocks of code together with the function that they lie in.
 
-use super::rules::{Roles, without_suffixes};
 use crate::code::{Code, View, is_kernel};
 use crate::flow::block::{Block, Blocks, Branch};
 use crate::memo::Memo;
+use ptslice_kernel::roles::{Roles, without_suffixes};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -4,12 +4,12 @@ use super::Argument;
 use super::sites::best_name;
 use crate::Error;
 use crate::capture::Capture;
-use crate::capture::perf_data::EventInfo;
-use crate::capture::sample::Sample;
 use crate::code::{Code, View};
-use crate::format::layout::{aux_action, pmu};
-use crate::format::notes::Role;
-use crate::format::tracepoint::{Field, Format};
+use ptslice_perf::layout::{aux_action, pmu};
+use ptslice_perf::notes::Role;
+use ptslice_perf::record::EventInfo;
+use ptslice_perf::sample::Sample;
+use ptslice_perf::tracepoint::{Field, Format};
 
 /// What a pair of triggers encloses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use crate::code::{READ_SIZE, View};
 use crate::flow::Event;
 use crate::flow::follower::{Followed, Goal};
 use crate::flow::header::{Header, mode_of, next_flow_packet};
-use crate::packet::{Ip, Packet};
+use ptslice_perf::packet::{Ip, Packet};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fup {

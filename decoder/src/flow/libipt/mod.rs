@@ -12,9 +12,9 @@ use super::time::Timer;
 use super::{Batch, Event};
 use crate::capture::stream::Break;
 use crate::code::View;
-use crate::packet::{PSB, Packet, Parser, find_psb};
 use crate::{Cause, Gap};
 use ffi::{Decoder, Failure, Item, Kind, Memory};
+use ptslice_perf::packet::{PSB, Packet, Parser, find_psb};
 use runs::Runs;
 
 /// libipt would follow a loop that needs no packet for ever.
@@ -160,7 +160,7 @@ impl<'a, 'c> Chunk<'a, 'c> {
     fn set_time(&mut self, low_bits: u64) {
         let Some(clock) = self.source.settings.clock else { return };
         let reference = self.source.capture.streams[self.stream].reference_tsc;
-        let time = clock.to_ns(Timer::whole_tsc(low_bits, reference));
+        let time = clock.perf_time(Timer::whole_tsc(low_bits, reference));
         if time > self.time {
             self.time = time;
             self.runs.add_event(Event::Time(time));

@@ -5,9 +5,9 @@ use crate::flow::jobs::Batches;
 use crate::window::Problem;
 use crate::window::lane::{Lane, Status};
 use crate::window::open::Body;
-use crate::window::rules::Roles;
 use crate::window::stack::Goal;
 use crate::{Cause, Gap};
+use ptslice_kernel::roles::Roles;
 
 impl Merger<'_, '_> {
     pub(super) fn enable(

@@ -5,9 +5,9 @@ use crate::report::{Cut, Verdict};
 use crate::window::lane::Lane;
 use crate::window::ledger::Stage;
 use crate::window::open::{Body, Open};
-use crate::window::rules::without_suffixes;
 use crate::window::stack::Goal;
 use crate::{Cause, Step, Window};
+use ptslice_kernel::roles::without_suffixes;
 
 impl Merger<'_, '_> {
     /// Makes the window of the lane's thread the current one, and opens it if its time has come.

@@ -9,7 +9,6 @@ use super::ledger::Ledger;
 use super::machine::{Effect, Machine, Stop};
 use super::moves::{Moves, Tally};
 use super::open::{Body, Open};
-use super::rules::Roles;
 use super::sites::{Sites, family_of};
 use super::stack::Goal;
 use super::{Class, Problem};
@@ -17,6 +16,8 @@ use crate::flow::Event;
 use crate::flow::jobs::{Batches, Source};
 use crate::flow::run::Run;
 use crate::report::{Cut, Options, Report, Visitor};
+use ptslice_kernel::roles::Roles;
+use ptslice_perf::pairing::ThreadKey;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -33,7 +34,7 @@ pub(crate) struct Merger<'a, 'b> {
     /// The window of the thread that runs on the lane being read.
     current: Option<Box<Open>>,
     /// The other threads' windows.
-    parked: FxHashMap<u64, Box<Open>>,
+    parked: FxHashMap<ThreadKey, Box<Open>>,
     outside: Tally,
     /// By lane: its last gap, and the times between which that lies.
     last_gaps: Vec<Option<(Problem, u64, u64)>>,

@@ -1,0 +1,1 @@
+//! Call trees, causes of failure, differences and profiles from decoded system calls.

@@ -1,0 +1,1 @@
+//! Records and counts system calls on a running kernel.

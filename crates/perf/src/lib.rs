@@ -1,0 +1,31 @@
+//! perf's records and files, defined once for ptslice's reader and its recorder.
+//!
+//! This crate is a part of ptslice, and makes no promise to other users.
+
+#![doc(hidden)]
+
+pub mod bytes;
+pub mod describe;
+mod error;
+pub mod features;
+pub mod layout;
+pub mod notes;
+pub mod packet;
+pub mod pairing;
+pub mod perf_data;
+pub mod record;
+pub mod sample;
+pub mod tracepoint;
+
+pub use error::Error;
+
+/// The names inside a recording's directory.
+pub mod file {
+    pub const DATA: &str = "data";
+    pub const NOTES: &str = "ptslice.jsonl";
+    pub const SYMFS: &str = "symfs";
+    pub const KCORE_DIR: &str = "kcore_dir";
+    pub const KCORE: &str = "kcore";
+    pub const KALLSYMS: &str = "kallsyms";
+    pub const MODULES: &str = "modules";
+}

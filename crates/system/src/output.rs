@@ -1,0 +1,291 @@
+//! Writing results while we may be root: no planted link is followed, only the owner can read
+//! them, and under sudo that owner is the user.
+
+use crate::process::sudo_user;
+use anyhow::{Context, Result, bail, ensure};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, readlinkat, renameat};
+use nix::sys::stat::{FileStat, Mode, SFlag, fstat, fstatat, mkdirat};
+use nix::unistd::{AccessFlags, UnlinkatFlags, access, fchown, geteuid, unlinkat};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Component, Path, PathBuf};
+
+/// The kernel's own limit on links in one path.
+const MAX_LINKS: u32 = 40;
+
+/// Creates a private file, in place of any regular file of that name. A device such as /dev/stdout
+/// is written as it is.
+pub fn create(path: &Path) -> Result<File> {
+    let create = || match Destination::of(path)? {
+        Destination::Stream(file) => Ok(file),
+        Destination::Name(parent, name) => {
+            // Truncating would write through a hard link.
+            let _ = unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir);
+            new_file(parent.as_fd(), name)
+        }
+    };
+    create().with_context(|| cannot_write(path))
+}
+
+/// Like [`create`], but an earlier file stays until `write` has succeeded.
+pub fn write_whole<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+    let (parent, name) = match Destination::of(path).with_context(|| cannot_write(path))? {
+        Destination::Stream(mut file) => return write(&mut file),
+        Destination::Name(parent, name) => (parent, name),
+    };
+    let draft = OsString::from(format!(".ptslice-{}.part", std::process::id()));
+    let mut file = new_file(parent.as_fd(), &draft).with_context(|| cannot_write(path))?;
+    let result = write(&mut file).and_then(|value| {
+        renameat(&parent, &*draft, &parent, name).with_context(|| cannot_write(path))?;
+        Ok(value)
+    });
+    if result.is_err() {
+        let _ = unlinkat(&parent, &*draft, UnlinkatFlags::NoRemoveDir);
+    }
+    result
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("can't write {}", path.display())
+}
+
+enum Destination<'a> {
+    Stream(File),
+    Name(OwnedFd, &'a OsStr),
+}
+
+impl<'a> Destination<'a> {
+    fn of(path: &'a Path) -> Result<Self> {
+        let descriptors = ["/dev/fd", "/proc/self/fd"].map(|directory| Some(Path::new(directory)));
+        let standard = ["/dev/stdout", "/dev/stderr"].map(Path::new);
+        if standard.contains(&path) || descriptors.contains(&path.parent()) {
+            return Ok(Self::Stream(File::options().append(true).open(path)?));
+        }
+        let (parent, name) = locate(path)?;
+        let Some(found) = look_at(&parent, name)? else { return Ok(Self::Name(parent, name)) };
+        match kind(&found) {
+            SFlag::S_IFREG => Ok(Self::Name(parent, name)),
+            SFlag::S_IFDIR => bail!("it is a directory"),
+            SFlag::S_IFCHR | SFlag::S_IFIFO if is_trusted(&found) => {
+                let flags = OFlag::O_WRONLY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+                Ok(Self::Stream(openat(&parent, name, flags, Mode::empty())?.into()))
+            }
+            _ => bail!("it is not a regular file"),
+        }
+    }
+}
+
+/// A private directory, written only through its descriptor.
+pub struct Directory(OwnedFd);
+
+impl Directory {
+    /// Creates the directory, after [`make_room`].
+    pub fn replace(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result<Self> {
+        let replace = || {
+            let (parent, name) = vacate(path, is_replaceable)?;
+            mkdirat(&parent, name, Mode::S_IRWXU)?;
+            let directory = enter(parent.as_fd(), name)?;
+            give_to_user(&directory);
+            anyhow::Ok(Self(directory))
+        };
+        replace().with_context(|| cannot_write(path))
+    }
+
+    /// Holds disk space until the returned file is dropped.
+    pub fn reserve(&self, bytes: usize) -> Result<File> {
+        let name = OsStr::new(".reserve");
+        let mut file = new_file(self.0.as_fd(), name)?;
+        unlinkat(&self.0, name, UnlinkatFlags::NoRemoveDir)?;
+        file.write_all(&vec![0; bytes])?;
+        Ok(file)
+    }
+
+    /// Creates a new file at a path inside, and the directories that lead to it.
+    pub fn create(&self, path: impl AsRef<Path>) -> Result<File> {
+        let path = path.as_ref();
+        let create = || {
+            let mut parent = self.0.try_clone()?;
+            for part in path.parent().into_iter().flat_map(Path::components) {
+                let Component::Normal(name) = part else { bail!("it lies outside the directory") };
+                let made = mkdirat(&parent, name, Mode::S_IRWXU).is_ok();
+                parent = enter(parent.as_fd(), name)?;
+                if made {
+                    give_to_user(&parent);
+                }
+            }
+            new_file(parent.as_fd(), path.file_name().context("it names no file")?)
+        };
+        create().with_context(|| cannot_write(path))
+    }
+}
+
+/// Renames what is at `path` to `NAME.old`, in place of the one before. Both must pass
+/// `is_replaceable`, so that a slip of the hand destroys nothing.
+pub fn make_room(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result<()> {
+    vacate(path, is_replaceable).map(drop).with_context(|| cannot_write(path))
+}
+
+/// Fails if [`make_room`] would, and changes nothing.
+pub fn check_room(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result<()> {
+    let check = || {
+        let (parent, name) = locate(path)?;
+        access(&within(&parent, "".as_ref()), AccessFlags::W_OK)?;
+        is_taken(&parent, name, is_replaceable).map(drop)
+    };
+    check().with_context(|| cannot_write(path))
+}
+
+fn vacate(path: &Path, is_ours: impl Fn(&Path) -> bool) -> Result<(OwnedFd, &OsStr)> {
+    let (parent, name) = locate(path)?;
+    if is_taken(&parent, name, is_ours)? {
+        let old = old_name(name);
+        match within(&parent, &old) {
+            path if path.is_symlink() || path.is_file() => std::fs::remove_file(path),
+            path if path.is_dir() => std::fs::remove_dir_all(path),
+            _ => Ok(()),
+        }
+        .with_context(|| format!("can't remove {}", old.display()))?;
+        renameat(&parent, name, &parent, &*old)?;
+    }
+    Ok((parent, name))
+}
+
+/// Whether something must be moved aside. It is an error if it may not be.
+fn is_taken(parent: &OwnedFd, name: &OsStr, is_ours: impl Fn(&Path) -> bool) -> Result<bool> {
+    if look_at(parent, name)?.is_none() {
+        return Ok(false);
+    }
+    ensure!(
+        is_ours(&within(parent, name)),
+        "it exists and is not a recording; choose another name"
+    );
+    let old = within(parent, &old_name(name));
+    let expendable = old.is_symlink() || !old.exists() || is_ours(&old);
+    ensure!(expendable, "{} is in the way and is not a recording", old_name(name).display());
+    Ok(true)
+}
+
+fn old_name(name: &OsStr) -> OsString {
+    [name, ".old".as_ref()].join(OsStr::new(""))
+}
+
+/// A path that reaches `name` through the open directory, whatever has been renamed since.
+fn within(directory: &OwnedFd, name: &OsStr) -> PathBuf {
+    Path::new(&format!("/proc/self/fd/{}", directory.as_raw_fd())).join(name)
+}
+
+/// What has this name, if anything. A link is an error.
+fn look_at(parent: &OwnedFd, name: &OsStr) -> Result<Option<FileStat>> {
+    match fstatat(parent, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+        Ok(found) if kind(&found) == SFlag::S_IFLNK => {
+            bail!("it is a symbolic link; remove it, or name the place that it points to")
+        }
+        Ok(found) => Ok(Some(found)),
+        Err(Errno::ENOENT) => Ok(None),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// The directory that holds `path`, and the name in it.
+fn locate(path: &Path) -> Result<(OwnedFd, &OsStr)> {
+    let name = path.file_name().context("it names no file")?;
+    let parent = walk(AT_FDCWD, path.parent().unwrap_or(Path::new("")), &mut 0)?;
+    Ok((parent, name))
+}
+
+/// Opens a directory step by step, following only links that root or the user made.
+fn walk(start: BorrowedFd<'_>, path: &Path, links: &mut u32) -> Result<OwnedFd> {
+    let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    let mut here = openat(start, if path.has_root() { "/" } else { "." }, flags, Mode::empty())?;
+    for part in path.components().filter(|part| *part != Component::RootDir) {
+        let name = part.as_os_str();
+        let next = openat(&here, name, flags, Mode::empty())?;
+        let found = fstat(&next)?;
+        here = if kind(&found) == SFlag::S_IFLNK {
+            ensure!(is_trusted(&found), "{} is another user's symbolic link", name.display());
+            *links += 1;
+            ensure!(*links <= MAX_LINKS, Errno::ELOOP);
+            walk(here.as_fd(), Path::new(&readlinkat(&next, "")?), links)?
+        } else {
+            next
+        };
+    }
+    Ok(here)
+}
+
+fn enter(parent: BorrowedFd<'_>, name: &OsStr) -> nix::Result<OwnedFd> {
+    let flags = OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    openat(parent, name, flags, Mode::empty())
+}
+
+fn new_file(parent: BorrowedFd<'_>, name: &OsStr) -> Result<File> {
+    let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    let file = openat(parent, name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?;
+    give_to_user(&file);
+    Ok(file.into())
+}
+
+fn give_to_user(file: &OwnedFd) {
+    if let Some((uid, gid)) = sudo_user() {
+        // Some file systems have no owners, and the result is still worth having.
+        let _ = fchown(file, Some(uid), Some(gid));
+    }
+}
+
+fn kind(found: &FileStat) -> SFlag {
+    SFlag::from_bits_truncate(found.st_mode) & SFlag::S_IFMT
+}
+
+fn is_trusted(found: &FileStat) -> bool {
+    let user = sudo_user().map_or(geteuid(), |(uid, _)| uid);
+    found.st_uid == 0 || found.st_uid == user.as_raw()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::fs;
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    #[test]
+    fn links_are_never_written_through() {
+        let place = tempfile::tempdir().unwrap();
+        let [victim, soft, hard] = ["victim", "soft", "hard"].map(|name| place.path().join(name));
+        fs::write(&victim, "precious").unwrap();
+        symlink(&victim, &soft).unwrap();
+        fs::hard_link(&victim, &hard).unwrap();
+        assert!(format!("{:#}", create(&soft).unwrap_err()).contains("symbolic link"));
+        assert!(Directory::replace(&soft, |_| true).is_err());
+        create(&hard).unwrap().write_all(b"result").unwrap();
+        assert_eq!(fs::read_to_string(&victim).unwrap(), "precious");
+        assert_eq!(fs::metadata(&hard).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn a_failed_write_keeps_the_earlier_file() {
+        let place = tempfile::tempdir().unwrap();
+        let path = place.path().join("out");
+        write_whole(&path, |file| Ok(file.write_all(b"first")?)).unwrap();
+        assert!(write_whole(&path, |_| -> Result<()> { bail!("no") }).is_err());
+        assert_eq!(fs::read_to_string(&path).unwrap(), "first");
+        assert_eq!(fs::read_dir(place.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn only_a_recording_is_rotated() {
+        let place = tempfile::tempdir().unwrap();
+        let path = place.path().join("trace");
+        let is_recording = |path: &Path| path.join("sub/data").exists();
+        for text in ["1", "2", "3"] {
+            let directory = Directory::replace(&path, is_recording).unwrap();
+            directory.create("sub/data").unwrap().write_all(text.as_bytes()).unwrap();
+            assert!(directory.create("../escape").is_err());
+        }
+        assert_eq!(fs::read_to_string(place.path().join("trace.old/sub/data")).unwrap(), "2");
+        assert!(Directory::replace(&path.join("sub"), is_recording).is_err());
+        assert_eq!(fs::read_to_string(path.join("sub/data")).unwrap(), "3");
+    }
+}

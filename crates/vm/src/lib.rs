@@ -1,0 +1,1 @@
+//! An emulated guest that has a software Intel PT unit.

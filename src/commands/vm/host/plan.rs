@@ -1,0 +1,157 @@
+//! QEMU's command line, and the directory of files that it names.
+//!
+//! QEMU runs in that directory and finds the user's files through links, so no path needs quoting and
+//! equal machines have equal command lines.
+
+use crate::commands::vm::cache::{self, Cache, Scratch};
+use crate::commands::vm::kernel::{Kernel, modules::Modules};
+use crate::commands::vm::options::GuestOptions;
+use crate::commands::vm::qemu::{PLUGIN_FILE, Qemu};
+use anyhow::{Context, Result, ensure};
+use std::fs::{self, File};
+use std::io::{Seek, SeekFrom, Write};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+const FIRST_PROCESS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/first"));
+
+/// A panic or an oops ends QEMU. The watchdogs and timer checks would misjudge an emulator's pace.
+const KERNEL_PARAMETERS: &str =
+    "loglevel=5 panic=-1 oops=panic nowatchdog tsc=reliable no_timer_check cryptomgr.notests";
+
+pub struct Plan<'a> {
+    pub options: &'a GuestOptions,
+    pub kernel: &'a Kernel,
+    qemu: Qemu,
+    scratch: Scratch,
+    tsc_khz: u64,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(
+        cache: &Cache,
+        qemu: Qemu,
+        kernel: &'a Kernel,
+        options: &'a GuestOptions,
+    ) -> Result<Self> {
+        let plan = Self { options, kernel, qemu, scratch: cache.scratch()?, tsc_khz: tsc_khz() };
+        fs::write(plan.path(PLUGIN_FILE), ptslice_softpt::PLUGIN)?;
+        fs::create_dir(plan.share())?;
+        symlink(std::env::current_exe()?, plan.share().join("ptslice"))?;
+        symlink(&kernel.image, plan.path("kernel"))?;
+        if let Some(disk) = &options.disk {
+            let unusable = || format!("can't use {} as a disk", disk.display());
+            ensure!(!File::open(disk).with_context(unusable)?.metadata()?.is_dir(), unusable());
+            symlink(fs::canonicalize(disk)?, plan.path("disk"))?;
+        }
+        if let Some(log) = &options.execution_log {
+            fs::create_dir_all(log).with_context(|| format!("can't create {}", log.display()))?;
+            symlink(fs::canonicalize(log)?, plan.path("log"))?;
+        }
+        Ok(plan)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// The only directory that the guest can write to.
+    pub fn share(&self) -> PathBuf {
+        self.path("share")
+    }
+
+    /// Equal for machines that boot alike.
+    pub fn key(&self) -> String {
+        let files = [self.qemu.program(), &self.kernel.image].map(cache::stamp);
+        let modules =
+            self.kernel.modules.as_deref().map(|path| Modules::in_directory(path).stamps());
+        // Until the disk is mounted, the kernel remembers only its size.
+        let disk =
+            File::open(self.path("disk")).and_then(|mut disk| disk.seek(SeekFrom::End(0))).ok();
+        let stamps = (files, modules, disk);
+        // Of the unit's settings, the kernel's probe sees only this one.
+        let timing = self.options.softpt.iter().rfind(|setting| setting.starts_with("timing"));
+        let code = (FIRST_PROCESS, ptslice_softpt::PLUGIN);
+        let rate = (self.tsc_khz + 500) / 1000;
+        cache::key((self.hardware(), self.kernel_parameters(), stamps, timing, code, rate))
+    }
+
+    /// The machine, with character devices named console and port yet to be added.
+    pub fn command(&self) -> Command {
+        let mut plugin = vec![format!("./{PLUGIN_FILE}"), format!("mhz={}", self.tsc_khz / 1000)];
+        plugin.extend(self.options.execution_log.iter().map(|_| "log=log".into()));
+        plugin.extend(self.options.softpt.iter().cloned());
+        let mut command = Command::new(self.qemu.program());
+        command.current_dir(self.scratch.path()).env("TMPDIR", self.scratch.path());
+        // Started through its own ld.so, QEMU would show under that name.
+        command.args(["-name", "ptslice,process=qemu-ptslice"]);
+        command.args(self.hardware()).args(["-plugin", &plugin.join(",")]);
+        command
+    }
+
+    /// What `command` needs in order to boot rather than resume.
+    pub fn boot_arguments(&self) -> Result<Vec<String>> {
+        write_initramfs(&self.path("initramfs"), self.kernel)?;
+        let parameters = format!("tsc_early_khz={} {}", self.tsc_khz, self.kernel_parameters());
+        let words = ["-kernel", "kernel", "-initrd", "initramfs", "-append", &parameters];
+        Ok(words.map(String::from).into())
+    }
+
+    /// The last console named is the first process's, and that must be ours.
+    fn kernel_parameters(&self) -> String {
+        format!("{KERNEL_PARAMETERS} {} console=ttyS0", self.options.append.join(" "))
+    }
+
+    fn hardware(&self) -> Vec<String> {
+        let (cpus, memory) = (self.options.cpus.unwrap_or(1), self.options.memory.unwrap_or(2048));
+        let share = "-virtfs local,security_model=none";
+        let mut line = format!(
+            "-M q35,sata=off,smbus=off,smm=off,i8042=off,vmport=off -accel tcg,thread=multi \
+             -smp {cpus} -m {memory} -nodefaults -no-user-config -nic none -display none -no-reboot \
+             -serial chardev:console -device virtio-serial-pci,max_ports=2 \
+             -device virtserialport,chardev=port,nr=1 \
+             {share},mount_tag=host,path=/,readonly=on,multidevs=remap \
+             {share},mount_tag=session,path=share"
+        );
+        if self.options.disk.is_some() {
+            line += " -drive file=disk,format=raw,if=virtio,snapshot=on";
+        }
+        // Leaves 0x14 and 0x15 must exist for the plugin to fill them in.
+        let cpu = format!("{},check=off,min-level=0x16", self.options.cpu_model());
+        line.split(' ').chain(["-cpu", &cpu]).map(String::from).collect()
+    }
+}
+
+fn write_initramfs(path: &Path, kernel: &Kernel) -> Result<()> {
+    const EXECUTABLE_FILE: u32 = 0o100_755;
+    let modules = kernel.modules.as_deref().map(|path| Modules::in_directory(path).for_boot());
+    let modules = modules.transpose()?.unwrap_or_default();
+    let modules = ('A'..).map(String::from).zip(modules.iter().map(Vec::as_slice));
+    let mut archive = Vec::new();
+    for (name, bytes) in modules.chain([("init".into(), FIRST_PROCESS)]) {
+        let entry = cpio::NewcBuilder::new(&name).mode(EXECUTABLE_FILE);
+        let mut file = entry.write(&mut archive, bytes.len().try_into()?);
+        file.write_all(bytes)?;
+        file.finish()?;
+    }
+    cpio::newc::trailer(&mut archive)?;
+    Ok(fs::write(path, archive)?)
+}
+
+/// The guest's TSC is the host's. Its kernel can't measure the rate against emulated timers.
+#[allow(unsafe_code)]
+fn tsc_khz() -> u64 {
+    // SAFETY: every x86-64 CPU has RDTSC.
+    let tsc = || unsafe { std::arch::x86_64::_rdtsc() };
+    let reading = || {
+        let tries = (0..16).map(|_| (tsc(), Instant::now(), tsc()));
+        let (before, now, after) = tries.min_by_key(|(a, _, b)| b.wrapping_sub(*a)).expect("16");
+        (before.midpoint(after), now)
+    };
+    let (first, start) = reading();
+    std::thread::sleep(Duration::from_millis(10));
+    let (last, end) = reading();
+    (last.wrapping_sub(first) as f64 / (end - start).as_secs_f64() / 1e3) as u64
+}

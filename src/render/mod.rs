@@ -1,0 +1,3 @@
+//! Turning the libraries' data into text, JSON and other files.
+
+pub mod sampled;

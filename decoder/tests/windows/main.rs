@@ -1,0 +1,15 @@
+//! The rules of windows and classes, one test each. A test writes what a small kernel does, and
+//! the decoder must find the same in the recording of it.
+
+mod calls;
+#[allow(dead_code)]
+#[path = "../flow/encoder.rs"]
+mod encoder;
+mod gaps;
+mod interrupts;
+mod paths;
+mod probes;
+mod scenario;
+mod switches;
+mod syscalls;
+mod tracers;

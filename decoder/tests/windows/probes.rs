@@ -1,0 +1,43 @@
+//! Windows from a kprobe to its kretprobe.
+
+use crate::scenario::{Mode, Scenario};
+use ptslice_decoder::Class::{Fault, Own};
+
+#[test]
+fn own_work_starts_after_the_ftrace_call_and_ends_at_the_trampoline() {
+    for mode in [Mode::Paused, Mode::CpuWide] {
+        let mut s = Scenario::new(mode);
+        s.probed("vfs_read", 7, |s| {
+            s.work(3);
+            s.call("rw_verify_area", |s| s.work(2));
+        });
+        let decoded = s.check();
+        assert_eq!(decoded.counts(Own), [Some(8)]);
+        assert_eq!(decoded.tree(&[Own]), "vfs_read(rw_verify_area)");
+    }
+}
+
+#[test]
+fn a_probed_function_may_end_in_a_tail_call_and_a_thunk() {
+    let mut s = Scenario::new(Mode::Paused);
+    s.probed("vfs_read", 0, |s| {
+        s.work(1);
+        s.jump("new_sync_read");
+        s.work(1);
+        s.jump("__x86_return_thunk");
+    });
+    assert_eq!(s.check().counts(Own), [Some(5)]);
+}
+
+#[test]
+fn a_probed_function_may_fault_and_migrate() {
+    let mut s = Scenario::new(Mode::Paused);
+    s.probed("vfs_read", -14, |s| {
+        s.work(1);
+        s.page_fault(|s| s.work(2));
+        s.migrate_to(1);
+        s.work(1);
+    });
+    let decoded = s.check();
+    assert_eq!([Own, Fault].map(|class| decoded.counts(class)[0]), [4, 5].map(Some));
+}

@@ -1,0 +1,67 @@
+//! The tracer's own work, wherever it runs.
+
+use crate::scenario::{Mode, Scenario};
+use ptslice_decoder::Class::{Fault, Own, Tracer};
+
+const TRACERS: [&str; 9] = [
+    "__perf_sw_event",
+    "___perf_sw_event",
+    "__traceiter_kmalloc",
+    "trace_event_raw_event_kmalloc",
+    "perf_trace_kmalloc",
+    "__bpf_trace_kmalloc",
+    "ftrace_caller",
+    "ftrace_regs_caller",
+    "perf_trace_kfree.isra.0",
+];
+
+fn call_tracers(s: &mut Scenario) {
+    for name in TRACERS {
+        s.call_as(Tracer, name, |s| s.call("memcpy", |s| s.work(3)));
+    }
+}
+
+#[test]
+fn tracers_are_not_own_work_at_any_depth() {
+    let mut s = Scenario::new(Mode::Paused);
+    s.syscall("read", |s| s.call("vfs_read", |s| s.call("kmalloc", call_tracers)));
+    assert_eq!(s.check().counts(Own), [Some(5 + TRACERS.len() as u64)]);
+}
+
+#[test]
+fn tracers_are_not_part_of_a_fault() {
+    let mut s = Scenario::new(Mode::Paused);
+    s.syscall("read", |s| {
+        s.work(1);
+        s.page_fault(call_tracers);
+    });
+    assert_eq!(s.check().counts(Fault), [Some(3 + TRACERS.len() as u64)]);
+}
+
+#[test]
+fn a_tracer_that_is_jumped_to_ends_at_its_return() {
+    let mut s = Scenario::new(Mode::Paused);
+    s.syscall("read", |s| {
+        s.call("__SCT__tp_func_kmalloc", |s| {
+            s.jump("perf_trace_kmalloc");
+            s.count_as(Tracer);
+            s.work(5);
+        });
+        s.work(1);
+    });
+    assert_eq!(s.check().counts(Own), [Some(4)]);
+}
+
+#[test]
+fn the_function_graph_tracer_returns_by_a_jump() {
+    let mut s = Scenario::new(Mode::Paused);
+    s.syscall("read", |s| {
+        s.enter("vfs_read");
+        s.ret_into("return_to_handler");
+        s.count_as(Tracer);
+        s.call("ftrace_return_to_handler", |s| s.work(3));
+        s.ret_by_jump();
+        s.call("after", |s| s.work(1));
+    });
+    assert_eq!(s.check().tree(&[Own]), ">__x64_sys_read(vfs_read after)");
+}

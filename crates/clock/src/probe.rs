@@ -13,7 +13,6 @@ use std::os::fd::{AsRawFd, IntoRawFd};
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 
 const PAGE: usize = 4096;
-const CAP_USER_TIME_ZERO: u64 = 1 << 4;
 
 /// Makes the kernel write a record to this thread's [`Probe`].
 pub fn provoke_record() -> io::Result<MmapMut> {
@@ -46,33 +45,22 @@ impl Probe {
     }
 
     pub fn tsc_scale(&self) -> Option<TscConversion> {
-        loop {
-            let sequence: u32 = self.load(offset_of!(perf_event_mmap_page, lock));
-            let capabilities: u64 = self.load(offset_of!(perf_event_mmap_page, __bindgen_anon_1));
-            let scale = TscConversion {
-                shift: self.load::<u16>(offset_of!(perf_event_mmap_page, time_shift)).into(),
-                mult: self.load::<u32>(offset_of!(perf_event_mmap_page, time_mult)).into(),
-                zero: self.load(offset_of!(perf_event_mmap_page, time_zero)),
-            };
-            if sequence == self.load(offset_of!(perf_event_mmap_page, lock)) {
-                return (capabilities & CAP_USER_TIME_ZERO != 0).then_some(scale);
-            }
-        }
+        TscConversion::from_control_page(|offset| self.load(offset))
     }
 
     /// The time is the last word of every record.
     pub fn newest_time(&self) -> io::Result<u64> {
-        let head: u64 = self.load(offset_of!(perf_event_mmap_page, data_head));
+        let head = self.load(offset_of!(perf_event_mmap_page, data_head));
         let last_word = head
             .checked_sub(8)
             .ok_or_else(|| io::Error::other("the kernel wrote no perf record"))?;
         Ok(self.load(PAGE + last_word as usize % PAGE))
     }
 
-    fn load<T: bytemuck::Pod>(&self, offset: usize) -> T {
-        assert!(offset.is_multiple_of(size_of::<T>()) && offset + size_of::<T>() <= 2 * PAGE);
-        // SAFETY: the place is aligned and inside the mapping, and any bits are a valid `T`.
-        let value = unsafe { self.pages.as_ptr().add(offset).cast::<T>().read_volatile() };
+    fn load(&self, offset: usize) -> u64 {
+        assert!(offset.is_multiple_of(8) && offset < 2 * PAGE);
+        // SAFETY: the word is aligned and inside the mapping.
+        let value = unsafe { self.pages.as_ptr().add(offset).cast::<u64>().read_volatile() };
         fence(Ordering::Acquire);
         value
     }

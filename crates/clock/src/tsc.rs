@@ -14,6 +14,29 @@ impl TscConversion {
         (self.shift < 64 && self.mult != 0).then_some(self)
     }
 
+    /// Reads the conversion in a perf event's control page, whose 64-bit word at an offset `load`
+    /// returns. `None` where the kernel doesn't trust the TSC, or the event has never run.
+    #[cfg(feature = "now")]
+    pub fn from_control_page(load: impl Fn(usize) -> u64) -> Option<Self> {
+        use perf_event_open_sys::bindings::perf_event_mmap_page as Page;
+        use std::mem::offset_of;
+        const CAP_USER_TIME_ZERO: u64 = 1 << 4;
+        loop {
+            let sequence = load(offset_of!(Page, lock)) as u32;
+            let capabilities = load(offset_of!(Page, __bindgen_anon_1));
+            // pmc_width, time_shift and time_mult share a word.
+            let scale = load(offset_of!(Page, pmc_width));
+            let zero = load(offset_of!(Page, time_zero));
+            if load(offset_of!(Page, lock)) as u32 != sequence {
+                continue;
+            }
+            if capabilities & CAP_USER_TIME_ZERO == 0 {
+                return None;
+            }
+            return Some(Self { shift: scale >> 16 & 0xffff, mult: scale >> 32, zero });
+        }
+    }
+
     /// perf's time at a TSC value.
     #[inline]
     pub fn perf_time(self, tsc: u64) -> u64 {

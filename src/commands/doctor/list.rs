@@ -1,11 +1,11 @@
 //! `ptslice list`: the names that `-s`, `-f`, `--start` and `--where` take on this machine.
 
-use crate::commands::linux::kallsyms::Kallsyms;
-use crate::commands::linux::tracefs::Tracefs;
 use crate::terminal::{self, DIM, NAME};
 use anyhow::Result;
 use ptslice_decoder::format::tracepoint::Format;
 use ptslice_decoder::syscall::Syscall;
+use ptslice_live::linux::kallsyms;
+use ptslice_live::linux::tracefs::Tracefs;
 use serde::Serialize;
 use std::io::{BufWriter, Write};
 use std::process::ExitCode;
@@ -91,9 +91,9 @@ fn syscalls(is_wanted: impl Fn(Syscall) -> bool) -> Vec<Entry> {
 }
 
 fn functions(matches: impl Fn(&str) -> bool) -> Result<Vec<Entry>> {
-    let kallsyms = Kallsyms::read()?;
+    let kallsyms = kallsyms::read()?;
     let functions =
-        kallsyms.symbols().filter(|symbol| symbol.is_function() && matches(symbol.name));
+        kallsyms.entries().filter(|symbol| kallsyms::is_function(symbol) && matches(symbol.name));
     let names: std::collections::BTreeSet<_> = functions.map(|symbol| symbol.name).collect();
     Ok(names.into_iter().map(|name| Entry { name: name.into(), ..Entry::default() }).collect())
 }

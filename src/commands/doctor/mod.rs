@@ -4,13 +4,14 @@ pub mod list;
 mod self_test;
 mod workload;
 
-use crate::commands::linux::event::{self, Event, Scope, abi};
-use crate::commands::linux::rights;
-use crate::commands::record::requirements::{self, CpuInfo};
 use crate::commands::vm::{self, VmOptions};
 use crate::exit::UNSUPPORTED;
 use crate::terminal::{self, BAD, CAUTION, GOOD, HEADING};
 use anyhow::Result;
+use ptslice_live::linux::cpuinfo::CpuInfo;
+use ptslice_live::linux::event::{self, Event, Scope, abi};
+use ptslice_live::linux::rights;
+use ptslice_live::record::requirements;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -48,7 +49,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     report.heading(&format!("ptslice {}", env!("CARGO_PKG_VERSION")))?;
     report.fact("CPU", &format!("{} ({})", cpu.get("model name"), cpu.id()))?;
     report.fact("microcode", cpu.get("microcode"))?;
-    report.fact("kernel", &crate::commands::linux::kernel_release())?;
+    report.fact("kernel", &ptslice_system::procfs::kernel_release())?;
 
     report.heading("\nrecord")?;
     for requirement in &requirements::ALL {

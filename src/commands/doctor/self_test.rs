@@ -1,9 +1,9 @@
 //! Records a known workload with the real commands, and checks what each decoder makes of it.
 
 use super::{Report, workload};
-use crate::commands::linux::command::find_program;
 use crate::terminal::grouped;
 use anyhow::{Context, Result, bail, ensure};
+use ptslice_system::process::find_program;
 use serde_json::Value;
 use std::collections::HashMap;
 use std::ffi::OsStr;

@@ -1,16 +1,17 @@
 //! The flags of `record`.
 
-use super::plan::spec::{Function, Spec};
-use crate::commands::linux::target::{TargetArgs, parse_duration};
 use crate::commands::syscalls::SyscallArgs;
+use crate::commands::target::{TargetArgs, chosen_syscalls};
 use crate::commands::vm::VmOptions;
-use anyhow::{Result, ensure};
-use ptslice_decoder::syscall::parse_errno;
+use ptslice_clock::duration::parse_duration;
+use ptslice_kernel::syscall::parse_errno;
+use ptslice_live::record::settings::{
+    DEFAULT_BUFFER, DEFAULT_SAMPLE_BUFFER, KeepSettings, Privilege, Settings, TraceSettings,
+    WindowSettings,
+};
+use ptslice_live::record::{Function, Spec};
 use std::path::PathBuf;
 use std::time::Duration;
-
-pub const DEFAULT_BUFFER: usize = 8 << 20;
-pub const DEFAULT_SAMPLE_BUFFER: usize = 2 << 20;
 
 /// Record Intel PT only while a system call, a function or another window runs
 #[derive(clap::Args)]
@@ -137,49 +138,46 @@ pub struct KeepArgs {
 }
 
 impl Args {
-    /// Refuses what is wrong on any machine, so that no guest boots in vain.
-    pub fn check(&self) -> Result<()> {
-        let windows = &self.windows;
-        ensure!(
-            !windows.syscalls.is_empty()
-                || !windows.function.is_empty()
-                || !windows.start.is_empty(),
-            "nothing to trace: give -s SYSCALL, -f FUNCTION, or --start SPEC and --stop SPEC"
-        );
-        ensure!(
-            !self.vm.vm || self.target.pid.is_empty() && self.target.tid.is_empty(),
-            "a guest can't see this machine's processes: with --vm, give a command after --"
-        );
-        ensure!(
-            !self.trace.user || windows.syscalls.is_empty(),
-            "a system call runs in the kernel, so --user would record nothing: leave it out"
-        );
-        ensure!(!windows.nested || windows.may_nest(), "--nested is for functions in the kernel");
-        self.target.check()
-    }
-}
-
-impl WindowArgs {
-    /// Whether no window outlasts the system call that it opens in.
-    pub fn end_with_the_call(&self) -> bool {
-        self.start.is_empty() && self.function.iter().all(|function| function.file.is_none())
-    }
-
-    /// Whether a window may open inside another, whose trace the inner one's end must not pause.
-    pub fn may_nest(&self) -> bool {
-        self.end_with_the_call() && (self.nested || self.function.len() > 1)
-    }
-}
-
-impl TraceArgs {
-    pub fn covers_user(&self) -> bool {
-        self.user || self.user_and_kernel
-    }
-}
-
-impl KeepArgs {
-    pub fn is_snapshot(&self) -> bool {
-        self.snapshot || self.snapshot_error.is_some() || self.snapshot_slower.is_some()
+    pub fn settings(&self) -> Settings {
+        let Self { windows, trace, keep, .. } = self;
+        let privilege = if trace.user {
+            Privilege::User
+        } else if trace.user_and_kernel {
+            Privilege::UserAndKernel
+        } else {
+            Privilege::Kernel
+        };
+        Settings {
+            output: self.output.clone(),
+            windows: WindowSettings {
+                syscalls: chosen_syscalls(&windows.syscalls),
+                functions: windows.function.clone(),
+                start: windows.start.clone(),
+                stop: windows.stop.clone(),
+                condition: windows.condition.clone(),
+                compat: windows.compat,
+                nested: windows.nested,
+                no_follow: windows.no_follow,
+            },
+            target: self.target.settings(),
+            trace: TraceSettings {
+                privilege,
+                filters: trace.filter.clone(),
+                cycles: trace.cycles,
+                mtc_period: trace.mtc_period,
+                psb_period: trace.psb_period,
+                no_return_compression: trace.no_return_compression,
+                buffer: trace.buffer,
+                sample_buffer: trace.sample_buffer,
+            },
+            keep: KeepSettings {
+                count: keep.count,
+                snapshot: keep.snapshot,
+                snapshot_error: keep.snapshot_error.clone(),
+                snapshot_slower: keep.snapshot_slower,
+            },
+            probe_guard_arguments: vec!["record".into(), "--guard-probes".into()],
+        }
     }
 }
 

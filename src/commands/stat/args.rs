@@ -1,10 +1,11 @@
 //! The flags of `ptslice stat`.
 
 use super::method::Method;
-use crate::commands::linux::target::{TargetArgs, parse_duration};
 use crate::commands::syscalls::SyscallArgs;
+use crate::commands::target::TargetArgs;
 use crate::commands::vm::VmOptions;
 use clap::value_parser;
+use ptslice_clock::duration::parse_duration;
 use std::path::PathBuf;
 use std::time::Duration;
 

@@ -1,10 +1,10 @@
 //! The value of `-e`: events as perf names them.
 
-use crate::commands::linux::event::{self, Attr, abi};
-use crate::commands::linux::pmu::Pmu;
-use crate::commands::linux::suggestion;
-use crate::commands::linux::tracefs::Tracefs;
 use anyhow::{Context, Result, bail, ensure};
+use ptslice_live::linux::event::{self, Attr, abi};
+use ptslice_live::linux::pmu::Pmu;
+use ptslice_live::linux::tracefs::Tracefs;
+use ptslice_text::suggestion;
 
 /// Each list holds the spellings of one event, and its place is the event's number in the ABI.
 const HARDWARE: [&[&str]; 10] = [
@@ -252,7 +252,15 @@ fn modify(attr: &mut Attr, modifiers: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::commands::linux::pmu::tests::fake;
+    fn fake(files: &[(&str, &str)]) -> (Pmu, tempfile::TempDir) {
+        let directory = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            let path = directory.path().join(name);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, format!("{text}\n")).unwrap();
+        }
+        (Pmu::at(directory.path()).unwrap(), directory)
+    }
 
     fn codes(counter: &Counter, cpu: u32) -> Option<(u32, u64)> {
         counter.attr_on(cpu).map(|attr| (attr.type_, attr.config))

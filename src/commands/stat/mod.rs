@@ -18,10 +18,6 @@ mod tally;
 
 pub use args::Args;
 
-use crate::commands::linux::kallsyms::Kallsyms;
-use crate::commands::linux::scheduling::Urgency;
-use crate::commands::linux::target::Target;
-use crate::commands::linux::{cpus, output, rights};
 use crate::commands::vm;
 use crate::exit::Unsupported;
 use crate::terminal;
@@ -30,6 +26,11 @@ use events::Counter;
 use method::{Collector, Cost, Method, Timing};
 use plan::{Plan, Split};
 use profile::Profiler;
+use ptslice_live::linux::kallsyms;
+use ptslice_live::linux::scheduling::HighPriority;
+use ptslice_live::linux::target::Target;
+use ptslice_live::linux::{cpus, rights};
+use ptslice_system::output;
 use report::{Format, Outcome, Report};
 use std::io::{BufWriter, Write};
 use std::path::Path;
@@ -42,14 +43,14 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 pub fn run(args: Args) -> Result<ExitCode> {
     ensure!(!args.calls.is_empty(), "name the calls to count, as in -s write, or -s all");
-    args.target.check()?;
+    args.target.settings().check()?;
     let file = args.output.as_deref().filter(|path| *path != Path::new("-"));
     if args.vm.wants_guest() {
         let outputs = file.filter(|path| !path.starts_with("/dev") || path.starts_with("/dev/shm"));
         return vm::rerun_in_guest(&args.vm, outputs.as_slice()).map(ExitCode::from);
     }
 
-    let mut target = args.target.prepare()?;
+    let mut target = args.target.settings().prepare()?;
     let mut warnings = Vec::new();
     let bare = Timing::take();
     let (plan, lacking) = make_plan(&args, &target, &mut warnings)?;
@@ -140,10 +141,10 @@ fn make_plan(
     let (counters, lacking) = plan::available(&list, &cpus)?;
     let mut sampled = Vec::new();
     if args.profile {
-        Kallsyms::check()?;
+        kallsyms::check()?;
         let asked = if args.events.is_empty() { Vec::new() } else { counters.clone() };
         let stand_ins =
-            events::parse_list("cycles,cpu-clock", &crate::commands::linux::pmu::Pmu::all())?;
+            events::parse_list("cycles,cpu-clock", &ptslice_live::linux::pmu::Pmu::all())?;
         for (index, counter) in asked.iter().chain(&stand_ins).enumerate() {
             if index >= asked.len() && !sampled.is_empty() {
                 break;
@@ -221,14 +222,16 @@ fn collect(
     interval: Option<Duration>,
     on_interval: &mut dyn FnMut(Tally, Duration) -> Result<()>,
 ) -> Result<Duration> {
-    let _urgency = (!collector.descriptors().is_empty()).then(Urgency::claim);
+    let _urgency = (!collector.descriptors().is_empty()).then(HighPriority::claim);
     collector.start()?;
     let start = Instant::now();
     target.start()?;
     let mut next = interval.unwrap_or(Duration::MAX);
     loop {
         let sleep = next.saturating_sub(start.elapsed()).min(LONGEST_SLEEP);
-        if target.wait(&collector.descriptors(), sleep)?.is_some() {
+        if target.wait(&collector.descriptors(), sleep)?
+            == ptslice_live::linux::target::RunState::Over
+        {
             break;
         }
         let at = start.elapsed();

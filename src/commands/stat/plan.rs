@@ -3,11 +3,11 @@
 use super::calls::Calls;
 use super::events::{self, Counter, Variant};
 use super::tally::{FIRST_COUNTER, RowKey};
-use crate::commands::linux::event::{Attr, Event, Scope, abi};
-use crate::commands::linux::pmu::Pmu;
-use crate::commands::linux::rights::explain_open;
 use anyhow::{Result, ensure};
 use nix::errno::Errno;
+use ptslice_live::linux::event::{Attr, Event, Scope, abi};
+use ptslice_live::linux::pmu::Pmu;
+use ptslice_live::linux::rights::explain_open;
 
 /// More would not fit the instruction limit of older BPF verifiers, or any PMU.
 const MAX_COUNTERS: usize = 16;

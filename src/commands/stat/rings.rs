@@ -1,9 +1,9 @@
 //! One ring for each CPU, into which all sampling events on that CPU write.
 
-use crate::commands::linux::event::{self, Attr, Event, Scope, abi};
-use crate::commands::linux::rights::{explain_map, explain_open};
-use crate::commands::linux::ring::Ring;
 use anyhow::{Context, Result};
+use ptslice_live::linux::event::{self, Attr, Event, Scope, abi};
+use ptslice_live::linux::rights::{explain_map, explain_open};
+use ptslice_live::linux::ring::Ring;
 use std::os::fd::{AsFd, BorrowedFd};
 
 /// What any user may lock for each CPU.

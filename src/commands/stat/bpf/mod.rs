@@ -12,17 +12,17 @@ use super::plan::Plan;
 use super::profile::{Profiler, Samplers};
 use super::rings::{Rings, lost_in, open_event};
 use super::tally::Tally;
-use crate::commands::linux::cpus;
-use crate::commands::linux::event::{Event, Scope};
-use crate::commands::linux::scheduling::uninterrupted;
-use crate::commands::linux::target::Tasks;
-use crate::commands::linux::tracefs::{Tracefs, Tracepoint};
 use crate::terminal::grouped;
 use anyhow::{Context, Result};
 use asm::Assembler;
 use maps::{Maps, PARKED_LIMIT, control};
 use programs::{Fields, Programs};
 use ptslice_decoder::format::tracepoint::Format;
+use ptslice_live::linux::cpus;
+use ptslice_live::linux::event::{Event, Scope};
+use ptslice_live::linux::scheduling::uninterrupted;
+use ptslice_live::linux::target::Tasks;
+use ptslice_live::linux::tracefs::{Tracefs, Tracepoint};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use sys::{Map, Program, ProgramKind};
 use tasks::Watch;
@@ -115,7 +115,7 @@ impl InKernel {
 
 /// Opens the counters into `events`, and makes the maps around them.
 fn create_maps(plan: &Plan, events: &mut Vec<Event>) -> Result<Maps> {
-    let cpu_limit = cpus::possible()?.last().map_or(1, |last| last + 1);
+    let cpu_limit = cpus::possible_count()?;
     let mut counter_maps = Vec::new();
     for counter in &plan.counters {
         let attrs = plan.cpus.iter().filter_map(|&cpu| Some((cpu, counter.attr_on(cpu)?)));

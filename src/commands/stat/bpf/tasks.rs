@@ -4,9 +4,9 @@ use super::asm::Register::{R0, R1, R2, R3, R4, R6, R7, R9, Stack};
 use super::asm::Test::{Eq, Ne};
 use super::asm::{Assembler, DONE, Helper, Label, Op, Place, Width};
 use super::maps::{Maps, PID_LIMIT, control};
-use crate::commands::linux::kernel_release;
-use crate::commands::linux::target::Tasks;
 use anyhow::{Result, ensure};
+use ptslice_live::linux::target::Tasks;
+use ptslice_system::procfs::kernel_release;
 use std::os::unix::fs::MetadataExt;
 
 /// The current thread's id and its process's, as we see them. This file's code has the top 16 bytes

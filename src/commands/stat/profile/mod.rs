@@ -4,11 +4,11 @@ pub use ptslice_kernel::sampled::Profile;
 
 use super::events::Counter;
 use super::rings::{Rings, kind_of, open_event, with_clock};
-use crate::commands::linux::event::{Attr, Event, Scope, abi};
-use crate::commands::linux::kallsyms::Kallsyms;
-use crate::commands::linux::rights::sysctl;
 use anyhow::Result;
 use ptslice_kernel::sampled::{Owners, UNKNOWN};
+use ptslice_live::linux::event::{Attr, Event, Scope, abi};
+use ptslice_live::linux::kallsyms;
+use ptslice_live::linux::rights::sysctl;
 use rustc_hash::FxHashMap;
 
 /// Not a round number, so that it doesn't fall into step with a timer.
@@ -111,7 +111,7 @@ impl Profiler {
         Ok(Self {
             profile: Profile::new(sampled.iter().map(|counter| counter.name.clone())),
             was_throttled: false,
-            symbols: ptslice_kernel::kallsyms::Kallsyms::new(Kallsyms::read()?.text().into()),
+            symbols: kallsyms::read()?,
             owners: Owners::default(),
         })
     }

@@ -1,14 +1,14 @@
 //! The group of events on one CPU, and the records that it writes.
 
-use crate::commands::linux::event::{self, Attr, Event, Scope, abi};
-use crate::commands::linux::rights::explain_open;
-use crate::commands::linux::tracefs::{Tracefs, Tracepoint};
 use crate::commands::stat::calls::{Abi, Calls};
 use crate::commands::stat::plan::Plan;
 use crate::commands::stat::rings::{Rings, kind_of, open_event, with_clock};
 use crate::commands::stat::tally::Comm;
 use crate::exit::Unsupported;
 use anyhow::{Context, Result, bail};
+use ptslice_live::linux::event::{self, Attr, Event, Scope, abi};
+use ptslice_live::linux::rights::explain_open;
+use ptslice_live::linux::tracefs::{Tracefs, Tracepoint};
 use rustc_hash::FxHashMap;
 
 /// The members whose hits write a sample of the whole group, in their order after the leader.

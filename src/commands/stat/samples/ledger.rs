@@ -4,10 +4,10 @@
 //! so the difference from a copy's previous sample always belongs to the thread that took this one.
 
 use super::group::{Hit, Record, Sample, Task, comm_of};
-use crate::commands::linux::target::Tasks;
 use crate::commands::stat::plan::Plan;
 use crate::commands::stat::tally::{CallTally, Comm, ON_CPU, Row, RowKey, Sums, Tally, WALL};
 use ptslice_decoder::syscall::errno_of;
+use ptslice_live::linux::target::Tasks;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub struct Ledger {

@@ -10,13 +10,13 @@ use super::plan::{Plan, Split};
 use super::profile::{Profiler, Samplers};
 use super::rings::{Rings, lost_in};
 use super::tally::Tally;
-use crate::commands::linux::event::{Event, Scope};
-use crate::commands::linux::target::{Target, Tasks, process_of};
 use crate::terminal::grouped;
 use anyhow::{Context, Result};
 use group::{Following, Groups, Task, Tracepoints};
 use ledger::Ledger;
 use nix::time::{ClockId, clock_gettime};
+use ptslice_live::linux::event::{Event, Scope};
+use ptslice_live::linux::target::{Target, Tasks, process_of};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -90,7 +90,7 @@ impl FromSamples {
 }
 
 fn is_zombie(thread: i32) -> bool {
-    crate::commands::linux::status_of(thread, "State")
+    ptslice_system::procfs::status_of(thread, "State")
         .is_some_and(|state| state.starts_with(['Z', 'X']))
 }
 

@@ -1,0 +1,16 @@
+//! The Linux interfaces that `record` and `stat` share: perf events and their rings, the pseudo file
+//! systems that describe them, and the traced tasks.
+
+pub mod command;
+pub mod cpuinfo;
+pub mod cpus;
+pub mod event;
+pub mod kallsyms;
+pub mod pmu;
+pub mod rights;
+pub mod ring;
+pub mod scheduling;
+pub mod signals;
+pub mod target;
+pub mod tracefs;
+pub mod version;

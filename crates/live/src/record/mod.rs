@@ -1,0 +1,47 @@
+//! Recording with Intel PT. The [`settings`] become a `plan` of events, a `session` holds those
+//! open, and the `recorder` drains their rings into a directory.
+
+mod calls;
+mod code;
+mod file;
+mod inspector;
+mod losses;
+mod plan;
+mod recorder;
+pub mod requirements;
+mod round;
+mod sample;
+mod session;
+pub mod settings;
+mod snapshot;
+
+pub use file::{check_room, make_room};
+pub use plan::probes::guard as guard_probes;
+pub use plan::spec::{Function, Spec};
+pub use recorder::Outcome;
+
+use crate::linux::tracefs::Tracefs;
+use anyhow::Result;
+use plan::Plan;
+use plan::probes::Probes;
+use recorder::Recorder;
+use settings::Settings;
+
+/// Records until the target ends. An error means that there is no recording.
+pub fn run(settings: &Settings) -> Result<Outcome> {
+    settings.check()?;
+    requirements::check_all()?;
+    check_room(&settings.output)?;
+    let (pmu, tracefs) = (requirements::intel_pt()?, Tracefs::open()?);
+    let mut target = settings.target.prepare()?;
+    if settings.keep.is_snapshot() {
+        target.signals.stop_on(libc::SIGUSR2)?;
+    }
+    let mut probes = Probes::new(&tracefs, &settings.probe_guard_arguments);
+    let plan = Plan::new(settings, &target, &pmu, &tracefs, &mut probes)?;
+    let recorder = Recorder::prepare(settings, &plan, &target, &pmu, &tracefs)?;
+    if settings.target.command.is_empty() {
+        log::info!("recording; Ctrl-C stops");
+    }
+    Ok(recorder.run(target))
+}

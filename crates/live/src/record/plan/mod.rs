@@ -1,0 +1,164 @@
+//! From the settings to the list of events to open.
+//!
+//! The PT leader starts paused, and members of its group resume and pause it. The kernel keeps that
+//! paused bit for each task and CPU, or for each CPU alone, while a window belongs to a thread
+//! wherever it runs. Helper members close the difference, erring towards tracing too much: the
+//! decoder clips each window by its samples and its call structure.
+
+mod condition;
+pub mod event;
+mod filter;
+pub mod probes;
+pub mod program;
+mod pt;
+pub mod spec;
+mod triggers;
+
+use super::settings::Settings;
+use crate::linux::event::{abi, attr, dummy};
+use crate::linux::pmu::Pmu;
+use crate::linux::target::{Target, Tasks, own_nested_pid_namespace};
+use crate::linux::tracefs::Tracefs;
+use crate::syscalls::{RAW_EXIT, Syscalls};
+use anyhow::Result;
+use event::{Placement, PlannedEvent};
+use probes::Probes;
+use ptslice_perf::layout::aux_action;
+use ptslice_system::process::find_program;
+
+pub const MODULE_LOAD: &str = "module:module_load";
+
+pub struct Plan {
+    /// The leader, its members, and then the rest: the order of the file's attrs.
+    pub events: Vec<PlannedEvent>,
+    /// If the calls of 32-bit programs will be missed, how many are running already.
+    pub missed_32_bit: Option<u64>,
+    /// The code at each uprobe.
+    pub uprobe_sites: Vec<Vec<u8>>,
+}
+
+impl Plan {
+    pub fn new(
+        settings: &Settings,
+        target: &Target,
+        pmu: &Pmu,
+        tracefs: &Tracefs,
+        probes: &mut Probes<'_>,
+    ) -> Result<Self> {
+        let Settings { windows, trace, .. } = settings;
+        let attr = pt::leader(trace, pmu, pt::Unit::of_this_machine())?;
+        let mut leader = PlannedEvent::new("intel_pt//", attr, Placement::Leader);
+        leader.filter = filter::resolve(trace, pmu, &target.tasks)?;
+        leader.attr.set_watermark(1);
+        leader.attr.wakeup_watermark = (trace.sample_buffer / 4) as u32;
+
+        let is_32_bit = |pid: &&i32| program::is_32_bit(format!("/proc/{pid}/exe"));
+        let running_32_bit = target.running_processes().iter().filter(is_32_bit).count() as u64;
+        let command = settings.target.command.first().and_then(|name| find_program(name));
+        let has_32_bit = running_32_bit > 0 || command.is_some_and(program::is_32_bit);
+        let mut windows = windows.clone();
+        windows.compat |= has_32_bit && windows.condition.is_none();
+        let triggers = triggers::resolve(&windows, tracefs, probes)?;
+        let mut events = vec![leader];
+        // Whatever a resume opened outside a window ends with the task's next call.
+        if windows.end_with_the_call() && windows.syscalls != Some(Syscalls::All) {
+            let exit = tracefs.tracepoint(RAW_EXIT)?;
+            events.push(PlannedEvent::from(exit).silent(aux_action::PAUSE));
+        }
+        events.extend(triggers);
+        if target.tasks == Tasks::All {
+            let recorder = own_global_id();
+            if let Some(recorder) = recorder {
+                for start in events.iter_mut().filter(|event| event.is_start_tracepoint()) {
+                    start.require(&format!("common_pid != {recorder}"));
+                }
+            }
+            if !windows.no_follow {
+                events.extend(follow_switches(tracefs, recorder)?);
+            }
+        } else if !windows.no_follow {
+            events.push(follow_migrations());
+        }
+        let mut tracking = tracking();
+        tracking.attr.set_build_id(trace.covers_user().into());
+        events.push(tracking);
+        for event in &mut events {
+            event.attr.set_inherit(target.inherits().into());
+            if matches!(event.placement, Placement::Leader | Placement::Tracking) {
+                event.attr.set_disabled(1);
+                event.attr.set_enable_on_exec(target.starts_on_exec().into());
+            }
+        }
+        events.extend(code_changes(tracefs)?);
+        let misses_32_bit = matches!(windows.syscalls, Some(Syscalls::Named(_))) && !windows.compat;
+        let missed_32_bit = misses_32_bit.then_some(running_32_bit);
+        Ok(Self { events, missed_32_bit, uprobe_sites: probes.uprobe_sites.clone() })
+    }
+
+    pub fn leader(&self) -> &PlannedEvent {
+        &self.events[0]
+    }
+
+    /// The events with this placement, each with its index.
+    pub fn placed(&self, placement: Placement) -> impl Iterator<Item = (usize, &PlannedEvent)> {
+        self.events.iter().enumerate().filter(move |(_, event)| event.placement == placement)
+    }
+}
+
+/// A task that wakes on another CPU finds that CPU's copy of the bit. This event fires there.
+fn follow_migrations() -> PlannedEvent {
+    let attr = attr(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_MIGRATIONS.into());
+    PlannedEvent::new("cpu-migrations", attr, Placement::Member).silent(aux_action::RESUME)
+}
+
+/// With one bit for a CPU, any task may have paused it since a sleeper left. Only the idle task
+/// and the recorder are known to be in no window.
+fn follow_switches(tracefs: &Tracefs, recorder: Option<u32>) -> Result<Vec<PlannedEvent>> {
+    let switch = tracefs.tracepoint("sched:sched_switch")?;
+    let uninteresting = format!("next_pid == 0 || next_pid == {}", recorder.unwrap_or(0));
+    let mut pause = PlannedEvent::from(switch.clone()).silent(aux_action::PAUSE);
+    pause.require(&uninteresting);
+    let mut resume = PlannedEvent::from(switch).silent(aux_action::RESUME);
+    resume.require(&format!("!({uninteresting})"));
+    Ok(vec![pause, resume])
+}
+
+/// Reports the target's threads, names, mappings and switches.
+fn tracking() -> PlannedEvent {
+    let mut attr = dummy();
+    attr.set_comm(1);
+    attr.set_comm_exec(1);
+    attr.set_task(1);
+    attr.set_mmap(1);
+    attr.set_mmap2(1);
+    attr.set_context_switch(1);
+    // The kernel would switch between related tasks by swapping their events, paused bit and all.
+    // It doesn't while an inherited event has this field.
+    attr.sample_type = abi::PERF_SAMPLE_READ.into();
+    PlannedEvent::new("dummy", attr, Placement::Tracking)
+}
+
+/// Report patches to the kernel's code, and new code.
+fn code_changes(tracefs: &Tracefs) -> Result<Vec<PlannedEvent>> {
+    let mut attr = dummy();
+    attr.set_text_poke(1);
+    attr.set_ksymbol(1);
+    // New code must be copied before it goes again, so each record wakes the recorder.
+    attr.set_watermark(1);
+    attr.wakeup_watermark = 1;
+    let mut events = vec![PlannedEvent::new("dummy:text_poke", attr, Placement::Machine)];
+    events.extend(tracefs.find(MODULE_LOAD)?.map(PlannedEvent::from));
+    for event in &mut events {
+        event.placement = Placement::Machine;
+        event.attr.set_disabled(1);
+        if event.format.is_some() {
+            event.attr.sample_type |= u64::from(abi::PERF_SAMPLE_RAW);
+        }
+    }
+    Ok(events)
+}
+
+/// Our id as tracepoints see it, unless a PID namespace hides that.
+fn own_global_id() -> Option<u32> {
+    own_nested_pid_namespace().is_none().then(std::process::id)
+}

@@ -1,0 +1,312 @@
+//! The recording itself: from the first byte of the file to the last.
+
+use super::calls::CallMonitor;
+use super::code::kcore::LiveKernel;
+use super::code::late::LateCode;
+use super::code::user::{self, UserFiles};
+use super::code::{kernel, uprobes};
+use super::file::Recording;
+use super::file::preamble::{self, TraceInfo};
+use super::file::records::Records;
+use super::inspector::Inspector;
+use super::plan::Plan;
+use super::plan::event::Placement;
+use super::session::{CpuRing, RingKind, Session};
+use super::settings::Settings;
+use super::snapshot::{Backlog, LastTrace};
+use crate::linux::pmu::Pmu;
+use crate::linux::scheduling::HighPriority;
+use crate::linux::target::{RunState, Target, Tasks};
+use crate::linux::tracefs::Tracefs;
+use crate::linux::{kallsyms, ring};
+use anyhow::{Context, Result};
+use ptslice_clock::tsc::{TscConversion, read_tsc};
+use ptslice_perf::layout::{AuxTrace, record};
+use ptslice_perf::notes::Note;
+use std::time::{Duration, Instant};
+
+/// The longest time between two drains, and so the most that a killed recorder loses.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
+/// The same while we wait for something that causes no wakeup, such as the end of a call.
+const WATCH_INTERVAL: Duration = Duration::from_millis(5);
+/// The kernel disables a group some time after its buffer filled, which may undo our first restart.
+/// So we restart it again and again for this long.
+const RESTART_TIME: Duration = Duration::from_millis(50);
+/// How often the clocks are noted. NTP changes a clock's rate at most once a second.
+const CLOCK_INTERVAL: Duration = Duration::from_millis(500);
+/// How often the events are opened anew because threads started meanwhile.
+const ATTACH_RETRIES: u32 = 2;
+
+pub struct Recorder<'a> {
+    settings: &'a Settings,
+    plan: &'a Plan,
+    session: Session,
+    recording: Recording,
+    inspector: Inspector,
+    calls: Option<CallMonitor>,
+    backlog: Option<Backlog>,
+    time: Option<TscConversion>,
+    /// For each ring, until when to restart its groups.
+    restart_until: Vec<Option<Instant>>,
+    warnings: Vec<String>,
+}
+
+pub struct Outcome {
+    pub windows: u64,
+    /// The call that set the flight recorder off, in words.
+    pub incident: Option<String>,
+    /// The recording holds these too, and its report repeats them.
+    pub warnings: Vec<String>,
+    /// What ended the recording early. What was written until then is valid.
+    pub failure: Option<anyhow::Error>,
+    /// That of the command, if it ended by itself, or else 0.
+    pub exit_code: u8,
+}
+
+impl<'a> Recorder<'a> {
+    /// Opens the events and writes all that a decoder needs, before the first window opens.
+    pub fn prepare(
+        settings: &'a Settings,
+        plan: &'a Plan,
+        target: &Target,
+        pmu: &Pmu,
+        tracefs: &Tracefs,
+    ) -> Result<Self> {
+        let live_kernel = LiveKernel::open()?;
+        let mut warnings = Vec::new();
+        let mut session = attach(settings, plan, target, &mut warnings)?;
+        // Opening the events has patched the kernel. Every later patch is on record before the copy.
+        session.enable(plan, Placement::Machine)?;
+        let time = session.rings.iter().find_map(|cpu| cpu.ring.tsc_conversion());
+        if time.is_none() {
+            warnings.push(
+                "the kernel doesn't trust the TSC, so the trace has no times; boot with tsc=reliable".into(),
+            );
+        }
+        let mut recording = Recording::create(&settings.output, plan, &session, tracefs)?;
+        let (cpu_wide, snapshot) = (target.tasks == Tasks::All, settings.keep.is_snapshot());
+        let mut records = Records::default();
+        preamble::id_index(&mut records, &session);
+        preamble::trace_info(&mut records, &TraceInfo { pmu, plan, time, cpu_wide, snapshot });
+        let kallsyms = kallsyms::read()?;
+        let symbols = kernel::save(&live_kernel, &kallsyms, &recording.directory, &mut records)
+            .with_context(|| {
+                format!("can't save the kernel's code in {}", settings.output.display())
+            })?;
+
+        let mut user_files = settings.trace.covers_user().then(UserFiles::default);
+        // Tracking starts before the running tasks are listed, so that no change falls between the two.
+        if !target.starts_on_exec() {
+            session.enable(plan, Placement::Tracking)?;
+        }
+        preamble::running_tasks(&mut records, target, user_files.as_mut());
+        if let Some(files) = &mut user_files {
+            user::save_vdso(&recording.directory)?;
+            uprobes::save(&plan.uprobe_sites, &live_kernel, &kallsyms, &recording.directory)?;
+            while files.save_one(&recording.directory)? {}
+        }
+        records.push(record::FINISHED_INIT, &[]);
+        recording.data.append([&records.0])?;
+        recording.note_clocks()?;
+
+        let late_code = LateCode::new(live_kernel, symbols);
+        let trace_bytes = session.rings_of(RingKind::Trace).count() * settings.trace.buffer;
+        Ok(Self {
+            settings,
+            plan,
+            recording,
+            inspector: Inspector::new(plan, &session, &settings.keep, late_code, user_files),
+            calls: CallMonitor::new(&settings.keep, &settings.windows),
+            backlog: snapshot.then(|| Backlog::new(trace_bytes)),
+            time,
+            restart_until: vec![None; session.rings.len()],
+            session,
+            warnings,
+        })
+    }
+
+    /// Every step after a failure is still taken, so that the recording ends valid.
+    pub fn run(mut self, mut target: Target) -> Outcome {
+        let mut result = self.follow(&mut target);
+        result = result.and(self.session.stop(self.plan));
+        let ran_to_its_end = result.is_ok();
+        result = result.and_then(|()| self.drain()).and_then(|_| self.save_snapshot());
+
+        let Self { mut recording, mut warnings, mut session, inspector, .. } = self;
+        if ran_to_its_end {
+            warnings.extend(inspector.losses.warnings(session.starts_fired(), self.plan));
+        }
+        let saved_files =
+            inspector.user_files.map_or(Ok(None), |files| files.finish(&recording.directory));
+        for saved in [inspector.late_code.finish(), saved_files] {
+            result = result.and(saved.map(|warning| warnings.extend(warning)));
+        }
+        let mut messages = warnings.clone();
+        if let Err(error) = &result {
+            messages.push(format!("the recording ended early: {error:#}"));
+        }
+        recording.release_reserve();
+        let noted = (messages.into_iter())
+            .try_for_each(|message| recording.note(&Note::Warning { message }))
+            .and_then(|()| recording.note_clocks());
+        let closed = recording.finish().and(noted).context("can't close the recording");
+        drop(session);
+        Outcome {
+            windows: inspector.windows.min(self.settings.keep.count.unwrap_or(u64::MAX)),
+            incident: self.calls.and_then(|calls| calls.incident),
+            warnings,
+            failure: result.and(closed).err(),
+            exit_code: target.finish(),
+        }
+    }
+
+    /// Drains the rings until the run is over.
+    fn follow(&mut self, target: &mut Target) -> Result<()> {
+        let _priority = HighPriority::claim();
+        if !target.starts_on_exec() {
+            self.session.start(self.plan)?;
+        }
+        target.start()?;
+        let mut next_clocks = Instant::now() + CLOCK_INTERVAL;
+        loop {
+            let is_watching = self.calls.is_some()
+                || self.inspector.late_code.is_waiting()
+                || self.restart_until.iter().any(Option::is_some);
+            let timeout = if is_watching { WATCH_INTERVAL } else { FLUSH_INTERVAL };
+            if target.wait(&self.session.wakers(target), timeout)? == RunState::Over {
+                return Ok(());
+            }
+            let most_traced = self.drain()?;
+            if self.calls.as_mut().is_some_and(CallMonitor::is_done) {
+                return Ok(());
+            }
+            self.restart_stopped_groups()?;
+            if Instant::now() >= next_clocks {
+                next_clocks = Instant::now() + CLOCK_INTERVAL;
+                self.recording.note_clocks().context("can't write the notes")?;
+            }
+            // Copying a large file takes long enough for a busy buffer to fill.
+            if most_traced < self.settings.trace.buffer / 8
+                && let Some(files) = &mut self.inspector.user_files
+            {
+                files.save_one(&self.recording.directory)?;
+            }
+        }
+    }
+
+    /// One pass over all rings. Returns the most trace bytes that one of them held.
+    fn drain(&mut self) -> Result<usize> {
+        let Self { session, inspector, recording, settings, .. } = self;
+        let mut synthesized = Records::default();
+        // New code comes first, because it may soon be unloaded.
+        for (index, cpu) in session.rings_of(RingKind::CodeChanges) {
+            cpu.ring.for_each_record(|record| inspector.take(record, index, RingKind::CodeChanges));
+        }
+        inspector.late_code.copy(&mut synthesized);
+        let mut most_traced = 0;
+        for (index, cpu) in session.rings_of(RingKind::Trace) {
+            let full_before = inspector.losses.full_buffers;
+            cpu.ring.drain(|parts| {
+                inspector.losses.nearly_full |=
+                    parts[0].len() + parts[1].len() > settings.trace.sample_buffer / 2;
+                ring::split_records(parts, |record| inspector.take(record, index, RingKind::Trace));
+            });
+            if self.backlog.is_some() {
+                continue;
+            }
+            let body = trace_body(cpu, index);
+            let written = cpu.ring.drain_aux(|offset, parts| {
+                let written = recording.data.append_trace(AuxTrace { offset, ..body }, parts);
+                written.map(|()| parts[0].len() + parts[1].len())
+            });
+            let traced = written.transpose().context("can't write the trace")?.unwrap_or(0);
+            // A task that finds the buffer full is disabled without a record.
+            if inspector.losses.full_buffers != full_before || traced > settings.trace.buffer / 2 {
+                inspector.losses.nearly_full = true;
+                self.restart_until[index] = Some(Instant::now() + RESTART_TIME);
+            }
+            most_traced = most_traced.max(traced);
+        }
+        self.finish_round(synthesized).context("can't write the samples")?;
+        Ok(most_traced)
+    }
+
+    /// Writes the records of a pass, or in a flight recording holds the samples back.
+    fn finish_round(&mut self, mut synthesized: Records) -> std::io::Result<()> {
+        let Self { inspector, recording, .. } = self;
+        if let Some(calls) = &mut self.calls {
+            inspector.round.retain(|mark| calls.observe(mark.edge, mark.origin));
+        }
+        if let (Some(backlog), Some(lasting)) = (&mut self.backlog, &mut inspector.lasting) {
+            backlog.push(std::mem::take(&mut inspector.round));
+            return recording.data.append([&std::mem::take(lasting), &synthesized.0]);
+        }
+        // This tells perf that nothing older than the last round will follow.
+        if inspector.round.size() > 0 && !inspector.late_code.is_waiting() {
+            synthesized.push(record::FINISHED_ROUND, &[]);
+        }
+        inspector.round.drain(|records| recording.data.append([records, &synthesized.0]))
+    }
+
+    fn restart_stopped_groups(&mut self) -> Result<()> {
+        for (ring, until) in self.restart_until.iter_mut().enumerate() {
+            if until.is_some() {
+                self.session.restart(ring)?;
+                until.take_if(|until| Instant::now() > *until);
+            }
+        }
+        Ok(())
+    }
+
+    fn save_snapshot(&mut self) -> Result<()> {
+        let Some(backlog) = self.backlog.take() else { return Ok(()) };
+        let data = &mut self.recording.data;
+        let mut beginnings = Vec::new();
+        for (index, cpu) in self.session.rings_of(RingKind::Trace) {
+            let (trace, body) = (LastTrace::of(&cpu.ring), trace_body(cpu, index));
+            beginnings.push(trace.beginning(self.time, body.reference));
+            if trace.parts.iter().any(|part| !part.is_empty()) {
+                let body = AuxTrace { offset: trace.offset, ..body };
+                data.append_trace(body, trace.parts).context("can't write the trace")?;
+            }
+        }
+        for mut round in backlog.since(&beginnings) {
+            round.drain(|records| data.append([records])).context("can't write the samples")?;
+        }
+        Ok(())
+    }
+}
+
+/// A thread that starts while its process is being attached may inherit only some of the events.
+fn attach(
+    settings: &Settings,
+    plan: &Plan,
+    target: &Target,
+    warnings: &mut Vec<String>,
+) -> Result<Session> {
+    let mut retries = 0;
+    loop {
+        let before = target.threads();
+        let session = Session::open(settings, plan, target)?;
+        let late = target.threads().iter().filter(|tid| !before.contains(tid)).count();
+        if late == 0 {
+            return Ok(session);
+        }
+        if retries == ATTACH_RETRIES {
+            warnings
+                .push(format!("{late} threads started while ptslice attached, and may be missing"));
+            return Ok(session);
+        }
+        retries += 1;
+    }
+}
+
+fn trace_body(cpu: &CpuRing, index: usize) -> AuxTrace {
+    AuxTrace {
+        reference: read_tsc(),
+        index: index as u32,
+        tid: cpu.scope.task.map_or(u32::MAX, |tid| tid as u32),
+        cpu: cpu.scope.cpu.unwrap_or(u32::MAX),
+        ..Default::default()
+    }
+}

@@ -28,6 +28,7 @@ mod error;
 mod flow;
 mod gap;
 mod memo;
+mod model;
 mod profile;
 mod report;
 mod trace;
@@ -36,6 +37,8 @@ mod window;
 pub use ptslice_kernel::syscall;
 
 // For the ptslice command alone, and so without a promise to stay as they are.
+#[doc(hidden)]
+pub mod disassembly;
 #[doc(hidden)]
 pub mod dump;
 #[doc(hidden)]

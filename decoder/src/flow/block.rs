@@ -1,41 +1,14 @@
 //! Straight stretches of code, decoded once.
 
 use crate::code::{Code, READ_SIZE, View, kernel::LINE_BITS};
+use crate::disassembly::{Decoded, Disassembler};
 use crate::memo::Memo;
-use iced_x86::{Decoder, DecoderError, DecoderOptions, FlowControl, Instruction, Mnemonic};
+pub use crate::model::Branch;
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
 /// Keeps counts small, and a block's bytes near its start.
 const MAX_INSTRUCTIONS: u8 = 64;
-
-/// How a block ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Branch {
-    /// It doesn't: the block was only cut.
-    None,
-    /// A conditional jump.
-    Conditional,
-    /// A jump to a fixed address.
-    Jump,
-    /// A call of a fixed address.
-    Call,
-    /// A jump through a register or memory.
-    IndirectJump,
-    /// A call through a register or memory.
-    IndirectCall,
-    /// A near return.
-    Return,
-    /// SYSCALL, INT and other far calls.
-    FarCall,
-    /// SYSRET and other far returns and jumps.
-    FarReturn,
-    /// IRET, ERETS and ERETU.
-    InterruptReturn,
-    /// A write to CR3, which may turn tracing off.
-    PageSwitch,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Block {
@@ -152,15 +125,14 @@ impl Blocks {
         while is_open(&block) {
             let (start, before) = (block.end(), block.instructions);
             let known = self.code.read(self.view, start, &mut buffer);
-            let bitness = if crate::code::is_kernel(start) { 64 } else { self.view.bitness() };
-            let mut decoder = Decoder::with_ip(bitness, &buffer[..known], start, OPTIONS);
+            let mut disassembler = Disassembler::new(self.view, start, &buffer[..known]);
             while is_open(&block) {
-                let Some((length, branch, target)) = next(&mut decoder, &buffer[..known]) else {
-                    break;
-                };
-                self.lengths.push(length);
-                (block.branch, block.target) = (branch, target);
-                block.bytes += u16::from(length);
+                let Decoded { instruction, branch } = disassembler.decode();
+                let Some(branch) = branch else { break };
+                self.lengths.push(instruction.len() as u8);
+                block.branch = branch;
+                block.target = instruction.near_branch_target();
+                block.bytes += instruction.len() as u16;
                 block.instructions += 1;
             }
             if block.instructions == before {
@@ -171,61 +143,5 @@ impl Blocks {
             self.lines.extend(address >> LINE_BITS..=block.end() >> LINE_BITS);
         }
         (block.instructions > 0).then_some(block)
-    }
-}
-
-/// The CPU has already decided that what it ran was valid.
-const OPTIONS: u32 = DecoderOptions::NO_INVALID_CHECK;
-
-/// The length, branch and target of the decoder's next instruction.
-fn next(decoder: &mut Decoder<'_>, bytes: &[u8]) -> Option<(u8, Branch, u64)> {
-    let (position, address) = (decoder.position(), decoder.ip());
-    let instruction = decoder.decode();
-    if decoder.last_error() == DecoderError::None {
-        return Some((
-            instruction.len() as u8,
-            branch_of(&instruction),
-            instruction.near_branch_target(),
-        ));
-    }
-    let (length, branch) = too_new(&bytes[position..], decoder.bitness())?;
-    decoder.set_position(position + usize::from(length)).ok()?;
-    decoder.set_ip(address.wrapping_add(length.into()));
-    Some((length, branch, 0))
-}
-
-/// The instructions that kernels use and iced-x86 doesn't know.
-fn too_new(bytes: &[u8], bitness: u32) -> Option<(u8, Branch)> {
-    match bytes {
-        // JMPABS holds its target, yet is traced like an indirect jump.
-        [0xd5, 0x00..=0x07 | 0x10..=0x77, 0xa1, ..] if bitness == 64 => {
-            Some((11, Branch::IndirectJump))
-        }
-        // RDMSR and WRMSRNS with an immediate.
-        [0xc4, map, 0x7a | 0x7b, 0xf6, 0xc0..=0xc7, ..] if map & 0x1f == 7 => {
-            Some((9, Branch::None))
-        }
-        _ => None,
-    }
-}
-
-fn branch_of(instruction: &Instruction) -> Branch {
-    use Mnemonic::*;
-    match instruction.mnemonic() {
-        Iret | Iretd | Iretq | Erets | Eretu | Uiret => Branch::InterruptReturn,
-        Syscall | Sysenter | Int | Int1 | Int3 | Into | Vmcall | Vmlaunch | Vmresume => {
-            Branch::FarCall
-        }
-        Sysret | Sysretq | Sysexit | Sysexitq | Retf | Rsm => Branch::FarReturn,
-        Ret => Branch::Return,
-        Call if instruction.is_call_near() => Branch::Call,
-        Call if instruction.is_call_near_indirect() => Branch::IndirectCall,
-        Call => Branch::FarCall,
-        Jmp if instruction.is_jmp_short_or_near() => Branch::Jump,
-        Jmp if instruction.is_jmp_near_indirect() => Branch::IndirectJump,
-        Jmp => Branch::FarReturn,
-        Mov if instruction.op0_register() == iced_x86::Register::CR3 => Branch::PageSwitch,
-        _ if instruction.flow_control() == FlowControl::ConditionalBranch => Branch::Conditional,
-        _ => Branch::None,
     }
 }

@@ -3,10 +3,10 @@
 
 use crate::code::elf::Image;
 use crate::code::excerpt::{Excerpt, FileExcerpt, Index, KernelExcerpt, Question, Witness};
-use crate::code::{READ_SIZE, View, is_kernel};
+use crate::code::{READ_SIZE, View};
+use crate::disassembly;
 use crate::flow::block::Blocks;
 use crate::{Location, Trace, records};
-use iced_x86::{Decoder, DecoderOptions};
 use ptslice_kernel::symbols::Symbol;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
@@ -114,8 +114,7 @@ impl<'a> Survey<'a> {
     fn keep_names_in(&mut self, view: View, range: Range<u64>) {
         let bytes =
             self.trace.code(view, range.start, range.end.wrapping_sub(range.start) as usize);
-        let bitness = if is_kernel(range.start) { 64 } else { view.bitness() };
-        for instruction in Decoder::with_ip(bitness, &bytes, range.start, DecoderOptions::NONE) {
+        for instruction in disassembly::instructions(view, range.start, &bytes) {
             let immediates =
                 (0..instruction.op_count()).filter_map(|n| instruction.try_immediate(n).ok());
             let addresses = [instruction.near_branch_target(), instruction.memory_displacement64()];

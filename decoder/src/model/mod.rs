@@ -1,0 +1,5 @@
+//! The types that several stages share.
+
+mod branch;
+
+pub use branch::Branch;

@@ -1,6 +1,6 @@
 //! The list of commands. Each command's flags and help live beside its code.
 
-use crate::commands::{doctor, record, stat, vm};
+use crate::commands::{clock, doctor, list, record, stat, vm};
 use crate::{decode, dump, export, manual, pack, views};
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
@@ -33,8 +33,8 @@ enum Command {
     Stat(Box<stat::Args>),
     Vm(vm::Args),
     Doctor(doctor::Args),
-    List(doctor::list::Args),
-    Clock(stat::clock::Args),
+    List(list::Args),
+    Clock(clock::Args),
     Man(manual::ManArgs),
     Completions(manual::CompletionsArgs),
 }
@@ -53,8 +53,8 @@ impl Cli {
             Command::Stat(args) => stat::run(*args),
             Command::Vm(args) => vm::run(args),
             Command::Doctor(args) => doctor::run(args),
-            Command::List(args) => doctor::list::run(args),
-            Command::Clock(args) => stat::clock::run(args),
+            Command::List(args) => list::run(args),
+            Command::Clock(args) => clock::run(args),
             Command::Man(args) => manual::man(args, Self::command()),
             Command::Completions(args) => manual::completions(args, Self::command()),
         }

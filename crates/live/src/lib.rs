@@ -1,12 +1,16 @@
 //! Records and counts system calls on a running kernel.
 //!
-//! [`record::run`] takes settings and returns what happened. Nothing here prints: progress goes
-//! to the `log` crate.
+//! [`record`] traces calls with Intel PT and [`stat`] counts inside them. Both take settings and
+//! return what happened. [`doctor`] says what this machine can do, and [`list`] what can be traced
+//! on it. Nothing here prints: progress goes to the `log` crate.
 //!
 //! This crate is a part of ptslice, and makes no promise to other users.
 
 #![doc(hidden)]
 
+pub mod doctor;
 pub mod linux;
+pub mod list;
 pub mod record;
+pub mod stat;
 pub mod syscalls;

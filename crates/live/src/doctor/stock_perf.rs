@@ -1,0 +1,62 @@
+//! Compares a decode with that of the perf tool.
+
+use super::findings::Finding;
+use super::programs;
+use anyhow::{Context, Result, bail};
+use ptslice_system::process::find_program;
+use ptslice_text::grouped;
+use std::path::Path;
+use std::process::Command;
+
+/// `ours` has the address of each instruction in `trace` on a line, one CPU after the other.
+pub fn compare(trace: &Path, ours: &str) -> Finding {
+    match find_program("perf".as_ref()) {
+        Some(perf) => Finding::required("perf", perf_agrees(&perf, trace, ours)),
+        None => Finding::fact("perf", "not compared: it is not installed"),
+    }
+}
+
+fn perf_agrees(perf: &Path, trace: &Path, ours: &str) -> Result<String> {
+    let version = programs::run(Command::new(perf).arg("--version"))?.stdout;
+    let mut script = Command::new(perf);
+    script.args(["script", "--force", "--itrace=i1ie", "-F", "cpu,event,ip", "-i"]).arg(trace);
+    let printed = programs::run(&mut script)?.stdout;
+    if let Some(error) = printed.lines().find(|line| line.contains("instruction trace error")) {
+        bail!("{}: {}", version.trim(), error.trim());
+    }
+    // perf merges the CPUs by time, and we print one after the other.
+    let columns = printed.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let mut rows: Vec<_> =
+        columns.filter(|row| row.len() == 3 && row[1].starts_with("instructions")).collect();
+    rows.sort_by_key(|row| (row[0].len(), row[0]));
+    let theirs = rows.iter().map(|row| row[2]).collect::<Vec<_>>().join("\n");
+    Ok(format!("{} ({})", agree(ours, &theirs).context(version.trim().to_owned())?, version.trim()))
+}
+
+fn agree(ours: &str, theirs: &str) -> Result<String> {
+    let same = ours.lines().zip(theirs.lines()).take_while(|(a, b)| a == b).count();
+    match (ours.lines().nth(same), theirs.lines().nth(same)) {
+        (None, None) if same > 0 => {
+            Ok(format!("agrees on all {} instructions", grouped(same as u64)))
+        }
+        (ours, theirs) => bail!(
+            "after {same} instructions it has {}, and ptslice {}",
+            theirs.unwrap_or("no more"),
+            ours.unwrap_or("no more")
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_difference_between_decoders_fails() {
+        assert!(agree("a\nb\n", "a\nb").is_ok());
+        assert!(
+            agree("a\nb", "a\nc").unwrap_err().to_string().ends_with("it has c, and ptslice b")
+        );
+        assert!(agree("a\nb", "a").is_err() && agree("", "").is_err());
+    }
+}

@@ -1,0 +1,213 @@
+//! Counting without BPF: each entry, exit and switch writes a sample of all counters, and we add
+//! the samples up as they arrive.
+
+mod group;
+mod pending;
+mod task_filter;
+
+use super::collector::{Collector, Cost, Timing, empty_calls};
+use super::plan::Plan;
+use super::profile::{Profiler, Samplers};
+use super::rings::{Rings, kind_of, lost_in};
+use super::settings::Split;
+use super::tally::Tally;
+use crate::linux::event::{Event, Scope, abi};
+use crate::linux::target::{Target, Tasks, is_alive};
+use anyhow::{Context, Result};
+use group::{Following, Groups, Task, Tracepoints};
+use nix::time::{ClockId, clock_gettime};
+use pending::PendingCalls;
+use ptslice_text::grouped;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+pub struct SampleCollector {
+    groups: Groups,
+    samplers: Samplers,
+    rings: Rings,
+    following: Following,
+    pending: PendingCalls,
+    /// Records that wait to be taken in the order of time.
+    queued: Vec<Queued>,
+    words: Vec<u64>,
+    lost_records: u64,
+    counted_entries: u64,
+}
+
+struct Queued {
+    time: u64,
+    cpu: u32,
+    /// Where it is in [`SampleCollector::words`].
+    words: Range<usize>,
+}
+
+impl SampleCollector {
+    /// `bare` is the timing from before any probe was attached.
+    pub fn open(plan: &Plan, target: &Target, bare: Timing) -> Result<(Self, Cost)> {
+        let tracepoints = Tracepoints::find()?;
+        // Closing a tracepoint's last event takes long, so these stay until the others are open.
+        let (_calibration_events, cost) = calibrate(plan, &tracepoints, bare)?;
+        let rings = Rings::large(&plan.cpus)?;
+        let whole_cpus =
+            target.tasks == Tasks::All || target.inherits() && !group::can_inherit(plan.cpus[0]);
+        let mut this =
+            Self::new(PendingCalls::new(plan.clone(), whole_cpus.then_some(&target.tasks)), rings);
+        if whole_cpus {
+            this.watch(plan, &tracepoints, None)?;
+            return Ok((this, cost));
+        }
+        this.following =
+            Following { inherit: target.inherits(), from_exec: target.starts_on_exec() };
+        for thread in target.threads() {
+            // A thread may end at any moment.
+            match this.watch(plan, &tracepoints, Some(thread)) {
+                Err(error) if is_alive(thread) => {
+                    return Err(error);
+                }
+                _ => {}
+            }
+        }
+        Ok((this, cost))
+    }
+
+    fn new(pending: PendingCalls, rings: Rings) -> Self {
+        Self {
+            groups: Groups::default(),
+            samplers: Samplers::default(),
+            rings,
+            following: Following::default(),
+            pending,
+            queued: Vec::new(),
+            words: Vec::new(),
+            lost_records: 0,
+            counted_entries: 0,
+        }
+    }
+
+    fn watch(&mut self, plan: &Plan, tracepoints: &Tracepoints, task: Option<i32>) -> Result<()> {
+        for &cpu in &plan.cpus {
+            let scope = Scope { task, cpu: Some(cpu) };
+            self.groups.add(plan, tracepoints, scope, self.following, &self.rings)?;
+            self.samplers
+                .add(&plan.sampled, scope, &self.rings, |attr| self.following.apply(attr))?;
+        }
+        Ok(())
+    }
+}
+
+fn calibrate(plan: &Plan, tracepoints: &Tracepoints, bare: Timing) -> Result<(Groups, Cost)> {
+    let calls = empty_calls();
+    let plan = Plan {
+        calls,
+        sampled: Vec::new(),
+        split: Split::default(),
+        entry_cpus: None,
+        ..plan.clone()
+    };
+    let mut this =
+        SampleCollector::new(PendingCalls::new(plan.clone(), None), Rings::small(&plan.cpus)?);
+    this.watch(&plan, tracepoints, Some(0))?;
+    this.start()?;
+    let probed = Timing::take();
+    this.stop()?;
+    this.drain(None);
+    let seen = this.pending.tally.calls.get(&0).ok_or_else(|| {
+        let cure = "the counters may be in use; name fewer events, or stop other profilers";
+        ptslice_system::Unsupported(format!("the kernel wrote no samples\n  {cure}"))
+    })?;
+    let cost = Cost::new(bare, probed, seen);
+    Ok((this.groups, cost))
+}
+
+impl Collector for SampleCollector {
+    fn start(&mut self) -> Result<()> {
+        if !self.following.from_exec {
+            let Groups { leaders, entry_counters, .. } = &mut self.groups;
+            leaders
+                .iter_mut()
+                .chain(entry_counters)
+                .chain(&mut self.samplers.events)
+                .try_for_each(Event::enable)?;
+        }
+        Ok(())
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.rings.descriptors()
+    }
+
+    /// A thread finishes one record before it stamps the next. So if a record was stamped before
+    /// we start to read, we also see all that its thread wrote earlier, on whichever CPU. Later
+    /// records wait for the next call.
+    fn drain(&mut self, mut profiler: Option<&mut Profiler>) {
+        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::MAX, Duration::from);
+        self.rings.drain(|cpu, record| {
+            let time = match kind_of(record) {
+                // A profile's sample has its address before the time.
+                abi::PERF_RECORD_SAMPLE if self.samplers.wrote(record) => record[4],
+                abi::PERF_RECORD_SAMPLE => record[3],
+                _ => record[record.len() - 2],
+            };
+            let start = self.words.len();
+            self.words.extend_from_slice(record);
+            self.queued.push(Queued { time, cpu, words: start..self.words.len() });
+        });
+        self.queued.sort_by_key(|queued| queued.time);
+        let due = self.queued.partition_point(|queued| u128::from(queued.time) < now.as_nanos());
+        for Queued { cpu, words, .. } in self.queued.drain(..due) {
+            let record = &self.words[words];
+            if let Some(parsed) = self.groups.parse(record) {
+                self.pending.add(cpu, parsed);
+            } else if lost_in(record) > 0 {
+                self.lost_records += lost_in(record);
+                self.pending.abandon_open_calls();
+            } else if let Some(profiler) = profiler.as_deref_mut()
+                && (!self.samplers.wrote(record)
+                    || self.pending.is_in_call(Task::from(record[3]).tid, cpu))
+            {
+                self.samplers.feed(record, profiler);
+            }
+        }
+        let mut kept = Vec::new();
+        for Queued { words, .. } in &mut self.queued {
+            kept.extend_from_slice(&self.words[words.clone()]);
+            *words = kept.len() - words.len()..kept.len();
+        }
+        self.words.clear();
+        self.words.append(&mut kept);
+    }
+
+    fn tally(&self) -> Tally {
+        self.pending.tally.clone()
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        for counter in &mut self.groups.entry_counters {
+            counter.disable()?;
+            self.counted_entries += counter.counter().read().context("can't read a counter")?;
+        }
+        Ok(self
+            .groups
+            .leaders
+            .iter_mut()
+            .chain(&mut self.samplers.events)
+            .try_for_each(Event::disable)?)
+    }
+
+    fn losses(&self) -> Vec<String> {
+        let missing = self.counted_entries.saturating_sub(self.pending.entries);
+        let cure = "--method bpf loses none";
+        match (self.lost_records, missing) {
+            (0, 0) => Vec::new(),
+            (lost, 0) => vec![format!(
+                "{} samples were lost, and the calls around them are not measured; {cure}",
+                grouped(lost)
+            )],
+            (_, missing) => vec![format!(
+                "samples were lost, because a ring was full or the counters were in use: up to {} calls are missing; {cure}",
+                grouped(missing)
+            )],
+        }
+    }
+}

@@ -27,6 +27,12 @@ pub const API_VERSION: i32 = 7;
 #[cfg(any(plugin, test))]
 mod cpu;
 #[cfg(any(plugin, test))]
+mod machine;
+#[cfg(any(plugin, test))]
+mod options;
+#[cfg(any(plugin, test))]
 mod pt;
 #[cfg(any(plugin, test))]
 mod qemu;
+#[cfg(any(plugin, test))]
+mod run;

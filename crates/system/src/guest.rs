@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 /// Set for every process in the guest, to the CPU model.
 pub const GUEST_VARIABLE: &str = "PTSLICE_GUEST";
+/// Set in a guest that was booted from a build tree, to the path of its vmlinux.
 pub const VMLINUX_VARIABLE: &str = "PTSLICE_GUEST_VMLINUX";
 
 /// Whether this process runs in one of our guests.

@@ -1,5 +1,7 @@
-//! Writing results while we may be root: no planted link is followed, only the owner can read
-//! them, and under sudo that owner is the user.
+//! Writing results safely while we may be root.
+//!
+//! No link that another user planted is followed. Only a result's owner can read it, and under sudo
+//! that owner is the user who ran sudo.
 
 use crate::process::sudo_user;
 use anyhow::{Context, Result, bail, ensure};
@@ -65,8 +67,10 @@ impl<'a> Destination<'a> {
             return Ok(Self::Stream(File::options().append(true).open(path)?));
         }
         let (parent, name) = locate(path)?;
-        let Some(found) = look_at(&parent, name)? else { return Ok(Self::Name(parent, name)) };
-        match kind(&found) {
+        let Some(found) = stat_if_present(&parent, name)? else {
+            return Ok(Self::Name(parent, name));
+        };
+        match file_type(&found) {
             SFlag::S_IFREG => Ok(Self::Name(parent, name)),
             SFlag::S_IFDIR => bail!("it is a directory"),
             SFlag::S_IFCHR | SFlag::S_IFIFO if is_trusted(&found) => {
@@ -87,7 +91,7 @@ impl Directory {
         let replace = || {
             let (parent, name) = vacate(path, is_replaceable)?;
             mkdirat(&parent, name, Mode::S_IRWXU)?;
-            let directory = enter(parent.as_fd(), name)?;
+            let directory = open_directory(parent.as_fd(), name)?;
             give_to_user(&directory);
             anyhow::Ok(Self(directory))
         };
@@ -111,7 +115,7 @@ impl Directory {
             for part in path.parent().into_iter().flat_map(Path::components) {
                 let Component::Normal(name) = part else { bail!("it lies outside the directory") };
                 let made = mkdirat(&parent, name, Mode::S_IRWXU).is_ok();
-                parent = enter(parent.as_fd(), name)?;
+                parent = open_directory(parent.as_fd(), name)?;
                 if made {
                     give_to_user(&parent);
                 }
@@ -123,7 +127,7 @@ impl Directory {
 }
 
 /// Renames what is at `path` to `NAME.old`, in place of the one before. Both must pass
-/// `is_replaceable`, so that a slip of the hand destroys nothing.
+/// `is_replaceable`, so that a mistyped name destroys nothing.
 pub fn make_room(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result<()> {
     vacate(path, is_replaceable).map(drop).with_context(|| cannot_write(path))
 }
@@ -138,9 +142,9 @@ pub fn check_room(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result
     check().with_context(|| cannot_write(path))
 }
 
-fn vacate(path: &Path, is_ours: impl Fn(&Path) -> bool) -> Result<(OwnedFd, &OsStr)> {
+fn vacate(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result<(OwnedFd, &OsStr)> {
     let (parent, name) = locate(path)?;
-    if is_taken(&parent, name, is_ours)? {
+    if is_taken(&parent, name, is_replaceable)? {
         let old = old_name(name);
         match within(&parent, &old) {
             path if path.is_symlink() || path.is_file() => std::fs::remove_file(path),
@@ -154,16 +158,20 @@ fn vacate(path: &Path, is_ours: impl Fn(&Path) -> bool) -> Result<(OwnedFd, &OsS
 }
 
 /// Whether something must be moved aside. It is an error if it may not be.
-fn is_taken(parent: &OwnedFd, name: &OsStr, is_ours: impl Fn(&Path) -> bool) -> Result<bool> {
-    if look_at(parent, name)?.is_none() {
+fn is_taken(
+    parent: &OwnedFd,
+    name: &OsStr,
+    is_replaceable: impl Fn(&Path) -> bool,
+) -> Result<bool> {
+    if stat_if_present(parent, name)?.is_none() {
         return Ok(false);
     }
     ensure!(
-        is_ours(&within(parent, name)),
+        is_replaceable(&within(parent, name)),
         "it exists and is not a recording; choose another name"
     );
     let old = within(parent, &old_name(name));
-    let expendable = old.is_symlink() || !old.exists() || is_ours(&old);
+    let expendable = old.is_symlink() || !old.exists() || is_replaceable(&old);
     ensure!(expendable, "{} is in the way and is not a recording", old_name(name).display());
     Ok(true)
 }
@@ -177,10 +185,10 @@ fn within(directory: &OwnedFd, name: &OsStr) -> PathBuf {
     Path::new(&format!("/proc/self/fd/{}", directory.as_raw_fd())).join(name)
 }
 
-/// What has this name, if anything. A link is an error.
-fn look_at(parent: &OwnedFd, name: &OsStr) -> Result<Option<FileStat>> {
+/// The status of the file with this name, if there is one. A symbolic link is an error.
+fn stat_if_present(parent: &OwnedFd, name: &OsStr) -> Result<Option<FileStat>> {
     match fstatat(parent, name, AtFlags::AT_SYMLINK_NOFOLLOW) {
-        Ok(found) if kind(&found) == SFlag::S_IFLNK => {
+        Ok(found) if file_type(&found) == SFlag::S_IFLNK => {
             bail!("it is a symbolic link; remove it, or name the place that it points to")
         }
         Ok(found) => Ok(Some(found)),
@@ -204,7 +212,7 @@ fn walk(start: BorrowedFd<'_>, path: &Path, links: &mut u32) -> Result<OwnedFd> 
         let name = part.as_os_str();
         let next = openat(&here, name, flags, Mode::empty())?;
         let found = fstat(&next)?;
-        here = if kind(&found) == SFlag::S_IFLNK {
+        here = if file_type(&found) == SFlag::S_IFLNK {
             ensure!(is_trusted(&found), "{} is another user's symbolic link", name.display());
             *links += 1;
             ensure!(*links <= MAX_LINKS, Errno::ELOOP);
@@ -216,7 +224,7 @@ fn walk(start: BorrowedFd<'_>, path: &Path, links: &mut u32) -> Result<OwnedFd> 
     Ok(here)
 }
 
-fn enter(parent: BorrowedFd<'_>, name: &OsStr) -> nix::Result<OwnedFd> {
+fn open_directory(parent: BorrowedFd<'_>, name: &OsStr) -> nix::Result<OwnedFd> {
     let flags = OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
     openat(parent, name, flags, Mode::empty())
 }
@@ -235,7 +243,7 @@ fn give_to_user(file: &OwnedFd) {
     }
 }
 
-fn kind(found: &FileStat) -> SFlag {
+fn file_type(found: &FileStat) -> SFlag {
     SFlag::from_bits_truncate(found.st_mode) & SFlag::S_IFMT
 }
 

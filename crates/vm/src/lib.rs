@@ -1,1 +1,33 @@
-//! An emulated guest that has a software Intel PT unit.
+//! Running a command in an emulated guest that has a software Intel PT unit.
+//!
+//! `setup` finds QEMU and a kernel, or fetches them from `debian` into the `cache`. `host` drives
+//! QEMU. Inside, `first` is the first process, and it hands over to `guest`. The two sides talk by
+//! the `protocol`.
+//!
+//! The guest runs a copy of the calling program, whose `main` must begin with [`run_as_init`].
+//!
+//! This crate is a part of ptslice, and makes no promise to other users.
+
+#![doc(hidden)]
+
+mod cache;
+mod debian;
+// build.rs compiles this as a program of its own. As a module, rustfmt and clippy see it too.
+#[cfg(test)]
+mod first;
+mod guest;
+mod host;
+mod kernel;
+mod protocol;
+mod qemu;
+mod settings;
+mod setup;
+mod stamp;
+mod tether;
+
+pub use debian::{Flavour, Refresh};
+pub use guest::run_as_init;
+pub use host::run;
+pub use kernel::CONFIG_FRAGMENT;
+pub use settings::Settings;
+pub use setup::{Installed, Setup};

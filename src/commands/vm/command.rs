@@ -1,11 +1,8 @@
 //! `ptslice vm`: setting the guest up, and running any command in it.
 
-use super::cache::Cache;
-use super::debian::{self, Flavour, Part};
-use super::kernel::{self, Kernel};
 use super::options::GuestOptions;
-use super::{host, qemu::Qemu};
 use anyhow::Result;
+use ptslice_vm::Refresh;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
@@ -53,6 +50,13 @@ struct Setup {
     perf: bool,
 }
 
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Flavour {
+    #[default]
+    Generic,
+    Rt,
+}
+
 /// Run a command as root in a guest that has a software PT unit
 ///
 /// The guest sees the host's files under a writable layer that is thrown away, and has no network.
@@ -75,31 +79,32 @@ struct Run {
 pub fn run(args: Args) -> Result<ExitCode> {
     match args.action {
         Action::Setup(setup) => set_up(&setup)?,
-        Action::Config => std::io::stdout().write_all(kernel::FRAGMENT.as_bytes())?,
+        Action::Config => std::io::stdout().write_all(ptslice_vm::CONFIG_FRAGMENT.as_bytes())?,
         Action::Run(run) => {
             let outputs: Vec<_> = run.output.iter().map(PathBuf::as_path).collect();
-            return Ok(host::run(&run.guest, run.command, &outputs, &mut |_| Ok(()))?.into());
+            let settings = run.guest.settings();
+            return Ok(ptslice_vm::run(&settings, run.command, &outputs, &mut |_| Ok(()))?.into());
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn set_up(setup: &Setup) -> Result<()> {
-    let cache = Cache::open()?;
-    let mut parts = vec![Part::Kernel(setup.flavour)];
-    if Qemu::find(&cache)?.is_none_or(|qemu| qemu.is_cached()) {
-        parts.insert(0, Part::Qemu);
+    let installed = ptslice_vm::Setup {
+        refresh: if setup.update { Refresh::All } else { Refresh::Missing },
+        flavour: match setup.flavour {
+            Flavour::Generic => ptslice_vm::Flavour::Generic,
+            Flavour::Rt => ptslice_vm::Flavour::Rt,
+        },
+        with_perf: setup.perf,
     }
-    parts.extend(setup.perf.then_some(Part::Perf));
-    debian::provide(&cache, &parts, setup.update)?;
-
+    .run()?;
     let mut out = std::io::stdout().lock();
-    writeln!(out, "qemu    {}", Qemu::require(&cache)?.program().display())?;
-    let kernel = Kernel::at(&Part::Kernel(setup.flavour).program(&cache))?;
-    writeln!(out, "kernel  {}", kernel.image.display())?;
-    writeln!(out, "release {}", kernel.release)?;
-    if setup.perf {
-        writeln!(out, "perf    {}", Part::Perf.program(&cache).display())?;
+    writeln!(out, "qemu    {}", installed.qemu.display())?;
+    writeln!(out, "kernel  {}", installed.kernel.display())?;
+    writeln!(out, "release {}", installed.release)?;
+    if let Some(perf) = installed.perf {
+        writeln!(out, "perf    {}", perf.display())?;
     }
     Ok(())
 }

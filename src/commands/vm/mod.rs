@@ -1,26 +1,23 @@
-//! Running a command in an emulated guest that has a software PT unit.
-//!
-//! `debian` fetches QEMU and a kernel into the `cache`, `host` drives QEMU, and `guest` is what
-//! ptslice does inside. The two sides share only the `protocol`.
+//! `ptslice vm`, and the `--vm` flag of other commands.
 
-mod cache;
 mod command;
-mod debian;
-mod guest;
-mod host;
-mod kernel;
 mod options;
-mod protocol;
-mod qemu;
-mod tether;
 
 pub use command::{Args, run};
-pub use guest::run_as_init;
 pub use options::VmOptions;
+pub use ptslice_system::guest::in_guest;
 
 use anyhow::{Context, Result};
-pub use ptslice_system::guest::in_guest;
 use std::path::Path;
+use std::process::ExitCode;
+
+/// Does the work of the guest's program that we were started as. None if we are plain ptslice.
+pub fn run_as_init() -> Option<ExitCode> {
+    Some(match ptslice_vm::run_as_init()? {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => crate::exit::report(&error),
+    })
+}
 
 /// Runs this program again in a guest, with the same arguments, directory and environment, and
 /// returns its exit status. Each of `outputs` that it wrote there comes back.
@@ -36,5 +33,5 @@ pub fn rerun_in_guest_with(
 ) -> Result<u8> {
     let program = std::env::current_exe().context("can't find this program's file")?;
     let command = std::iter::once(program.into()).chain(std::env::args_os().skip(1)).collect();
-    host::run(&options.guest, command, outputs, make_room)
+    ptslice_vm::run(&options.guest.settings(), command, outputs, make_room)
 }

@@ -1,5 +1,7 @@
 //! The flags that describe a guest.
 
+use ptslice_system::guest::in_guest;
+use ptslice_vm::Settings;
 use std::path::PathBuf;
 
 /// `--vm` and what goes with it, for commands that can also run on the host.
@@ -17,7 +19,7 @@ pub struct VmOptions {
 impl VmOptions {
     /// True on the host when `--vm` was given: time to call `rerun_in_guest`.
     pub fn wants_guest(&self) -> bool {
-        self.vm && !super::in_guest()
+        self.vm && !in_guest()
     }
 }
 
@@ -59,7 +61,20 @@ pub struct GuestOptions {
 }
 
 impl GuestOptions {
-    pub fn cpu_model(&self) -> &str {
-        self.cpu.as_deref().unwrap_or("Skylake-Client-v4")
+    pub(super) fn settings(&self) -> Settings {
+        let default = Settings::default();
+        Settings {
+            kernel: self.kernel.clone(),
+            kernel_parameters: self.append.clone(),
+            cpus: self.cpus.unwrap_or(default.cpus),
+            cpu_model: self.cpu.clone().unwrap_or(default.cpu_model),
+            memory_mib: self.memory.unwrap_or(default.memory_mib),
+            disk: self.disk.clone(),
+            fresh_boot: self.fresh_boot,
+            shows_console: self.console,
+            hang_timeout_seconds: self.hang_timeout.unwrap_or(default.hang_timeout_seconds),
+            softpt: self.softpt.clone(),
+            execution_log: self.execution_log.clone(),
+        }
     }
 }

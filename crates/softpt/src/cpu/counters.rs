@@ -1,6 +1,6 @@
 //! Architectural performance monitoring, version 2, for retired instructions and branches.
 
-use super::machine::Machine;
+use crate::machine::{Context, Machine};
 
 const GENERAL: usize = 4;
 const FIXED: usize = 3;
@@ -53,7 +53,8 @@ fn global_bit(index: usize) -> u64 {
 }
 
 fn index_from(msr: u32, first: u32, count: usize) -> Option<usize> {
-    Some(msr.wrapping_sub(first) as usize).filter(|&index| index < count)
+    let index = msr.wrapping_sub(first) as usize;
+    if index < count { Some(index) } else { None }
 }
 
 impl Counters {
@@ -61,9 +62,16 @@ impl Counters {
         !self.running.is_empty()
     }
 
-    pub fn count(&mut self, machine: &mut impl Machine, event: Event, user: bool, amount: u64) {
+    pub fn count(
+        &mut self,
+        machine: &mut impl Machine,
+        event: Event,
+        context: Context,
+        amount: u64,
+    ) {
         for counter in &self.running {
-            if counter.event != event || !if user { counter.user } else { counter.kernel } {
+            let counts_here = if context.user { counter.user } else { counter.kernel };
+            if counter.event != event || !counts_here {
                 continue;
             }
             let sum = self.values[counter.index] + amount;
@@ -133,14 +141,17 @@ impl Counters {
             0x00c4 if bit(22) => (Event::Branches, bit(17), bit(16), bit(20)),
             _ => return None,
         };
-        (kernel || user).then_some(Running { index, event, kernel, user, interrupts })
+        if !kernel && !user {
+            return None;
+        }
+        Some(Running { index, event, kernel, user, interrupts })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cpu::machine::fake::Fake;
+    use crate::machine::fake::Fake;
 
     #[test]
     fn a_counter_needs_its_event_its_ring_and_the_global_switch() {
@@ -155,7 +166,7 @@ mod tests {
             (Event::Instructions, true, 300),
             (Event::Instructions, false, 4000),
         ] {
-            counters.count(&mut machine, event, user, amount);
+            counters.count(&mut machine, event, Context { user, ..Context::default() }, amount);
         }
         assert_eq!([counters.rdpmc(0), counters.rdpmc(1), counters.rdpmc(1 << 30)], [0, 1, 4000]);
         assert_eq!(counters.read_msr(0x309), Some(4000));
@@ -167,9 +178,9 @@ mod tests {
         counters.write_msr(0x188, 0x53_00c0);
         counters.write_msr(0x38f, 0xf);
         counters.write_msr(0xc3, -10i32 as u32 as u64);
-        counters.count(&mut machine, Event::Instructions, true, 9);
+        counters.count(&mut machine, Event::Instructions, Context::default(), 9);
         assert_eq!((counters.rdpmc(2), machine.pmis), (0xffff_ffff_ffff, 0));
-        counters.count(&mut machine, Event::Instructions, true, 4);
+        counters.count(&mut machine, Event::Instructions, Context::default(), 4);
         assert_eq!((counters.rdpmc(2), counters.read_msr(0x38e), machine.pmis), (3, Some(4), 1));
         counters.write_msr(0x390, 4);
         assert_eq!(counters.read_msr(0x38e), Some(0));

@@ -5,19 +5,18 @@
 
 mod counters;
 mod cpuid;
-pub mod machine;
-pub mod run;
 #[cfg(test)]
 mod tests;
 
-use crate::pt::{Log, Options, Tracer};
+use crate::machine::{Context, Machine, Register};
+use crate::options::Options;
+use crate::pt::{Log, Tracer};
+use crate::run::{Branch, Intercept, Kind, Run};
 use counters::{Counters, Event};
-use machine::{Context, Machine, Register};
-use run::{Branch, Intercept, Kind, Run};
 
 /// What to do once the pending instruction has run.
 #[derive(Clone, Copy)]
-enum Sequel {
+enum FollowUp {
     AmendCpuid { leaf: u32, subleaf: u32 },
     Answer(u64),
     SampleTsc,
@@ -32,11 +31,18 @@ pub struct Arrival {
     pub reached_branch: bool,
 }
 
+/// Why control came there.
 #[derive(Clone, Copy, PartialEq)]
-enum Cause {
+pub enum Cause {
     Flow,
     Interrupt,
     Exception,
+}
+
+/// A run that has started, and of which we don't yet know how much retired.
+struct Pending {
+    start: u64,
+    run: &'static Run,
 }
 
 pub struct Cpu<M> {
@@ -44,9 +50,9 @@ pub struct Cpu<M> {
     tracer: Tracer,
     counters: Counters,
     context: Context,
-    pending: Option<(u64, &'static Run)>,
-    sequel: Option<Sequel>,
-    offers_mtc: bool,
+    pending: Option<Pending>,
+    follow_up: Option<FollowUp>,
+    options: Options,
     rdtscs: u64,
     /// Times that control left a run with neither a branch nor an interrupt.
     pub unexplained_jumps: u64,
@@ -60,8 +66,8 @@ impl<M: Machine> Cpu<M> {
             counters: Counters::default(),
             context: Context::default(),
             pending: None,
-            sequel: None,
-            offers_mtc: options.mtc,
+            follow_up: None,
+            options,
             rdtscs: 0,
             unexplained_jumps: 0,
         }
@@ -69,7 +75,7 @@ impl<M: Machine> Cpu<M> {
 
     /// Whether runs without an intercepted instruction need their callback.
     pub fn is_watching(&self) -> bool {
-        self.sequel.is_some() || self.is_following()
+        self.follow_up.is_some() || self.is_following()
     }
 
     fn is_following(&self) -> bool {
@@ -81,14 +87,16 @@ impl<M: Machine> Cpu<M> {
         self.settle(arrival, Cause::Flow);
         let start = arrival.address;
         let done = matches!(run.last, Kind::Intercepted(what) if self.intercept(what, start));
-        self.pending = self.is_following().then_some((start, run));
+        if self.is_following() {
+            self.pending = Some(Pending { start, run });
+        }
         self.forward_pmi();
-        done.then_some(start + u64::from(run.size))
+        if done { Some(start + u64::from(run.size)) } else { None }
     }
 
     /// An interrupt or exception has been delivered, and `handler` is next.
-    pub fn divert(&mut self, arrival: Arrival, handler: u64, exception: bool) {
-        self.settle(arrival, if exception { Cause::Exception } else { Cause::Interrupt });
+    pub fn divert(&mut self, arrival: Arrival, handler: u64, cause: Cause) {
+        self.settle(arrival, cause);
         if self.is_following() {
             self.context = Context::of(&mut self.machine);
             self.tracer.interrupt(&mut self.machine, arrival.address, handler, self.context);
@@ -100,14 +108,15 @@ impl<M: Machine> Cpu<M> {
         self.tracer.flush_log();
     }
 
+    /// Finishes what the previous callback left open.
     fn settle(&mut self, arrival: Arrival, cause: Cause) {
-        if let Some((start, run)) = self.pending.take() {
+        if let Some(Pending { start, run }) = self.pending.take() {
             self.retire(start, run, arrival, cause);
         }
-        if let Some(sequel) = self.sequel.take() {
+        if let Some(follow_up) = self.follow_up.take() {
             // Only RDTSC can fault here. Other exceptions belong to the next instruction.
-            if cause != Cause::Exception || !matches!(sequel, Sequel::SampleTsc) {
-                self.finish(sequel, arrival.address);
+            if cause != Cause::Exception || !matches!(follow_up, FollowUp::SampleTsc) {
+                self.finish(follow_up, arrival.address);
             }
         }
     }
@@ -129,12 +138,11 @@ impl<M: Machine> Cpu<M> {
             self.unexplained_jumps += 1;
             return;
         };
-        let user = self.context.user;
         self.tracer.executed(start, &run.lengths[..count]);
-        self.counters.count(&mut self.machine, Event::Instructions, user, count as u64);
+        self.counters.count(&mut self.machine, Event::Instructions, self.context, count as u64);
         match run.last {
             Kind::Branch(branch) if whole => {
-                self.counters.count(&mut self.machine, Event::Branches, user, 1);
+                self.counters.count(&mut self.machine, Event::Branches, self.context, 1);
                 if branch == Branch::Far {
                     self.follow_far_branch(to, cause);
                 }
@@ -164,8 +172,10 @@ impl<M: Machine> Cpu<M> {
         const CR4_PCE: u64 = 1 << 8;
         if what == Intercept::Rdtsc {
             self.rdtscs += 1;
-            let wanted = self.rdtscs < 4096 || self.rdtscs.is_multiple_of(256);
-            self.sequel = wanted.then_some(Sequel::SampleTsc);
+            // The first samples find the TSC's offset, and a few later ones refine it.
+            if self.rdtscs < 4096 || self.rdtscs.is_multiple_of(256) {
+                self.follow_up = Some(FollowUp::SampleTsc);
+            }
             return false;
         }
         let ecx = self.machine.register(Register::Rcx) as u32;
@@ -173,14 +183,15 @@ impl<M: Machine> Cpu<M> {
         match what {
             Intercept::Cpuid => {
                 let leaf = self.machine.register(Register::Rax) as u32;
-                self.sequel = Some(Sequel::AmendCpuid { leaf, subleaf: ecx });
+                self.follow_up = Some(FollowUp::AmendCpuid { leaf, subleaf: ecx });
             }
             Intercept::Rdmsr if !user => {
                 let value = match ecx {
                     PLATFORM_INFO => Some(u64::from(self.tracer.bus_ratio()) << 8),
                     _ => self.tracer.read_msr(&mut self.machine, ecx),
                 };
-                self.sequel = value.or_else(|| self.counters.read_msr(ecx)).map(Sequel::Answer);
+                self.follow_up =
+                    value.or_else(|| self.counters.read_msr(ecx)).map(FollowUp::Answer);
             }
             Intercept::Wrmsr if !user => self.write_msr(ecx, address),
             // QEMU's RDPMC is an invalid opcode.
@@ -199,28 +210,28 @@ impl<M: Machine> Cpu<M> {
             self.context = Context::of(&mut self.machine);
         }
         if self.tracer.is_started_by(msr, value) {
-            self.sequel = Some(Sequel::StartTracing { control: value, wrmsr: address });
+            self.follow_up = Some(FollowUp::StartTracing { control: value, wrmsr: address });
         } else if !self.counters.write_msr(msr, value) {
             self.tracer.write_msr(&mut self.machine, msr, value, address);
         }
     }
 
-    fn finish(&mut self, sequel: Sequel, next: u64) {
-        match sequel {
-            Sequel::AmendCpuid { leaf, subleaf } => {
+    fn finish(&mut self, follow_up: FollowUp, next: u64) {
+        match follow_up {
+            FollowUp::AmendCpuid { leaf, subleaf } => {
                 let registers = [Register::Rax, Register::Rbx, Register::Rcx, Register::Rdx];
                 let answer = registers.map(|register| self.machine.register(register) as u32);
-                let amended = cpuid::amend(leaf, subleaf, answer, self.offers_mtc);
+                let amended = cpuid::amend(leaf, subleaf, answer, self.options);
                 for (register, value) in registers.into_iter().zip(amended) {
                     self.machine.set_register(register, value.into());
                 }
             }
-            Sequel::Answer(value) => self.set_edx_eax(value),
-            Sequel::SampleTsc => {
+            FollowUp::Answer(value) => self.set_edx_eax(value),
+            FollowUp::SampleTsc => {
                 let value = self.edx_eax();
                 self.machine.saw_tsc(value);
             }
-            Sequel::StartTracing { control, wrmsr } => {
+            FollowUp::StartTracing { control, wrmsr } => {
                 self.tracer.start(&mut self.machine, control, wrmsr, next, self.context);
             }
         }

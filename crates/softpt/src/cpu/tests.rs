@@ -1,7 +1,7 @@
 //! Whole scenarios, from the emulator's callbacks to bytes in the guest's memory.
 
-use super::machine::fake::Fake;
 use super::*;
+use crate::machine::fake::Fake;
 
 const BUFFER: usize = 0x1000;
 const KERNEL_ONLY: u64 = 0x2005;
@@ -31,20 +31,14 @@ impl Scenario {
         (scenario, opening)
     }
 
-    fn arrive(
-        &mut self,
-        address: u64,
-        reached_branch: bool,
-        lengths: &[u8],
-        last: Kind,
-    ) -> &mut Self {
-        let run = Box::leak(Box::new(Run::new(address, lengths, last)));
-        self.0.enter(run, Arrival { address, reached_branch });
+    fn arrive(&mut self, arrival: Arrival, lengths: &[u8], last: Kind) -> &mut Self {
+        let run = Box::leak(Box::new(Run::new(arrival.address, lengths, last)));
+        self.0.enter(run, arrival);
         self
     }
 
     fn run(&mut self, address: u64, lengths: &[u8], last: Kind) -> &mut Self {
-        self.arrive(address, true, lengths, last)
+        self.arrive(Arrival { address, reached_branch: true }, lengths, last)
     }
 
     fn branch(&mut self, address: u64, branch: Branch) -> &mut Self {
@@ -100,11 +94,8 @@ fn a_loop_is_told_from_a_restart() {
     scenario.0.counters.write_msr(0x38d, 1);
     scenario.0.counters.write_msr(0x38f, 1 << 32);
     let jcc = Kind::Branch(Branch::Conditional);
-    scenario.run(0x101, &[1, 1, 2], jcc).arrive(0x102, false, &[1, 2], jcc).run(
-        0x102,
-        &[1, 2],
-        jcc,
-    );
+    let restart = Arrival { address: 0x102, reached_branch: false };
+    scenario.run(0x101, &[1, 1, 2], jcc).arrive(restart, &[1, 2], jcc).run(0x102, &[1, 2], jcc);
     scenario.branch(0x105, Branch::Jump);
     assert_eq!(scenario.finish(opening), [&[0b1100][..], &STOP].concat());
     assert_eq!(scenario.0.counters.rdpmc(1 << 30), 1 + 3 + 2 + 1);
@@ -114,7 +105,7 @@ fn a_loop_is_told_from_a_restart() {
 fn a_faulting_branch_does_not_retire() {
     let (mut scenario, opening) = Scenario::tracing(KERNEL_ONLY, Options::default(), &[]);
     scenario.run(0x101, &[3, 1], Kind::Branch(Branch::Return));
-    scenario.0.divert(Arrival { address: 0x104, reached_branch: true }, 0x900, true);
+    scenario.0.divert(Arrival { address: 0x104, reached_branch: true }, 0x900, Cause::Exception);
     let event = [0x7d, 0x04, 0x01, 0, 0, 0, 0, 0x2d, 0x00, 0x09];
     assert_eq!(scenario.finish(opening), [&event[..], &STOP].concat());
 }

@@ -1,6 +1,6 @@
 //! The registers that say what to trace.
 
-use crate::cpu::machine::Context;
+use crate::machine::Context;
 
 pub const OUTPUT_BASE: u32 = 0x560;
 pub const OUTPUT_MASK_PTRS: u32 = 0x561;
@@ -10,6 +10,10 @@ pub const CR3_MATCH: u32 = 0x572;
 pub const FIRST_BOUND: u32 = 0x580;
 pub const LAST_BOUND: u32 = FIRST_BOUND + 2 * ADDRESS_RANGES as u32 - 1;
 pub const ADDRESS_RANGES: usize = 2;
+
+/// At most 512, because TMA's fast counter has 9 bits. No real part has this ratio, so it also marks a
+/// trace as emulated.
+pub const TSC_PER_CTC: u64 = 500;
 
 pub const TRACE_EN: u64 = 1 << 0;
 pub const CYC_EN: u64 = 1 << 1;
@@ -50,7 +54,8 @@ impl Control {
     /// The manual's ContextEn.
     pub fn admits_context(&self, context: Context) -> bool {
         // Bit 63 and the low 12 hold a flush hint and the PCID.
-        let same_space = (context.cr3 ^ self.cr3_match) << 1 >> 13 == 0;
+        const IGNORED: u64 = 1 << 63 | 0xfff;
+        let same_space = (context.cr3 ^ self.cr3_match) & !IGNORED == 0;
         self.has(if context.user { USER } else { OS }) && (same_space || !self.has(CR3_FILTER))
     }
 

@@ -1,6 +1,6 @@
 //! Storing packets in the guest's memory: in one circular range, or in the regions that a ToPA lists.
 
-use crate::cpu::machine::Machine;
+use crate::machine::Machine;
 
 const END: u64 = 1 << 0;
 const INT: u64 = 1 << 2;
@@ -16,12 +16,20 @@ pub enum Halt {
     Error,
 }
 
+/// The manual's two output schemes.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Scheme {
+    #[default]
+    SingleRange,
+    Topa,
+}
+
 #[derive(Default)]
 pub struct Output {
     pub base: u64,
     mask: u64,
     offset: u64,
-    uses_table: bool,
+    scheme: Scheme,
     region: u64,
     size: u64,
     flags: u64,
@@ -43,8 +51,8 @@ impl Output {
         self.size.saturating_sub(self.offset)
     }
 
-    pub fn open(&mut self, machine: &mut impl Machine, uses_table: bool) -> Result<(), Halt> {
-        self.uses_table = uses_table;
+    pub fn open(&mut self, machine: &mut impl Machine, scheme: Scheme) -> Result<(), Halt> {
+        self.scheme = scheme;
         self.load_region(machine)
     }
 
@@ -69,14 +77,14 @@ impl Output {
             return Err(Halt::Stopped);
         }
         self.offset = 0;
-        if self.uses_table {
+        if self.scheme == Scheme::Topa {
             self.mask += LOWER_MASK + 1;
         }
         self.load_region(machine)
     }
 
     fn load_region(&mut self, machine: &mut impl Machine) -> Result<(), Halt> {
-        if !self.uses_table {
+        if self.scheme == Scheme::SingleRange {
             (self.region, self.size, self.flags) = (self.base, (self.mask | LOWER_MASK) + 1, 0);
             return Ok(());
         }
@@ -99,7 +107,7 @@ impl Output {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cpu::machine::fake::Fake;
+    use crate::machine::fake::Fake;
 
     fn with_tables(entries: &[(u64, u64)]) -> (Output, Fake) {
         let mut machine = Fake::default();
@@ -113,7 +121,7 @@ mod tests {
     fn a_single_range_wraps() {
         let (mut output, mut machine) = with_tables(&[]);
         output.set_mask_ptrs(0xfe << 32 | 0xff);
-        output.open(&mut machine, false).unwrap();
+        output.open(&mut machine, Scheme::SingleRange).unwrap();
         output.store(&mut machine, &[1, 2, 3]).unwrap();
         assert_eq!((&machine.memory[0x10fe..0x1101], machine.memory[0x1000]), (&[1, 2, 0][..], 3));
         assert_eq!(output.mask_ptrs(), 1 << 32 | 0xff);
@@ -123,7 +131,7 @@ mod tests {
     fn a_table_is_followed_through_int_and_end_to_stop() {
         let entries = [(0x1000, 0x4000 | INT), (0x1008, 0x2000 | END), (0x2000, 0x8040 | STOP)];
         let (mut output, mut machine) = with_tables(&entries);
-        output.open(&mut machine, true).unwrap();
+        output.open(&mut machine, Scheme::Topa).unwrap();
         output.store(&mut machine, &[1; 4095]).unwrap();
         assert!(!output.wants_pmi);
         output.store(&mut machine, &[2, 3]).unwrap();
@@ -140,7 +148,7 @@ mod tests {
     fn a_table_that_leads_nowhere_is_an_error() {
         for entry in [0x1000 | END, 0xdead_0000 | END] {
             let (mut output, mut machine) = with_tables(&[(0x1000, entry)]);
-            assert_eq!(output.open(&mut machine, true), Err(Halt::Error));
+            assert_eq!(output.open(&mut machine, Scheme::Topa), Err(Halt::Error));
         }
     }
 }

@@ -1,6 +1,8 @@
-//! Spelling packets, with the state that compresses them.
+//! Encoding packets, with the state that compresses them.
 
-use super::{Options, TSC_PER_CTC};
+use super::control::TSC_PER_CTC;
+use crate::machine::Context;
+use crate::options::Options;
 
 /// The packets that carry an address, by their opcodes.
 #[derive(Clone, Copy, PartialEq)]
@@ -109,8 +111,8 @@ impl Encoder {
         self.put(&[Ip::Disable as u8], 0, 0);
     }
 
-    pub fn mode_exec(&mut self, compat: bool) {
-        self.after_tnt(&[0x99], if compat { 0b10 } else { 0b01 }, 1);
+    pub fn mode_exec(&mut self, context: Context) {
+        self.after_tnt(&[0x99], if context.compat { 0b10 } else { 0b01 }, 1);
     }
 
     pub fn mode_tsx(&mut self) {
@@ -123,7 +125,9 @@ impl Encoder {
 
     pub fn tsc(&mut self) {
         self.after_tnt(&[0x19], self.now, 7);
-        self.cycles_until = self.cycles_until.map(|_| self.now);
+        if let Some(until) = &mut self.cycles_until {
+            *until = self.now;
+        }
     }
 
     pub fn tma(&mut self) {
@@ -181,7 +185,7 @@ impl Encoder {
         }
     }
 
-    /// Weyl steps and a multiplicative mix: the same trace gets the same noise.
+    /// A pseudo-random number below `sides`. The seed is fixed, so the same trace gets the same noise.
     fn roll(&mut self, sides: u64) -> u64 {
         self.random = self.random.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.random ^ self.random >> 31).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -204,7 +208,7 @@ impl Encoder {
 mod tests {
     use super::*;
 
-    fn spelled(write: impl FnOnce(&mut Encoder)) -> Vec<u8> {
+    fn encoded(write: impl FnOnce(&mut Encoder)) -> Vec<u8> {
         let mut encoder = Encoder::default();
         write(&mut encoder);
         encoder.flush_tnt();
@@ -215,8 +219,8 @@ mod tests {
     fn the_oldest_decision_lies_next_to_the_stop_bit() {
         let decisions = [true, false, false, true, true, false, true];
         let write = |encoder: &mut Encoder| decisions.into_iter().for_each(|bit| encoder.tnt(bit));
-        assert_eq!(spelled(write), [0b1100_1100, 0b110]);
-        let long = spelled(|encoder| {
+        assert_eq!(encoded(write), [0b1100_1100, 0b110]);
+        let long = encoded(|encoder| {
             encoder.long_tnt = true;
             write(encoder);
         });
@@ -241,7 +245,7 @@ mod tests {
     #[test]
     fn psb_and_overflow_restart_address_compression() {
         for reset in [Encoder::psb, Encoder::overflow] {
-            let bytes = spelled(|encoder| {
+            let bytes = encoded(|encoder| {
                 encoder.ip(Ip::Tip, 0x40_1000);
                 reset(encoder);
                 encoder.ip(Ip::Tip, 0x40_1008);
@@ -252,7 +256,7 @@ mod tests {
 
     #[test]
     fn a_deferred_tip_follows_the_decisions_made_after_it() {
-        let bytes = spelled(|encoder| {
+        let bytes = encoded(|encoder| {
             encoder.quirks = true;
             encoder.tnt(true);
             encoder.deferrable_tip(0x1234);
@@ -263,7 +267,7 @@ mod tests {
 
     #[test]
     fn timing_packets_split_the_tsc() {
-        let bytes = spelled(|encoder| {
+        let bytes = encoded(|encoder| {
             encoder.now = 0x1_2345 * 500 + 0x1f3;
             encoder.tsc();
             encoder.tma();

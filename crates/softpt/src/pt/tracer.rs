@@ -2,11 +2,11 @@
 
 use super::control::*;
 use super::log::{Log, Mark};
-use super::output::{Halt, Output};
+use super::output::{Halt, Output, Scheme};
 use super::packets::{Encoder, Ip};
-use super::{Options, TSC_PER_CTC};
-use crate::cpu::machine::{Context, Machine};
-use crate::cpu::run::{Branch, addresses};
+use crate::machine::{Context, Machine};
+use crate::options::Options;
+use crate::run::{Branch, addresses};
 use std::collections::VecDeque;
 
 const RETURN_STACK_DEPTH: usize = 64;
@@ -65,7 +65,9 @@ impl Tracer {
             OUTPUT_MASK_PTRS => self.output.mask_ptrs(),
             CTL => self.control.ctl,
             STATUS => {
-                let live = 0b100 | u64::from(self.in_context()) << 1 | u64::from(self.in_range);
+                const TRIGGER_EN: u64 = 1 << 2;
+                let context_en = u64::from(self.in_context()) << 1;
+                let live = TRIGGER_EN | context_en | u64::from(self.in_range);
                 let byte_count = (self.encoder.since_psb & 0x1ffff) << 32;
                 byte_count | self.halted | if self.triggered { live } else { 0 }
             }
@@ -114,16 +116,18 @@ impl Tracer {
         }
         self.triggered = true;
         self.begin_event(machine, context);
-        if let Err(halt) = self.output.open(machine, self.control.has(TOPA)) {
+        let scheme = if self.control.has(TOPA) { Scheme::Topa } else { Scheme::SingleRange };
+        if let Err(halt) = self.output.open(machine, scheme) {
             return self.halt(halt);
         }
-        self.encoder.cycles_until = self.control.has(CYC_EN).then_some(self.encoder.now);
+        self.encoder.cycles_until =
+            if self.control.has(CYC_EN) { Some(self.encoder.now) } else { None };
         self.returns.clear();
         self.in_range = self.control.admits_address(next);
         let wanted = self.wants_packets();
         if self.encoder.since_psb == 0 || self.options.psb_at_every_start {
             // As in erratum BDM70, PSB+ names the enabling WRMSR, which is not part of the trace.
-            self.synchronize(wanted.then_some(wrmsr));
+            self.send_psb_plus(if wanted { Some(wrmsr) } else { None });
         } else {
             self.send_time_and_ratio();
             if wanted {
@@ -177,9 +181,9 @@ impl Tracer {
         if is_due && self.packets_enabled && branch == Branch::Conditional {
             self.begin_overflow();
         } else {
-            self.keep_time();
+            self.send_mtc_if_due();
             if self.encoder.since_psb >= self.control.psb_period() {
-                self.synchronize(self.packets_enabled.then_some(to));
+                self.send_psb_plus(if self.packets_enabled { Some(to) } else { None });
             }
         }
         self.end_event(machine);
@@ -231,6 +235,7 @@ impl Tracer {
         self.triggered = false;
     }
 
+    /// False if the unit is off, and so has nothing to report.
     fn begin_event(&mut self, machine: &mut impl Machine, context: Context) -> bool {
         if self.triggered {
             self.context = context;
@@ -328,16 +333,17 @@ impl Tracer {
     fn fup(&mut self, at: u64) {
         self.encoder.ip(Ip::Fup, at);
         if self.mtc_period().wrapping_sub(self.last_mtc) < 64 {
-            self.keep_time();
+            self.send_mtc_if_due();
         }
     }
 
     fn announce_mode(&mut self) {
         self.announced_compat = self.context.compat;
-        self.encoder.mode_exec(self.context.compat);
+        self.encoder.mode_exec(self.context);
     }
 
-    fn synchronize(&mut self, at: Option<u64>) {
+    /// `at` is the address for its FUP, if packets are enabled.
+    fn send_psb_plus(&mut self, at: Option<u64>) {
         self.encoder.psb();
         self.returns.clear();
         if let Some(at) = at {
@@ -378,7 +384,7 @@ impl Tracer {
         (self.encoder.now / TSC_PER_CTC) >> self.control.mtc_shift()
     }
 
-    fn keep_time(&mut self) {
+    fn send_mtc_if_due(&mut self) {
         let period = self.mtc_period();
         if !self.control.has(MTC_EN) || period <= self.last_mtc {
             return;

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::abi::{self, Array, Handle};
-use crate::cpu::machine::{Machine, Register};
+use crate::machine::{Machine, Register};
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 

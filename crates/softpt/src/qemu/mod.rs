@@ -7,10 +7,11 @@
 mod abi;
 mod machine;
 
-use crate::cpu::machine::{Machine, Register};
-use crate::cpu::run::{Kind, PAGE_MASK, Run};
-use crate::cpu::{Arrival, Cpu};
-use crate::pt::{Log, Options};
+use crate::cpu::{Arrival, Cause, Cpu};
+use crate::machine::{Machine, Register};
+use crate::options::Options;
+use crate::pt::Log;
+use crate::run::{Kind, PAGE_MASK, Run};
 use abi::{Handle, ScoreboardWord};
 use machine::Qemu;
 use std::collections::HashSet;
@@ -211,7 +212,8 @@ unsafe extern "C" fn on_discontinuity(
     let exception = std::mem::replace(&mut slot.in_exception, (kind == abi::EXCEPTION).into()) != 0;
     if let (abi::INTERRUPT, Some(cpu)) = (kind, &mut slot.cpu) {
         let reached_branch = std::mem::take(&mut slot.reached_branch) != 0;
-        cpu.divert(Arrival { address: from, reached_branch }, to, exception);
+        let cause = if exception { Cause::Exception } else { Cause::Interrupt };
+        cpu.divert(Arrival { address: from, reached_branch }, to, cause);
         slot.watching = cpu.is_watching().into();
     }
 }

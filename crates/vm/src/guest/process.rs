@@ -1,0 +1,123 @@
+//! Running the job's command, and looking after it for the host.
+#![allow(unsafe_code)]
+
+use super::streams;
+use crate::protocol::{self, CHUNK, Job, Kind, Message, Sender};
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::{Pid, setsid, tcgetpgrp};
+use std::fs::File;
+use std::io::{self, BufReader, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+/// How long the command's leftover processes may hold its output open.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Whether the host's reader of stdout, and of stderr, has gone.
+static UNREAD: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
+
+fn unread(kind: Kind) -> &'static AtomicBool {
+    &UNREAD[usize::from(kind == Kind::Stderr)]
+}
+
+/// Returns the status once all output is sent and no other process is left.
+pub fn run(job: &Job, port: File, sender: &Sender) -> Result<u8> {
+    let ends = streams::open(&job.streams)?;
+    let directory = job.directory.display();
+    std::fs::metadata(&job.directory).with_context(|| format!("can't enter {directory}"))?;
+    let child = match spawn(job, ends.of_command) {
+        Ok(child) => child,
+        Err(error) => {
+            let program = job.command[0].to_string_lossy();
+            let program = ptslice_text::printable(&program);
+            sender.send(Kind::Stderr, format!("error: can't run {program}: {error}\n").as_bytes());
+            return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
+        }
+    };
+    sender.send(Kind::Started, &[]);
+
+    let (deliver, pieces) = mpsc::channel();
+    let terminal =
+        if tcgetpgrp(&ends.input).is_ok() { Some(ends.input.try_clone()?) } else { None };
+    let (replies, requests) = (sender.clone(), sender.clone());
+    thread::spawn(move || serve_host(port, &replies, child, terminal.as_ref(), &deliver));
+    thread::spawn(move || streams::take_input(ends.input, &requests, &pieces));
+    // Nothing is sent on this channel. It closes when the last output has ended.
+    let (sending, all_sent) = mpsc::channel::<()>();
+    for output in ends.outputs {
+        let (sender, sending) = (sender.clone(), sending.clone());
+        thread::spawn(move || {
+            let is_unread = unread(output.kind);
+            output.send_all(&sender, is_unread);
+            drop(sending);
+        });
+    }
+    drop(sending);
+
+    let status = reap_until(child)?;
+    let _ = all_sent.recv_timeout(GRACE);
+    // We are process 1 of a guest that is about to be thrown away.
+    let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+    let _ = all_sent.recv();
+    Ok(ptslice_system::process::code_of(status))
+}
+
+fn spawn(job: &Job, [stdin, stdout, stderr]: [OwnedFd; 3]) -> io::Result<Pid> {
+    let mut command = Command::new(&job.command[0]);
+    command.args(&job.command[1..]).env_clear().envs(job.environment.iter().cloned());
+    command.current_dir(&job.directory).stdin(stdin).stdout(stdout).stderr(stderr);
+    let lead_a_session = || {
+        setsid()?;
+        // SAFETY: the request takes no pointer. It fails, harmlessly, if stdin is no terminal.
+        unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) };
+        Ok(())
+    };
+    // SAFETY: the closure only makes system calls.
+    let child = unsafe { command.pre_exec(lead_a_session) }.spawn()?;
+    Ok(Pid::from_raw(child.id() as i32))
+}
+
+/// Waits for `child`. As process 1 we must reap orphans meanwhile.
+fn reap_until(child: Pid) -> io::Result<ExitStatus> {
+    loop {
+        let mut status = 0;
+        // SAFETY: wait writes only to `status`. nix's wrapper fails on real-time signals.
+        if nix::errno::Errno::result(unsafe { libc::wait(&mut status) })? == child.as_raw() {
+            return Ok(ExitStatus::from_raw(status));
+        }
+    }
+}
+
+fn serve_host(
+    port: File,
+    sender: &Sender,
+    child: Pid,
+    terminal: Option<&File>,
+    deliver: &mpsc::Sender<Vec<u8>>,
+) {
+    let mut port = BufReader::with_capacity(CHUNK, port);
+    while let Ok(Message { kind, payload }) = protocol::receive(&mut port) {
+        match kind {
+            Kind::Stdin => drop(deliver.send(payload)),
+            Kind::Stdout | Kind::Stderr => unread(kind).store(true, Relaxed),
+            Kind::Alive => sender.send(Kind::Alive, &[]),
+            Kind::Signal => {
+                let signal = payload.first().and_then(|&n| Signal::try_from(i32::from(n)).ok());
+                // A terminal sends its signals to the whole foreground job.
+                let _ = if matches!(signal, Some(Signal::SIGINT | Signal::SIGQUIT)) {
+                    let foreground = terminal.and_then(|terminal| tcgetpgrp(terminal).ok());
+                    killpg(foreground.filter(|group| group.as_raw() > 0).unwrap_or(child), signal)
+                } else {
+                    kill(child, signal)
+                };
+            }
+            Kind::Started | Kind::Exited | Kind::Failed => {}
+        }
+    }
+}

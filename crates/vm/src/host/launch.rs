@@ -1,0 +1,145 @@
+//! QEMU's command line, and the directory of files that it names.
+//!
+//! QEMU runs in that directory and finds the user's files through links, so no path needs quoting and
+//! equal machines have equal command lines.
+
+use super::tsc;
+use crate::cache::{self, Cache, Scratch};
+use crate::kernel::{Kernel, modules::Modules};
+use crate::qemu::PLUGIN_FILE;
+use crate::settings::Settings;
+use crate::stamp::Stamp;
+use anyhow::{Context, Result, ensure};
+use std::fs::{self, File};
+use std::io::{Seek, SeekFrom, Write};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const FIRST_PROCESS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/first"));
+
+/// A panic or an oops ends QEMU. The watchdogs and timer checks would misjudge an emulator's pace.
+const KERNEL_PARAMETERS: &str =
+    "loglevel=5 panic=-1 oops=panic nowatchdog tsc=reliable no_timer_check cryptomgr.notests";
+
+pub struct Launch<'a> {
+    pub settings: &'a Settings,
+    pub kernel: &'a Kernel,
+    qemu: PathBuf,
+    scratch: Scratch,
+    tsc_khz: u64,
+}
+
+impl<'a> Launch<'a> {
+    pub fn new(
+        cache: &Cache,
+        qemu: PathBuf,
+        kernel: &'a Kernel,
+        settings: &'a Settings,
+    ) -> Result<Self> {
+        let launch =
+            Self { settings, kernel, qemu, scratch: cache.scratch()?, tsc_khz: tsc::khz() };
+        fs::write(launch.path(PLUGIN_FILE), ptslice_softpt::PLUGIN)?;
+        fs::create_dir(launch.share())?;
+        symlink(std::env::current_exe()?, launch.share().join("ptslice"))?;
+        symlink(&kernel.image, launch.path("kernel"))?;
+        if let Some(disk) = &settings.disk {
+            let unusable = || format!("can't use {} as a disk", disk.display());
+            ensure!(!File::open(disk).with_context(unusable)?.metadata()?.is_dir(), unusable());
+            symlink(fs::canonicalize(disk)?, launch.path("disk"))?;
+        }
+        if let Some(log) = &settings.execution_log {
+            fs::create_dir_all(log).with_context(|| format!("can't create {}", log.display()))?;
+            symlink(fs::canonicalize(log)?, launch.path("log"))?;
+        }
+        Ok(launch)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// The only directory that the guest can write to.
+    pub fn share(&self) -> PathBuf {
+        self.path("share")
+    }
+
+    /// The name of the saved boot. It changes with everything that a boot depends on.
+    pub fn key(&self) -> String {
+        let files = [&self.qemu, &self.kernel.image].map(|path| Stamp::of(path));
+        let modules =
+            self.kernel.modules.as_deref().map(|path| Modules::in_directory(path).stamps());
+        // Until the disk is mounted, the kernel remembers only its size.
+        let disk =
+            File::open(self.path("disk")).and_then(|mut disk| disk.seek(SeekFrom::End(0))).ok();
+        let stamps = (files, modules, disk);
+        // Of the unit's settings, the kernel's probe sees only this one.
+        let timing = self.settings.softpt.iter().rfind(|setting| setting.starts_with("timing"));
+        let code = (FIRST_PROCESS, ptslice_softpt::PLUGIN);
+        let rate = (self.tsc_khz + 500) / 1000;
+        cache::key((self.hardware(), self.kernel_parameters(), stamps, timing, code, rate))
+    }
+
+    /// The machine, with character devices named console and port yet to be added.
+    pub fn command(&self) -> Command {
+        let mut plugin = vec![format!("./{PLUGIN_FILE}"), format!("mhz={}", self.tsc_khz / 1000)];
+        if self.settings.execution_log.is_some() {
+            plugin.push("log=log".into());
+        }
+        plugin.extend(self.settings.softpt.iter().cloned());
+        let mut command = Command::new(&self.qemu);
+        command.current_dir(self.scratch.path()).env("TMPDIR", self.scratch.path());
+        // Debian's QEMU is started through its ld.so, and `ps` would show that name.
+        command.args(["-name", "ptslice,process=qemu-ptslice"]);
+        command.args(self.hardware()).args(["-plugin", &plugin.join(",")]);
+        command
+    }
+
+    /// What `command` needs in order to boot rather than resume.
+    pub fn boot_arguments(&self) -> Result<Vec<String>> {
+        write_initramfs(&self.path("initramfs"), self.kernel)?;
+        let parameters = format!("tsc_early_khz={} {}", self.tsc_khz, self.kernel_parameters());
+        let words = ["-kernel", "kernel", "-initrd", "initramfs", "-append", &parameters];
+        Ok(words.map(String::from).into())
+    }
+
+    /// The first process talks on the last console that is named, so ours comes after the user's.
+    fn kernel_parameters(&self) -> String {
+        format!("{KERNEL_PARAMETERS} {} console=ttyS0", self.settings.kernel_parameters.join(" "))
+    }
+
+    fn hardware(&self) -> Vec<String> {
+        let (cpus, memory) = (self.settings.cpus, self.settings.memory_mib);
+        let share = "-virtfs local,security_model=none";
+        let mut line = format!(
+            "-M q35,sata=off,smbus=off,smm=off,i8042=off,vmport=off -accel tcg,thread=multi \
+             -smp {cpus} -m {memory} -nodefaults -no-user-config -nic none -display none -no-reboot \
+             -serial chardev:console -device virtio-serial-pci,max_ports=2 \
+             -device virtserialport,chardev=port,nr=1 \
+             {share},mount_tag=host,path=/,readonly=on,multidevs=remap \
+             {share},mount_tag=session,path=share"
+        );
+        if self.settings.disk.is_some() {
+            line += " -drive file=disk,format=raw,if=virtio,snapshot=on";
+        }
+        // Leaves 0x14 and 0x15 must exist for the plugin to fill them in.
+        let cpu = format!("{},check=off,min-level=0x16", self.settings.cpu_model);
+        line.split(' ').chain(["-cpu", &cpu]).map(String::from).collect()
+    }
+}
+
+fn write_initramfs(path: &Path, kernel: &Kernel) -> Result<()> {
+    const EXECUTABLE_FILE: u32 = 0o100_755;
+    let modules = kernel.modules.as_deref().map(|path| Modules::in_directory(path).for_boot());
+    let modules = modules.transpose()?.unwrap_or_default();
+    let modules = ('A'..).map(String::from).zip(modules.iter().map(|module| &module.bytes[..]));
+    let mut archive = Vec::new();
+    for (name, bytes) in modules.chain([("init".into(), FIRST_PROCESS)]) {
+        let entry = cpio::NewcBuilder::new(&name).mode(EXECUTABLE_FILE);
+        let mut file = entry.write(&mut archive, bytes.len().try_into()?);
+        file.write_all(bytes)?;
+        file.finish()?;
+    }
+    cpio::newc::trailer(&mut archive)?;
+    Ok(fs::write(path, archive)?)
+}

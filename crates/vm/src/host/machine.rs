@@ -1,0 +1,127 @@
+//! One running QEMU.
+
+use super::console::Console;
+use super::launch::Launch;
+use super::monitor::Monitor;
+use super::signals::Signals;
+use super::wait::{Seconds, wait_a_second};
+use crate::tether::Tethered;
+use anyhow::{Context, Result, anyhow};
+use ptslice_system::Unsupported;
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+use std::time::Duration;
+
+const MESSAGES: &str = "qemu.log";
+
+pub struct Machine<'a> {
+    launch: &'a Launch<'a>,
+    process: Tethered,
+    pub console: Console,
+    pub monitor: Monitor,
+    pub port: File,
+}
+
+impl<'a> Machine<'a> {
+    /// Boots the kernel as far as its first process, which then waits.
+    pub fn boot(launch: &'a Launch, signals: &Signals) -> Result<Self> {
+        let mut machine = Self::start(launch, &launch.boot_arguments()?)?;
+        let (mut seconds, mut waited) = (Seconds::new(), 0);
+        while !machine.console.has_booted {
+            let [console, _] = wait_a_second([machine.console.as_fd(), signals.as_fd()]);
+            signals.check()?;
+            waited += u32::from(seconds.tick());
+            if console && !machine.console.read() {
+                return Err(machine.failure("the guest stopped while it booted"));
+            } else if waited >= machine.hang_timeout() {
+                return Err(machine.hang());
+            }
+        }
+        Ok(machine)
+    }
+
+    /// Takes a guest up where `boot` left it. `file` is in the launch's directory.
+    pub fn resume(launch: &'a Launch, file: &str) -> Result<Self> {
+        let mut machine = Self::start(launch, &["-incoming".into(), "defer".into()])?;
+        machine.monitor.resume(file)?;
+        Ok(machine)
+    }
+
+    fn start(launch: &'a Launch, arguments: &[String]) -> Result<Self> {
+        let mut command = launch.command();
+        let mut far_ends = Vec::new();
+        let mut connect = |name| {
+            let (near, far) = UnixStream::pair()?;
+            command.args(["-chardev", &format!("socket,id={name},fd={}", far.as_raw_fd())]);
+            far_ends.push(far);
+            std::io::Result::Ok(near)
+        };
+        let (console, monitor, port) = (connect("console")?, connect("qmp")?, connect("port")?);
+        let messages = File::create(launch.path(MESSAGES))?;
+        command.args(["-qmp", "chardev:qmp"]).args(arguments);
+        command.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
+        // In a group of its own, QEMU gets no Ctrl-C from the terminal.
+        let inherited = far_ends.iter().map(AsRawFd::as_raw_fd).collect();
+        let process = Tethered::spawn(command.process_group(0), inherited);
+        let process = process.context("can't start QEMU; try `ptslice vm setup --update`")?;
+        drop(far_ends);
+        let monitor = Monitor::connect(monitor)
+            .map_err(|_| anyhow!("QEMU does not start: {}", messages_of(launch).join("\n")))?;
+        let console = Console::new(console, launch.settings);
+        Ok(Self { launch, process, console, monitor, port: OwnedFd::from(port).into() })
+    }
+
+    pub fn hang_timeout(&self) -> u32 {
+        self.launch.settings.hang_timeout_seconds
+    }
+
+    /// Ends QEMU in good order, so that the plugin closes its logs and reports any holes.
+    pub fn shut_down(mut self) {
+        self.monitor.quit();
+        for _ in 0..u64::from(self.hang_timeout()) * 200 {
+            if !matches!(self.process.child.try_wait(), Ok(None)) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let _ = self.process.child.kill();
+        while self.console.read() {}
+        let said = messages_of(self.launch);
+        for line in said.iter().filter(|line| line.starts_with("softpt:")) {
+            log::warn!("{line}");
+        }
+    }
+
+    pub fn hang(self) -> anyhow::Error {
+        let seconds = self.hang_timeout();
+        self.failure(&format!("the guest hangs: no sign of life for {seconds} s (--hang-timeout)"))
+    }
+
+    /// Ends QEMU, and says what it and the guest's console said last.
+    pub fn failure(mut self, what: &str) -> anyhow::Error {
+        let _ = self.process.child.kill();
+        while self.console.read() {}
+        let mut lines = vec![what.to_owned()];
+        for (title, said) in [
+            ("The end of its console:", self.console.tail()),
+            ("QEMU said:", messages_of(self.launch)),
+        ] {
+            if !said.is_empty() {
+                lines.push(title.into());
+            }
+            lines.extend(said.iter().map(|line| format!("  {line}")));
+        }
+        if !self.launch.kernel.has_config() {
+            lines.push("Check the kernel's options against `ptslice vm config`.".into());
+        }
+        Unsupported(lines.join("\n")).into()
+    }
+}
+
+fn messages_of(launch: &Launch) -> Vec<String> {
+    let bytes = fs::read(launch.path(MESSAGES)).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).lines().take(20).map(Into::into).collect()
+}

@@ -1,0 +1,106 @@
+//! What the host and the guest tell each other: a job in the session's share, then messages on a port.
+
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+/// Names in the session's share. Output number N comes back as `out/N`.
+pub const JOB_FILE: &str = "job";
+pub const OUTPUT_DIRECTORY: &str = "out";
+
+/// The most that one message carries.
+pub const CHUNK: usize = 1 << 16;
+
+/// The command that the guest is to run, and its surroundings.
+///
+/// Paths are `OsString`s, because serde refuses a `PathBuf` that isn't UTF-8.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub command: Vec<OsString>,
+    pub environment: Vec<(OsString, OsString)>,
+    pub directory: OsString,
+    pub umask: u32,
+    pub hostname: OsString,
+    pub now: SystemTime,
+    pub outputs: Vec<OsString>,
+    /// The directory that holds the kernel's modules.
+    pub modules: Option<OsString>,
+    pub has_disk: bool,
+    pub shows_console: bool,
+    pub streams: Streams,
+}
+
+/// What the host's stdin, stdout and stderr are connected to.
+#[derive(Serialize, Deserialize)]
+pub struct Streams {
+    pub stdin_is_terminal: bool,
+    pub stdout_is_terminal: bool,
+    pub stderr_is_terminal: bool,
+    pub columns: u16,
+    pub rows: u16,
+    /// If so, they share a pipe in the guest too, which keeps their order.
+    pub stderr_is_stdout: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// From the guest: the command runs.
+    Started,
+    /// From the guest: what the command wrote. From the host: nobody reads that any more.
+    Stdout,
+    Stderr,
+    /// From the guest: there is room for input. From the host: some input, or none at its end.
+    Stdin,
+    /// From the host: one byte, a signal for the command.
+    Signal,
+    /// From the host: is the guest alive? From the guest: it is.
+    Alive,
+    /// From the guest: one byte, the command's status. The outputs are in the share.
+    Exited,
+    /// From the guest: why it can't go on.
+    Failed,
+}
+
+/// In the order of their numbers on the port.
+const KINDS: [Kind; 8] = {
+    use Kind::*;
+    [Started, Stdout, Stderr, Stdin, Signal, Alive, Exited, Failed]
+};
+
+pub struct Message {
+    pub kind: Kind,
+    pub payload: Vec<u8>,
+}
+
+/// The sending half of the port, for any thread.
+#[derive(Clone)]
+pub struct Sender(Arc<Mutex<File>>);
+
+impl Sender {
+    pub fn new(port: &File) -> io::Result<Self> {
+        Ok(Self(Arc::new(Mutex::new(port.try_clone()?))))
+    }
+
+    /// A failure means that the other side is gone, which the receiving half finds out.
+    pub fn send(&self, kind: Kind, payload: &[u8]) {
+        let message = [&[kind as u8][..], &(payload.len() as u32).to_le_bytes(), payload].concat();
+        let _ = self.0.lock().unwrap_or_else(PoisonError::into_inner).write_all(&message);
+    }
+}
+
+pub fn receive(port: &mut impl Read) -> io::Result<Message> {
+    let mut header = [0; 5];
+    port.read_exact(&mut header)?;
+    let [kind, length @ ..] = header;
+    let length = u32::from_le_bytes(length) as usize;
+    let kind = *KINDS.get(usize::from(kind)).ok_or(io::ErrorKind::InvalidData)?;
+    if length > CHUNK {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut payload = vec![0; length];
+    port.read_exact(&mut payload)?;
+    Ok(Message { kind, payload })
+}

@@ -7,12 +7,24 @@
 //! |---|---|
 //! | `mhz=N` | the TSC's rate, for CBR packets |
 //! | `log=DIR` | write each traced instruction's address to `DIR/truth.cpuN` |
+//! | `stash=DIR` | let the guest write files in DIR; see below |
 //! | `timing=0` | offer no MTC packets |
 //! | `psb=1` | send PSB+ at every resume |
 //! | `quirks=1` | defer TIPs, and send long TNTs and full addresses |
 //! | `ovf=N` | overflow after every N instructions |
 //!
 //! The packets are a model, written from Intel's manual. They have not been compared with silicon.
+//!
+//! # The stash
+//!
+//! With `stash=DIR`, CPUID with EAX = 0x4f505453 writes a file. RDX points to four 64-bit words: a
+//! number N, an offset, an address and a length. The bytes at that address, whose pages must be
+//! present, go to that offset of `DIR/N`, and the file ends after them. Afterwards RAX is 1, or 2 for a
+//! failure; RCX holds CR4 and RDX holds CR3.
+//!
+//! When QEMU exits, each CPU ends any open trace and leaves `DIR/unstored.cpuN`: the
+//! physical address of its output region, the offset in it that comes next, and then the packets that
+//! belong there. All words are little-endian.
 
 // Tests build the plugin's modules without QEMU, so nothing calls the entry point.
 #![cfg_attr(test, allow(dead_code))]
@@ -36,3 +48,5 @@ mod pt;
 mod qemu;
 #[cfg(any(plugin, test))]
 mod run;
+#[cfg(any(plugin, test))]
+mod stash;

@@ -22,6 +22,8 @@ pub trait Machine {
     fn register(&mut self, register: Register) -> u64;
     fn set_register(&mut self, register: Register, value: u64);
     fn read_physical(&mut self, address: u64) -> Option<u64>;
+    /// None unless all its pages are present.
+    fn read_virtual(&mut self, address: u64, length: usize) -> Option<&[u8]>;
     /// False if no memory is there.
     fn write_physical(&mut self, address: u64, bytes: &[u8]) -> bool;
     /// The guest's time stamp counter.
@@ -75,6 +77,9 @@ pub mod fake {
         }
         fn read_physical(&mut self, address: u64) -> Option<u64> {
             Some(u64::from_le_bytes(*self.memory.get(address as usize..)?.first_chunk()?))
+        }
+        fn read_virtual(&mut self, address: u64, length: usize) -> Option<&[u8]> {
+            self.memory.get(address as usize..)?.get(..length)
         }
         fn write_physical(&mut self, address: u64, bytes: &[u8]) -> bool {
             let place = self.memory.get_mut(address as usize..address as usize + bytes.len());

@@ -12,6 +12,7 @@ use crate::machine::{Context, Machine, Register};
 use crate::options::Options;
 use crate::pt::{Log, Tracer};
 use crate::run::{Branch, Intercept, Kind, Run};
+use crate::stash::{self, Stash};
 use counters::{Counters, Event};
 
 /// What to do once the pending instruction has run.
@@ -47,6 +48,7 @@ struct Pending {
 
 pub struct Cpu<M> {
     pub machine: M,
+    pub stash: Option<Stash>,
     tracer: Tracer,
     counters: Counters,
     context: Context,
@@ -62,6 +64,7 @@ impl<M: Machine> Cpu<M> {
     pub fn new(machine: M, options: Options, log: Log) -> Self {
         Self {
             machine,
+            stash: None,
             tracer: Tracer::new(options, log),
             counters: Counters::default(),
             context: Context::default(),
@@ -104,7 +107,12 @@ impl<M: Machine> Cpu<M> {
         }
     }
 
-    pub fn flush_log(&mut self) {
+    /// QEMU exits, and the guest's memory can't be reached any more.
+    pub fn shut_down(&mut self, index: u32) {
+        if let Some(stash) = &self.stash {
+            let next = self.pending.as_ref().map(|pending| pending.start);
+            stash.save_unstored(index, &self.tracer.abandon(next));
+        }
         self.tracer.flush_log();
     }
 
@@ -183,6 +191,10 @@ impl<M: Machine> Cpu<M> {
         match what {
             Intercept::Cpuid => {
                 let leaf = self.machine.register(Register::Rax) as u32;
+                if let (stash::LEAF, Some(stash)) = (leaf, &self.stash) {
+                    stash.serve(&mut self.machine);
+                    return true;
+                }
                 self.follow_up = Some(FollowUp::AmendCpuid { leaf, subleaf: ecx });
             }
             Intercept::Rdmsr if !user => {

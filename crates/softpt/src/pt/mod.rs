@@ -11,4 +11,5 @@ mod tracer;
 
 pub use control::{ADDRESS_RANGES, TSC_PER_CTC};
 pub use log::Log;
+pub use output::Unstored;
 pub use tracer::Tracer;

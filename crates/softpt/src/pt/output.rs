@@ -24,6 +24,14 @@ pub enum Scheme {
     Topa,
 }
 
+/// The end of a trace, which never reached the guest's memory.
+pub struct Unstored {
+    /// The physical address of the current output region.
+    pub region: u64,
+    pub offset: u64,
+    pub packets: Vec<u8>,
+}
+
 #[derive(Default)]
 pub struct Output {
     pub base: u64,
@@ -44,6 +52,11 @@ impl Output {
 
     pub fn set_mask_ptrs(&mut self, value: u64) {
         (self.offset, self.mask) = (value >> 32, value & 0xffff_ffff & !LOWER_MASK);
+    }
+
+    /// `packets`, with the place where they would go.
+    pub fn unstored(&self, packets: Vec<u8>) -> Unstored {
+        Unstored { region: self.region, offset: self.offset, packets }
     }
 
     /// Bytes left in the current region.

@@ -2,7 +2,7 @@
 
 use super::control::*;
 use super::log::{Log, Mark};
-use super::output::{Halt, Output, Scheme};
+use super::output::{Halt, Output, Scheme, Unstored};
 use super::packets::{Encoder, Ip};
 use crate::machine::{Context, Machine};
 use crate::options::Options;
@@ -223,16 +223,29 @@ impl Tracer {
 
     fn stop(&mut self, machine: &mut impl Machine, wrmsr: u64) {
         self.encoder.now = machine.tsc();
+        self.end_trace(Some(wrmsr));
+        self.store(machine);
+        self.triggered = false;
+    }
+
+    /// Ends the trace of a machine that has stopped for good, before the instruction at `next`.
+    pub fn abandon(&mut self, next: Option<u64>) -> Unstored {
+        self.end_trace(next);
+        self.encoder.flush_tnt();
+        self.output.unstored(std::mem::take(&mut self.encoder.bytes))
+    }
+
+    fn end_trace(&mut self, next: Option<u64>) {
         if std::mem::take(&mut self.packets_enabled) {
-            self.fup(wrmsr);
-            self.encoder.disable_without_ip();
+            if let Some(next) = next {
+                self.fup(next);
+                self.encoder.disable_without_ip();
+            }
             self.log.mark(Mark::End, self.encoder.now);
         }
         if std::mem::take(&mut self.branches_to_lose) > 0 {
             self.encoder.overflow();
         }
-        self.store(machine);
-        self.triggered = false;
     }
 
     /// False if the unit is off, and so has nothing to report.

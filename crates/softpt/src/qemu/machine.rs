@@ -79,6 +79,16 @@ impl Machine for Qemu {
         self.read(|array| unsafe { abi::qemu_plugin_read_memory_hwaddr(address, array, 8) } == 0)
     }
 
+    fn read_virtual(&mut self, address: u64, length: usize) -> Option<&[u8]> {
+        // SAFETY: QEMU checks the address, and on success has grown the array to `length` bytes.
+        unsafe {
+            if !abi::qemu_plugin_read_memory_vaddr(address, self.scratch, length) {
+                return None;
+            }
+            Some(std::slice::from_raw_parts((*self.scratch).data, length))
+        }
+    }
+
     fn write_physical(&mut self, address: u64, bytes: &[u8]) -> bool {
         // SAFETY: QEMU checks the address and only reads the array.
         unsafe { abi::qemu_plugin_write_memory_hwaddr(address, &mut borrowed(bytes)) == 0 }

@@ -12,6 +12,7 @@ use crate::machine::{Machine, Register};
 use crate::options::Options;
 use crate::pt::Log;
 use crate::run::{Kind, PAGE_MASK, Run};
+use crate::stash::Stash;
 use abi::{Handle, ScoreboardWord};
 use machine::Qemu;
 use std::collections::HashSet;
@@ -36,6 +37,7 @@ static RUNS: LazyLock<Mutex<HashSet<&'static Run>>> = LazyLock::new(Mutex::defau
 struct Settings {
     options: Options,
     log_directory: Option<PathBuf>,
+    stash: Option<Stash>,
 }
 
 /// A CPU's part of the scoreboard. QEMU zeroes it, and its size keeps CPUs off each other's cache lines.
@@ -83,6 +85,8 @@ fn parse<'a>(arguments: impl Iterator<Item = &'a CStr>) -> Result<Settings, Stri
     for argument in arguments {
         if let Some(path) = argument.to_bytes().strip_prefix(b"log=") {
             settings.log_directory = Some(std::ffi::OsStr::from_bytes(path).into());
+        } else if let Some(path) = argument.to_bytes().strip_prefix(b"stash=") {
+            settings.stash = Some(Stash { directory: std::ffi::OsStr::from_bytes(path).into() });
         } else {
             let argument = argument.to_string_lossy();
             let (name, value) = argument.split_once('=').unwrap_or((&argument, ""));
@@ -109,7 +113,10 @@ unsafe extern "C" fn on_new_cpu(index: c_uint, _: *mut c_void) {
         })
     });
     // SAFETY: this is that CPU's callback, and only its later callbacks use the machine.
-    unsafe { slot(index).cpu = Some(Box::new(Cpu::new(Qemu::new(index), settings.options, log))) };
+    let (slot, machine) = unsafe { (slot(index), Qemu::new(index)) };
+    let mut cpu = Cpu::new(machine, settings.options, log);
+    cpu.stash = settings.stash.clone();
+    slot.cpu = Some(Box::new(cpu));
     CPU_COUNT.fetch_max(index + 1, Relaxed);
 }
 
@@ -222,7 +229,7 @@ unsafe extern "C" fn on_exit(_: *mut c_void) {
     for index in 0..CPU_COUNT.load(Relaxed) {
         // SAFETY: QEMU has stopped its CPUs before it exits.
         let Some(cpu) = &mut unsafe { slot(index) }.cpu else { continue };
-        cpu.flush_log();
+        cpu.shut_down(index);
         if cpu.unexplained_jumps > 0 {
             let times = cpu.unexplained_jumps;
             eprintln!(

@@ -130,7 +130,7 @@ fn a_closed_pipe_ends_it_quietly() {
 }
 
 #[test]
-fn windows_are_cut_from_a_trace_that_was_never_paused() {
+fn windows_are_cut_from_a_trace_that_was_never_paused_in_guest() {
     const EVENTS: [&str; 2] = ["syscalls:sys_enter_getpgid", "syscalls:sys_exit_getpgid"];
     let [enter, exit] = EVENTS;
     let run = Guest::new().workloads(&["scenarios"]).with_perf().with_log().run(&format!(

@@ -56,9 +56,10 @@ mod with_libipt {
     }
 
     #[test]
+    #[ignore = "needs ../shared"]
     fn both_engines_give_the_same_windows() {
         for name in ["cyc", "fault", "kprobe", "migrate-load", "overflow", "quirks", "snapshot"] {
-            let Some(directory) = capture(name) else { return };
+            let directory = capture(name);
             let [ours, libipts] = ["own", "libipt"].map(|engine| {
                 let mut command = ptslice();
                 command
@@ -75,9 +76,10 @@ mod with_libipt {
     }
 
     #[test]
+    #[ignore = "needs ../shared"]
     fn what_libipt_leaves_out_is_allowed_for_and_told() {
         for (name, told) in [("text-poke", "write to CR3"), ("lost", "next to gaps")] {
-            let Some(directory) = capture(name) else { return };
+            let directory = capture(name);
             let mut command = ptslice();
             let output = command
                 .args(["decode", "--verify"])

@@ -20,7 +20,7 @@ fn run(line: &str, directory: &Path) -> Option<Output> {
 }
 
 #[test]
-fn the_commands_run() {
+fn the_commands_run_on_the_host_and_in_guests() {
     let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     std::os::unix::fs::symlink(Path::new(ROOT).join("fixtures"), directory.path().join("fixtures"))
         .unwrap();

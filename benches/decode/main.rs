@@ -20,7 +20,7 @@ struct Bench {
 }
 
 fn main() {
-    let Some(rig) = support::shared("rig") else { return };
+    let rig = support::shared("rig");
     let peers = std::env::home_dir().unwrap().join(".cache/ptslice-rig/bin");
     if !peers.exists() {
         stdout_of(&mut Command::new(rig.join("setup")));
@@ -37,7 +37,7 @@ fn main() {
 }
 
 fn capture(name: &str) -> PathBuf {
-    support::capture(name).unwrap().join("perf.data")
+    support::capture(name).join("perf.data")
 }
 
 fn ptslice(words: &[&str], path: impl AsRef<OsStr>) -> Command {

@@ -9,6 +9,7 @@ fn count(value: &Value) -> u64 {
 }
 
 #[test]
+#[ignore = "needs chromium"]
 fn the_page_sorts_filters_and_zooms() {
     let case = Case::fixture("openat", &[]);
     let script = "
@@ -29,7 +30,7 @@ fn the_page_sorts_filters_and_zooms() {
         seen.widths = [walk().style.width, (click(walk()), walk().style.width)];
         seen.zoomed = top()[3];
         return seen;";
-    let Some(seen) = browse(&case.export("a.html", &[]), script) else { return };
+    let seen = browse(&case.export("a.html", &[]), script);
     let windows = case.list("windows");
     let of = |window: &Value, class: &str| window["instructions"][class].as_u64().unwrap();
     let counts = |key: &str| seen[key].as_array().unwrap().iter().map(count).collect::<Vec<_>>();
@@ -50,15 +51,17 @@ fn the_page_sorts_filters_and_zooms() {
 }
 
 #[test]
+#[ignore = "needs chromium"]
 fn the_page_says_whose_tree_it_lacks() {
     let script = "click(every('#windows td')[0]); return { said: texts('#scope, #remarks li') };";
     let case = Case::fixture("uname", &[]);
-    let Some(seen) = browse(&case.export("a.html", &["--detail", "0"]), script) else { return };
+    let seen = browse(&case.export("a.html", &["--detail", "0"]), script);
     let said = seen["said"].to_string();
     assert!(said.contains("raise --detail") && said.contains("ptslice show -w 1"), "{said}");
 }
 
 #[test]
+#[ignore = "needs chromium"]
 fn the_flame_graph_zooms_and_searches() {
     let case = Case::fixture("openat", &[]);
     let script = "
@@ -68,7 +71,7 @@ fn the_flame_graph_zooms_and_searches() {
         window.prompt = () => 'link_path_walk';
         click(every('#search')[0]);
         return { widths: widths.map(parseFloat), found: texts('#search')[0].split(' ')[1] };";
-    let Some(seen) = browse(&case.export("a.svg", &[]), script) else { return };
+    let seen = browse(&case.export("a.svg", &[]), script);
     let walk = case.list("functions").iter().find(|row| row["name"] == "link_path_walk").unwrap();
     let share = walk["inclusive"].as_f64().unwrap() * 100.0 / case.instructions() as f64;
     for (index, expected) in [share, 100.0, share].into_iter().enumerate() {

@@ -1,21 +1,11 @@
-//! Reading each export with a program that isn't ours. Each gives `None`, and says that the test is
-//! skipped, where its program is missing.
+//! Reading each export with a program that isn't ours.
 
 use crate::case::{Counts, sum_by_name};
-use crate::support::{skip, stdout_of};
+use crate::support::stdout_of;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
-
-pub fn program(name: &str) -> Option<Command> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&path).map(|dir| dir.join(name)).find(|path| path.is_file());
-    if found.is_none() {
-        skip(&format!("{name} is not installed"));
-    }
-    found.map(Command::new)
-}
 
 pub fn number(text: &str) -> u64 {
     text.replace(',', "").parse().unwrap_or_else(|_| panic!("`{text}` is no number"))
@@ -31,11 +21,11 @@ pub fn csv(text: &str) -> Vec<BTreeMap<String, String>> {
 }
 
 /// callgrind_annotate's report, and the counts in its table of functions.
-pub fn callgrind(file: &Path, flags: &[&str]) -> Option<(String, Counts)> {
-    let mut command = program("callgrind_annotate")?;
+pub fn callgrind(file: &Path, flags: &[&str]) -> (String, Counts) {
+    let mut command = Command::new("callgrind_annotate");
     let output =
         command.args(["--threshold=100", "--show-percs=no"]).args(flags).arg(file).output();
-    let output = output.unwrap();
+    let output = output.expect("valgrind is installed");
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
     let report = String::from_utf8(output.stdout).unwrap();
     let table = report.lines().skip_while(|line| !line.ends_with("file:function")).skip(2);
@@ -43,16 +33,16 @@ pub fn callgrind(file: &Path, flags: &[&str]) -> Option<(String, Counts)> {
         let (count, place) = line.trim_start().split_once(' ').unwrap();
         (place.split_once(':').unwrap().1.rsplit_once(" [").unwrap().0, number(count))
     }));
-    Some((report, counts))
+    (report, counts)
 }
 
-pub fn xpath(file: &Path, query: &str) -> Option<String> {
-    Some(stdout_of(program("xmllint")?.args(["--xpath", query]).arg(file)))
+pub fn xpath(file: &Path, query: &str) -> String {
+    stdout_of(Command::new("xmllint").args(["--xpath", query]).arg(file))
 }
 
 /// Opens a page or a picture in Chromium, and gives the value of a function's body run in it.
-pub fn browse(file: &Path, body: &str) -> Option<Value> {
-    let mut chromium = program("chromium")?;
+pub fn browse(file: &Path, body: &str) -> Value {
+    let mut chromium = Command::new("chromium");
     let probe = format!(
         "<script>//<![CDATA[
         const every = (selector) => [...document.querySelectorAll(selector)];
@@ -80,7 +70,7 @@ pub fn browse(file: &Path, body: &str) -> Option<Value> {
     let bytes: Vec<u8> = bytes.unwrap().split(',').map(|byte| byte.parse().unwrap()).collect();
     let outcome: Value = serde_json::from_slice(&bytes).unwrap();
     assert!(outcome.is_object(), "{outcome}");
-    Some(outcome)
+    outcome
 }
 
 #[derive(Debug, Default)]
@@ -97,8 +87,8 @@ pub struct Slice {
 
 /// A Perfetto trace's slices and instants as protoc parses them, nested the way Perfetto does it.
 /// Strings keep protoc's escapes.
-pub fn perfetto(file: &Path) -> Option<Vec<Slice>> {
-    let mut protoc = program("protoc")?;
+pub fn perfetto(file: &Path) -> Vec<Slice> {
+    let mut protoc = Command::new("protoc");
     protoc.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/export"));
     protoc.args(["--decode=Trace", "perfetto.proto"]).stdin(std::fs::File::open(file).unwrap());
     let text = stdout_of(&mut protoc);
@@ -143,5 +133,5 @@ pub fn perfetto(file: &Path) -> Option<Vec<Slice>> {
         }
     }
     assert!(open.values().all(Vec::is_empty), "every slice ends");
-    Some(slices)
+    slices
 }

@@ -3,10 +3,10 @@
 mod browser;
 mod case;
 mod consumers;
+mod in_guest;
 #[path = "../support/mod.rs"]
 mod support;
 mod totals;
-mod workload;
 
 use case::Case;
 use std::fs;

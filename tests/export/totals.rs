@@ -5,16 +5,29 @@ use crate::consumers::{self, Slice, number};
 use crate::support::capture;
 use serde_json::Value;
 
-#[test]
-fn on_the_fixtures() {
-    check(&Case::fixture("uname", &[]));
-    check(&Case::fixture("openat", &["--include", "all"]));
-    check(&Case::fixture("openat", &["--failed", "--include", "tracer"]));
-    check(&Case::fixture("migrate", &["--include", "sched,irq"]));
+fn fixtures() -> [Case; 4] {
+    [
+        Case::fixture("uname", &[]),
+        Case::fixture("openat", &["--include", "all"]),
+        Case::fixture("openat", &["--failed", "--include", "tracer"]),
+        Case::fixture("migrate", &["--include", "sched,irq"]),
+    ]
 }
 
 #[test]
-fn on_stock_perf_s_recordings() {
+fn of_the_fixtures_in_plain_formats() {
+    fixtures().iter().for_each(check_plain_formats);
+}
+
+#[test]
+#[ignore = "needs xmllint, protoc and valgrind"]
+fn of_the_fixtures_as_other_programs_read_them() {
+    fixtures().iter().for_each(check_with_other_programs);
+}
+
+#[test]
+#[ignore = "needs ../shared, xmllint, protoc and valgrind"]
+fn of_stock_perf_s_recordings() {
     let cases: [(_, &[_]); _] = [
         ("failing", &[]),
         ("failing", &["--include", "all", "--incomplete"]),
@@ -28,25 +41,28 @@ fn on_stock_perf_s_recordings() {
         ("plain-kernel", &["-s", "uname"]),
     ];
     for (name, flags) in cases {
-        let Some(directory) = capture(name) else { return };
-        check(&Case::new(&directory.join("perf.data"), flags));
+        let case = Case::new(&capture(name).join("perf.data"), flags);
+        check_plain_formats(&case);
+        check_with_other_programs(&case);
     }
 }
 
-fn check(case: &Case) {
+fn check_plain_formats(case: &Case) {
     let expected = case.functions();
     assert!(!expected.is_empty());
     assert_eq!(consumers::folded(&case.text("folded", &[])), expected);
     check_csv(case);
-    check_flame_graph(case);
     check_page_data(case);
+}
+
+fn check_with_other_programs(case: &Case) {
+    check_flame_graph(case);
     check_timelines(case);
-    if let Some((report, counts)) = consumers::callgrind(&case.export("a.callgrind", &[]), &[]) {
-        assert_eq!(counts, expected);
-        let total = report.lines().find(|line| line.contains("PROGRAM TOTALS")).unwrap();
-        assert_eq!(number(total.split_whitespace().next().unwrap()), case.instructions());
-        assert!(report.contains("emulated"));
-    }
+    let (report, counts) = consumers::callgrind(&case.export("a.callgrind", &[]), &[]);
+    assert_eq!(counts, case.functions());
+    let total = report.lines().find(|line| line.contains("PROGRAM TOTALS")).unwrap();
+    assert_eq!(number(total.split_whitespace().next().unwrap()), case.instructions());
+    assert!(report.contains("emulated"));
 }
 
 fn cell(value: &Value) -> String {
@@ -74,7 +90,7 @@ fn check_csv(case: &Case) {
 
 fn check_flame_graph(case: &Case) {
     let file = case.export("a.svg", &[]);
-    let Some(titles) = consumers::xpath(&file, "//*[local-name()='title']/text()") else { return };
+    let titles = consumers::xpath(&file, "//*[local-name()='title']/text()");
     let lines: Vec<Vec<_>> = titles.lines().map(|line| line.split([' ', '(']).collect()).collect();
     assert_eq!((lines[0][0], number(lines[0][2])), ("all", case.instructions()));
     let frames = lines[1..].chunks(2).map(|title| (title[0][0], number(title[1][1])));
@@ -107,14 +123,14 @@ fn check_page_data(case: &Case) {
 
 fn check_timelines(case: &Case) {
     let read = |flags| consumers::perfetto(&case.export("a.pftrace", flags));
-    let Some(by_count) = read(&["--axis", "instructions"]) else { return };
+    let by_count = read(&["--axis", "instructions"]);
     let functions = by_count.iter().filter(|slice| slice.depth > 0);
     assert_eq!(sum_by_name(functions.map(|f| (&f.name[..], f.own_length))), case.functions());
     let length =
         |slices: &[Slice]| windows(case, slices).iter().map(|w| w.end - w.start).sum::<u64>();
     assert_eq!(length(&by_count), case.instructions());
 
-    let by_time = read(&[]).unwrap();
+    let by_time = read(&[]);
     let functions =
         by_time.iter().filter_map(|f| Some((&f.name[..], number(f.arguments.get("self")?))));
     assert_eq!(sum_by_name(functions), case.functions());
@@ -124,7 +140,7 @@ fn check_timelines(case: &Case) {
         assert_eq!(slice.name.contains("incomplete"), window["complete"] == false);
     }
     if !case.flags.iter().any(|flag| flag == "--incomplete") {
-        let sparse = read(&["--axis", "instructions", "--detail", "30000"]).unwrap();
+        let sparse = read(&["--axis", "instructions", "--detail", "30000"]);
         assert_eq!(length(&sparse), case.instructions());
     }
 }

@@ -1,6 +1,7 @@
 //! What ptslice reads and how it is installed: packs, paths, damaged and hostile input, help and man pages.
 
 mod damage;
+mod in_guest;
 mod limits;
 mod manual;
 mod pack;
@@ -12,23 +13,7 @@ use ptslice_decoder::{Search, Trace};
 use serde_json::Value;
 use std::path::Path;
 use std::process::Command;
-use std::sync::LazyLock;
-use support::{Guest, GuestRun, fixture, ptslice, stdout_of};
-
-/// Whole recordings: `ours`, one with `user` code, and two by stock perf, `killed` and `plain.data`.
-static RECORDED: LazyLock<GuestRun> = LazyLock::new(|| {
-    Guest::new().with_perf().run(
-        r#"
-        ptslice record -o ours -s uname -- sh -c 'uname; uname'
-        cp /bin/uname my-uname
-        ptslice record -o user --user --start syscalls:sys_enter_newuname --stop syscalls:sys_enter_write -- ./my-uname
-        rm my-uname
-        record='perf record -q --no-bpf-event --no-buildid --synth=no -e intel_pt//k'
-        $record -o plain.data -- true
-        $record -o killed --kcore -m 64,64K -- sh -c 'for n in 1 2 3 4; do uname; done; sleep 1; kill -9 $PPID' || true
-        "#,
-    )
-});
+use support::{fixture, ptslice, stdout_of};
 
 fn open(name: &str) -> Trace {
     Trace::open(&fixture(name), &Search::default()).unwrap()

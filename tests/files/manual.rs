@@ -1,6 +1,6 @@
 //! Help, man pages and completions.
 
-use super::support::{ptslice, skip, stdout_of};
+use super::support::{ptslice, stdout_of};
 use std::process::Command;
 
 /// Each command's words and its `--help`.
@@ -46,9 +46,16 @@ fn every_command_has_a_man_page_with_its_flags_and_examples() {
         let page = std::fs::read_to_string(directory.path().join(format!("{name}.1"))).unwrap();
         assert!(page.contains(".SH EXAMPLES"), "{name}");
     }
+}
+
+#[test]
+#[ignore = "needs man"]
+fn man_shows_a_page_without_warnings() {
+    let directory = tempfile::tempdir().unwrap();
+    stdout_of(ptslice().args(["man", "-o"]).arg(directory.path()));
     let mut man = Command::new("man");
     man.args(["--warnings", "-l"]).arg(directory.path().join("ptslice-pack.1"));
-    let Ok(shown) = man.env("LC_ALL", "C").output() else { return skip("man is missing") };
+    let shown = man.env("LC_ALL", "C").output().expect("man is installed");
     let [text, warnings] =
         [shown.stdout, shown.stderr].map(|text| String::from_utf8(text).unwrap());
     assert!(text.contains("--source") && text.contains("ptslice pack -o bug.ptpack"), "{text}");
@@ -56,6 +63,7 @@ fn every_command_has_a_man_page_with_its_flags_and_examples() {
 }
 
 #[test]
+#[ignore = "needs fish and zsh"]
 fn the_shells_complete_system_calls() {
     let bash = r#"source "$0"; COMP_WORDS=(ptslice record -s opena); COMP_CWORD=3
         _ptslice ptslice opena -s; printf '%s\n' "${COMPREPLY[@]}""#;
@@ -65,11 +73,7 @@ fn the_shells_complete_system_calls() {
     for (shell, script) in [("bash", bash), ("fish", fish), ("zsh", zsh)] {
         let file = tempfile::NamedTempFile::new().unwrap();
         stdout_of(ptslice().args(["completions", shell]).stdout(file.reopen().unwrap()));
-        let Ok(output) = Command::new(shell).args(["-c", script]).arg(file.path()).output() else {
-            skip(&format!("{shell} is missing"));
-            continue;
-        };
-        let offered = String::from_utf8(output.stdout).unwrap();
+        let offered = stdout_of(Command::new(shell).args(["-c", script]).arg(file.path()));
         assert!(offered.split_whitespace().any(|word| word == "openat"), "{shell}: {offered}");
     }
 }

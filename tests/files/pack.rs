@@ -1,12 +1,10 @@
-use super::support::{capture, fixture, ptslice, stdout_of};
-use super::{RECORDED, assert_refused, decode, json_of};
-use sha2::{Digest, Sha256};
+use super::support::{capture, digest_of_addresses, fixture, ptslice, stdout_of};
+use super::{assert_refused, decode, json_of};
 use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
-const VIEWS: [&str; 13] = [
+pub const VIEWS: [&str; 13] = [
     "decode --json",
     "decode --json --include all --incomplete --no-caches",
     "decode --json --whole-threads --incomplete",
@@ -22,7 +20,7 @@ const VIEWS: [&str; 13] = [
     "diff -w 1 -w 2 --json",
 ];
 
-fn pack(recording: &Path, flags: &[&str]) -> (PathBuf, TempDir) {
+pub fn pack(recording: &Path, flags: &[&str]) -> (PathBuf, TempDir) {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("trace.ptpack");
     let output = ptslice().arg("pack").arg(recording).arg("-o").arg(&path).args(flags).output();
@@ -31,7 +29,7 @@ fn pack(recording: &Path, flags: &[&str]) -> (PathBuf, TempDir) {
     (path, directory)
 }
 
-fn assert_same_views(recording: &Path, flags: &[&str], views: &[&str]) {
+pub fn assert_same_views(recording: &Path, flags: &[&str], views: &[&str]) {
     let (packed, _directory) = pack(recording, flags);
     for view in views {
         let run = |trace: &Path, flags: &[&str]| {
@@ -49,10 +47,8 @@ fn assert_same_views(recording: &Path, flags: &[&str], views: &[&str]) {
 #[test]
 fn the_fixtures_decode_to_what_the_emulator_executed() {
     for name in ["uname", "openat", "migrate"] {
-        let ips = stdout_of(ptslice().args(["dump", "--ips"]).arg(fixture(name)));
-        let sum: String = Sha256::digest(&ips).iter().map(|byte| format!("{byte:02x}")).collect();
         let expected = fs::read_to_string(fixture(name).with_extension("expected")).unwrap();
-        assert_eq!(format!("{} {sum}\n", ips.lines().count()), expected, "{name}");
+        assert_eq!(digest_of_addresses(&fixture(name)), expected, "{name}");
     }
 }
 
@@ -76,35 +72,15 @@ fn the_fixtures_hold_the_calls_that_their_workloads_made() {
 }
 
 #[test]
-fn every_view_of_a_pack_equals_the_recordings() {
-    assert_same_views(&RECORDED.path("ours"), &[], &VIEWS);
-}
-
-#[test]
-fn user_code_travels_in_a_pack() {
-    let recording = RECORDED.path("user");
-    assert_same_views(&recording, &[], &VIEWS);
-    let report = json_of(&mut decode(&pack(&recording, &[]).0));
-    let modules = report["functions"].as_array().unwrap().iter().map(|f| f["module"].clone());
-    assert!(Vec::from_iter(modules).contains(&"my-uname".into()), "{report}");
-}
-
-#[test]
+#[ignore = "needs ../shared"]
 fn stock_perfs_recordings_pack_with_their_patches_and_gaps() {
     for name in ["kprobe", "uprobe", "text-poke", "overflow", "compressed", "snapshot"] {
-        let Some(directory) = capture(name) else { return };
+        let directory = capture(name);
         let symfs = directory.join("symfs");
         let flags = ["--symfs", symfs.to_str().unwrap()];
         let flags = if symfs.exists() { &flags[..] } else { &[] };
         assert_same_views(&directory.join("perf.data"), flags, &[VIEWS[0], VIEWS[2], VIEWS[9]]);
     }
-}
-
-#[test]
-fn a_pack_is_small_and_private() {
-    let found = pack(&RECORDED.path("ours"), &[]).0.metadata().unwrap();
-    assert!(found.len() < 100_000, "{} bytes", found.len());
-    assert_eq!(found.permissions().mode() & 0o777, 0o600);
 }
 
 #[test]

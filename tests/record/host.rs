@@ -1,12 +1,16 @@
 //! What needs no PT, and `record --vm` from the outside.
 
 use crate::recording::assert_says;
-use crate::support::{ptslice, skip, stdout_of};
+use crate::support::{PTSLICE, ptslice, stdout_of};
 use std::path::Path;
+use std::process::Command;
 
 fn run(directory: &Path, line: &str) -> (i32, String, String) {
-    let output =
-        ptslice().args(shlex::split(line).unwrap()).current_dir(directory).output().unwrap();
+    run_as(ptslice(), directory, line)
+}
+
+fn run_as(mut command: Command, directory: &Path, line: &str) -> (i32, String, String) {
+    let output = command.args(shlex::split(line).unwrap()).current_dir(directory).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
 }
@@ -48,14 +52,18 @@ fn bad_usage_is_refused_before_anything_starts() {
 
 #[test]
 fn without_pt_the_cure_is_the_same_command_in_a_guest() {
-    if Path::new("/sys/bus/event_source/devices/intel_pt").exists() {
-        return skip("this machine has Intel PT");
-    }
     let place = tempfile::tempdir().unwrap();
-    let (status, stdout, stderr) = run(place.path(), "record -s uname -- echo 'a b'");
+    // This machine may have PT, so its list of PMUs is hidden.
+    let without_pt = |line| {
+        let hide = r#"mount -t tmpfs none /sys/bus/event_source/devices && exec "$0" "$@""#;
+        let mut command = Command::new("unshare");
+        command.args(["-rm", "sh", "-c", hide, PTSLICE]);
+        run_as(command, place.path(), line)
+    };
+    let (status, stdout, stderr) = without_pt("record -s uname -- echo 'a b'");
     assert_eq!((status, &stdout[..]), (3, ""));
     assert_says(&stderr, &["no Intel PT", "record --vm -s uname -- echo 'a b'"]);
-    let (status, stdout, _) = run(place.path(), "doctor");
+    let (status, stdout, _) = without_pt("doctor");
     assert_eq!(status, 3);
     assert_says(&stdout, &["FAIL  Intel PT", "--vm"]);
 }

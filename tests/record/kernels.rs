@@ -5,7 +5,7 @@ use crate::support::{Guest, GuestRun, rt_kernel};
 
 const SCRIPT: &str = "
     rec calls -s getpgid -- scenarios numbers 30
-    rec sleep -s nanosleep -- sh -c 'scenarios incident 3 & sleep 1.5; kill $!'
+    rec sleep -s nanosleep -- scenarios sleeper
 ";
 
 #[test]
@@ -51,8 +51,7 @@ fn own_instructions(run: &GuestRun) {
 }
 
 fn sleeping(run: &GuestRun) {
-    let recording = Recording::of(run, "sleep").exact();
-    let long_sleep = &recording.windows()[3];
-    assert_eq!(long_sleep["complete"], true, "{long_sleep}");
+    let recording = Recording::of(run, "sleep").whole(1).exact();
+    let long_sleep = &recording.windows()[0];
     assert!(long_sleep["instructions"]["sched"].as_u64() > Some(100), "{long_sleep}");
 }

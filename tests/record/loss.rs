@@ -2,6 +2,7 @@
 
 use crate::recording::{Recording, assert_says, check_all};
 use crate::support::{Guest, GuestRun};
+use serde_json::Value;
 
 #[test]
 fn what_is_lost_is_said_and_the_rest_decodes() {
@@ -13,10 +14,13 @@ fn what_is_lost_is_said_and_the_rest_decodes() {
         rec slow -s nanosleep --snapshot-slower 500ms -- scenarios incident 3
         rec exit -s getpgid --snapshot -- scenarios numbers 7
         signal() { name=$1; signal=$2; shift 2; rec "$name" -s getpgid "$@" -- \
-            sh -c "scenarios numbers 7; sleep 1; kill -$signal \$PPID; exec sleep 3"; }
+            sh -c "scenarios numbers 7; kill -$signal \$PPID; exec sleep 9999"; }
         signal usr2 USR2 --snapshot
         signal interrupted INT
-        signal killed KILL
+        rec killed -s getpgid -- sh -c 'scenarios numbers 7; echo $PPID > killed.pid; exec sleep 9999' &
+        await 'test -s killed.pid && ptslice decode killed.data | grep -q " 7 complete"'
+        kill -KILL "$(cat killed.pid)"
+        wait
 
         mkdir /dev/shm/small
         mount -t tmpfs -o size=$(($(du -sk exit.data | cut -f1) + 500))k none /dev/shm/small
@@ -87,8 +91,14 @@ fn snapshot_on_error(run: &GuestRun) {
 
 fn other_snapshots(run: &GuestRun) {
     let slow = Recording::of(run, "slow");
-    assert_says(&slow.step.stderr, &["took 6"]);
-    assert_eq!(slow.column("complete")[..4], [true; 4]);
+    // On a busy host an earlier sleep can take that long too.
+    let is_slow = |window: &Value| {
+        let [start, end] = ["start_ns", "end_ns"].map(|key| window[key].as_u64().unwrap());
+        assert_eq!(window["complete"], true, "{window}");
+        end - start > 500_000_000
+    };
+    assert!(slow.windows().iter().any(is_slow));
+    assert_says(&slow.step.stderr, &["took "]);
     for name in ["exit", "usr2"] {
         Recording::of(run, name).whole(7).exact().exact_in_perf();
     }

@@ -8,6 +8,7 @@ mod host;
 mod kernels;
 mod load;
 mod loss;
-mod recording;
 mod rights;
 mod triggers;
+
+use support::recording;

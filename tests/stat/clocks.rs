@@ -3,8 +3,8 @@
 use crate::*;
 
 #[test]
+#[ignore = "needs root"]
 fn clock_brackets_the_time_of_perfs_own_sample() {
-    let Some(_) = host_methods().first() else { return };
     let directory = tempfile::tempdir().unwrap();
     let now = || support::stdout_of(support::ptslice().arg("clock")).trim().parse::<f64>().unwrap();
     let script = format!("{0} clock; exec {1} calls 1", support::PTSLICE, LOAD.display());
@@ -23,15 +23,16 @@ fn clock_brackets_the_time_of_perfs_own_sample() {
 
 /// Runs itself again under `stat`.
 #[test]
+#[ignore = "needs root"]
 fn a_million_readings_of_perfs_clock_make_hardly_a_system_call() {
     if std::env::var_os("READ_THE_CLOCK").is_some() {
         return assert!((0..1_000_000).map(|_| ptslice::perf_now().unwrap()).is_sorted());
     }
-    let Some(method) = host_methods().first() else { return };
+    let method = "bpf";
     let mut command = stat(method, "-s all --json");
     command
         .arg(std::env::current_exe().unwrap())
-        .arg("a_million_readings")
+        .args(["--include-ignored", "a_million_readings"])
         .env("READ_THE_CLOCK", "1");
     let report = report_of(&mut command);
     assert!(number(row(&report, "perf_event_open"), "/calls") > 0);

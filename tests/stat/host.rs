@@ -7,6 +7,7 @@ use std::process::Stdio;
 const KNOWN_ANSWER_FLAGS: &str = "-s readv -e page-faults --per-thread --json";
 
 #[test]
+#[ignore = "needs root"]
 fn the_known_answer_holds_ten_times_alone_and_ten_times_beside_another_copy() {
     let ten_runs = |method| {
         for _ in 0..10 {
@@ -14,7 +15,7 @@ fn the_known_answer_holds_ten_times_alone_and_ten_times_beside_another_copy() {
             assert_known_answer(&stdout, &parse(&report));
         }
     };
-    for method in host_methods() {
+    for method in METHODS {
         ten_runs(method);
         let mut unwatched = Command::new(&*KNOWN_ANSWER).arg("1000000").spawn().unwrap();
         let results = std::thread::scope(|scope| {
@@ -26,11 +27,12 @@ fn the_known_answer_holds_ten_times_alone_and_ten_times_beside_another_copy() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn under_make_j128_the_count_is_perfs_and_no_file_is_written() {
     let directory = tempfile::tempdir().unwrap();
     let recipe = "JOBS := $(shell seq 400)\nall: $(JOBS)\n$(JOBS):\n\t@dd if=/dev/zero of=/dev/null bs=1 count=$@ status=none; echo $@\n";
     std::fs::write(directory.path().join("Makefile"), recipe).unwrap();
-    for method in host_methods() {
+    for method in METHODS {
         let perf = perf_command();
         let mut command = stat(method, "-s write --per-process --json");
         command.args(["sh", "-c", "echo $$; exec \"$@\"", "sh"]);
@@ -54,8 +56,9 @@ fn under_make_j128_the_count_is_perfs_and_no_file_is_written() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn memory_does_not_grow_with_the_number_of_calls() {
-    for method in host_methods() {
+    for method in METHODS {
         let script =
             "for round in 1 2 3 4; do \"$0\" calls 250000; grep RssAnon /proc/$PPID/status; done";
         let (stdout, _) =
@@ -64,15 +67,15 @@ fn memory_does_not_grow_with_the_number_of_calls() {
             .lines()
             .map(|line| line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap());
         // The million calls' samples are 200 MB; one reading of full rings may be held.
-        let (kib, allowed) =
-            (kib.collect::<Vec<_>>(), if *method == "bpf" { 64 } else { 40 << 10 });
+        let (kib, allowed) = (kib.collect::<Vec<_>>(), if method == "bpf" { 64 } else { 40 << 10 });
         assert!(kib[3] <= kib[0] + allowed, "{method}: {kib:?}");
     }
 }
 
 #[test]
+#[ignore = "needs root"]
 fn short_lived_children_each_get_a_row_until_the_table_is_full() {
-    for method in host_methods() {
+    for method in METHODS {
         let report =
             report_of(stat(method, "-s getpgid --per-process --json").args(load("children", "40")));
         assert_eq!(rows(&report).len(), 40);
@@ -92,9 +95,10 @@ fn short_lived_children_each_get_a_row_until_the_table_is_full() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_running_process_is_followed_into_its_children_and_a_thread_is_not() {
     for (method, by_thread) in
-        host_methods().iter().flat_map(|method| [(method, false), (method, true)])
+        METHODS.into_iter().flat_map(|method| [(method, false), (method, true)])
     {
         let mut server = Command::new(&*LOAD);
         let mut server = server
@@ -123,8 +127,9 @@ fn a_running_process_is_followed_into_its_children_and_a_thread_is_not() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_whole_machine_includes_the_command_and_a_cpu_has_only_its_own_calls() {
-    for method in host_methods() {
+    for method in METHODS {
         let calls_of_load = |flags: &str| {
             let mut command =
                 stat(method, &format!("-s getpgid --per-process --per-cpu --json {flags}"));
@@ -144,10 +149,11 @@ fn the_whole_machine_includes_the_command_and_a_cpu_has_only_its_own_calls() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn calls_that_end_under_another_number_or_never_are_told_apart() {
     let selections = ["all", "rt_sigreturn,execveat,execve,exit_group,getpgid"];
     for (method, calls) in
-        host_methods().iter().flat_map(|method| selections.map(|calls| (method, calls)))
+        METHODS.into_iter().flat_map(|method| selections.map(|calls| (method, calls)))
     {
         let report =
             report_of(stat(method, &format!("-s {calls} --json")).args(load("oddities", "1")));
@@ -162,12 +168,10 @@ fn calls_that_end_under_another_number_or_never_are_told_apart() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_32_bit_tasks_calls_go_by_their_own_numbers() {
     let program = support::workload_with("uname32", "uname32", &["-m32", "-static", "-nostdlib"]);
-    if !Command::new(&program).status().is_ok_and(|status| status.success()) {
-        return support::skip("this kernel runs no 32-bit programs");
-    }
-    for method in host_methods() {
+    for method in METHODS {
         // Its exit and its uname have the numbers of write and setfsuid.
         let report = report_of(stat(method, "-s uname,write,setfsuid --json").arg(&program));
         let calls =
@@ -177,8 +181,9 @@ fn a_32_bit_tasks_calls_go_by_their_own_numbers() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_sleep_is_wall_time_but_no_time_on_a_cpu() {
-    for method in host_methods() {
+    for method in METHODS {
         let report =
             report_of(stat(method, "-s nanosleep -e cs --json").args(load("sleeps", "10")));
         let row = row(&report, "nanosleep");
@@ -189,8 +194,9 @@ fn a_sleep_is_wall_time_but_no_time_on_a_cpu() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn no_call_is_dropped_among_many_switches() {
-    for method in host_methods() {
+    for method in METHODS {
         let report = report_of(stat(method, "-s nanosleep --json").args(load("naps", "20000")));
         assert_eq!(
             ["/rows/0/calls", "/rows/0/measured"].map(|key| number(&report, key)),
@@ -201,10 +207,11 @@ fn no_call_is_dropped_among_many_switches() {
 
 /// So many tables are too large for each CPU to have its own.
 #[test]
+#[ignore = "needs root"]
 fn sixteen_events_on_all_calls_still_give_the_known_answer() {
     let events =
         ["faults", "minor-faults", "cs", "migrations"].map(|e| format!("{e},{e}:k,{e}:uk,{e}:kh"));
-    for method in host_methods() {
+    for method in METHODS {
         let flags = format!("-s all --json -e {}", events.join(","));
         let report = report_of(stat(method, &flags).arg(&*KNOWN_ANSWER));
         let found = ["/calls", "/counters/minor-faults:kh", "/per_call/faults/p50"]
@@ -214,8 +221,9 @@ fn sixteen_events_on_all_calls_still_give_the_known_answer() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn ids_are_those_of_our_own_pid_namespace() {
-    for method in host_methods() {
+    for method in METHODS {
         let inner = stat(method, KNOWN_ANSWER_FLAGS);
         let mut command = Command::new("unshare");
         command
@@ -228,8 +236,9 @@ fn ids_are_those_of_our_own_pid_namespace() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn other_tools_still_see_the_tracepoints() {
-    for method in host_methods() {
+    for method in METHODS {
         let perf = perf_command();
         let mut command = stat(method, "-s getpgid");
         command
@@ -245,14 +254,15 @@ fn other_tools_still_see_the_tracepoints() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn lost_samples_are_told_and_add_up() {
-    for method in host_methods() {
+    for method in METHODS {
         let script = "kill -STOP $PPID; \"$0\" calls 200000; kill -CONT $PPID";
         let report =
             report_of(stat(method, "-s getpgid --json").args(["sh", "-c", script]).arg(&*LOAD));
         let calls = number(&report, "/rows/0/calls");
         let warning = report["warnings"].to_string().replace(',', "");
-        if *method == "bpf" {
+        if method == "bpf" {
             assert_eq!(calls, 200_000);
         } else {
             assert!(
@@ -264,8 +274,9 @@ fn lost_samples_are_told_and_add_up() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_profile_holds_only_what_ran_inside_the_calls() {
-    for method in host_methods() {
+    for method in METHODS {
         let faults = report_of(
             stat(method, "-s uname -e page-faults --profile --json").args(load("hot", "50")),
         );
@@ -296,8 +307,9 @@ fn the_profile_holds_only_what_ran_inside_the_calls() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn this_machines_own_pmu_is_used_or_said_to_be_missing() {
-    for method in host_methods() {
+    for method in METHODS {
         let flags = "-s readv -e instructions:k,instructions:u --json";
         let report = report_of(stat(method, flags).arg(&*KNOWN_ANSWER));
         let counters = &report["rows"][0]["counters"];
@@ -317,10 +329,11 @@ fn this_machines_own_pmu_is_used_or_said_to_be_missing() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_watcher_gives_up_huge_pages_and_its_command_keeps_them() {
     let setting = |pid: &str| format!("grep THP_enabled /proc/{pid}/status");
     let usual = support::stdout_of(Command::new("sh").args(["-c", &setting("self")]));
-    for method in host_methods() {
+    for method in METHODS {
         let script = format!("{}; {}", setting("$PPID"), setting("self"));
         let (stdout, _) = outputs(stat(method, "-s getpgid").args(["sh", "-c", &script]));
         assert_eq!(stdout, format!("THP_enabled:\t0\n{usual}"));

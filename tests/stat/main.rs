@@ -3,7 +3,6 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-mod bench;
 mod clocks;
 mod guest;
 mod host;
@@ -15,22 +14,12 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
+use support::perf_command;
 
 const METHODS: [&str; 2] = ["bpf", "samples"];
 
 static LOAD: LazyLock<PathBuf> = LazyLock::new(|| support::workload("stat_load"));
 static KNOWN_ANSWER: LazyLock<PathBuf> = LazyLock::new(|| support::workload("known_answer"));
-
-/// Both methods, or none where this machine's kernel or our rights don't allow them.
-fn host_methods() -> &'static [&'static str] {
-    static REFUSAL: LazyLock<Option<String>> = LazyLock::new(|| {
-        let output = stat("bpf", "-s read").arg("true").output().unwrap();
-        let message = String::from_utf8_lossy(&output.stderr).into_owned();
-        assert!(!message.contains("verifier"), "{message}");
-        (output.status.code() == Some(3)).then_some(message)
-    });
-    REFUSAL.as_deref().inspect(|why| support::skip(why)).map_or(&METHODS, |_| &[])
-}
 
 /// `ptslice stat` with these flags, ready for its command.
 fn stat(method: &str, flags: &str) -> Command {
@@ -94,11 +83,4 @@ fn assert_known_answer(stdout: &str, report: &Value) {
         let found = ["/calls", "/errors", "/counters/page-faults"].map(|key| number(row, key));
         assert_eq!(found, [40, 0, faults], "{report:#}");
     }
-}
-
-/// Stock perf mounts tracefs where it is missing. This keeps that mount to itself.
-fn perf_command() -> Command {
-    let mut command = Command::new("unshare");
-    command.arg("--mount").arg(support::perf());
-    command
 }

@@ -19,10 +19,8 @@ fn decode(directory: &TempDir, flags: &str) -> Command {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn each_threads_own_tracepoints_switch_its_samples() {
-    if host_methods().is_empty() {
-        return;
-    }
     let named = "-e syscalls:sys_enter_readv -e syscalls:sys_exit_readv";
     let raw = "-e raw_syscalls:sys_enter -e raw_syscalls:sys_exit";
     for triggers in [named, raw, &format!("-g {raw} {named}")] {
@@ -36,8 +34,9 @@ fn each_threads_own_tracepoints_switch_its_samples() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_table_is_that_of_stat_profile() {
-    let Some(method) = host_methods().first() else { return };
+    let method = "bpf";
     let directory = record(&format!("-g -e page-faults/period=1/ {UNAME}"), &load("hot", "50"));
     let recorded = outputs(&mut decode(&directory, "-s uname")).0;
     let live = outputs(stat(method, "-s uname -e page-faults --profile").args(load("hot", "50"))).1;
@@ -49,10 +48,8 @@ fn the_table_is_that_of_stat_profile() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_recording_that_cannot_give_a_profile_gets_one_line_on_why() {
-    if host_methods().is_empty() {
-        return;
-    }
     for (flags, cause) in [
         ("-e page-faults".to_owned(), "no Intel PT trace"),
         (UNAME.to_owned(), "no samples"),

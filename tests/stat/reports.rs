@@ -1,13 +1,24 @@
 //! The formats, the exit codes and the messages.
 
 use crate::*;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 
 #[test]
+#[ignore = "needs root"]
 fn intervals_add_up_to_the_total() {
-    for method in host_methods() {
-        let (_, lines) =
-            outputs(stat(method, "-s nanosleep -I 30 --json").args(load("sleeps", "10")));
-        let objects: Vec<_> = lines.lines().map(parse).collect();
+    for method in METHODS {
+        // The second half of the calls waits for two intervals to be printed.
+        let script = r#""$0" sleeps 5; read -r _; "$0" sleeps 5"#;
+        let mut command = stat(method, "-s nanosleep -I 30 --json");
+        command.args(["sh", "-c", script]).arg(&*LOAD).stdin(Stdio::piped()).stderr(Stdio::piped());
+        let mut counting = command.spawn().unwrap();
+        let mut lines = BufReader::new(counting.stderr.take().unwrap()).lines();
+        let mut objects: Vec<_> =
+            lines.by_ref().take(2).map(|line| parse(&line.unwrap())).collect();
+        drop(counting.stdin.take());
+        objects.extend(lines.map(|line| parse(&line.unwrap())));
+        assert!(counting.wait().unwrap().success());
         let (total, intervals) = objects.split_last().unwrap();
         assert!(intervals.len() >= 2 && total["type"] == "total");
         for key in ["/rows/0/calls", "/rows/0/measured"] {
@@ -18,8 +29,9 @@ fn intervals_add_up_to_the_total() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn percentiles_and_the_histogram_show_each_threads_faults() {
-    for method in host_methods() {
+    for method in METHODS {
         let report = report_of(
             stat(method, "-s readv -e faults --histogram=faults --json").arg(&*KNOWN_ANSWER),
         );
@@ -34,8 +46,9 @@ fn percentiles_and_the_histogram_show_each_threads_faults() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_hostile_name_stays_text_and_a_missing_event_stays_empty() {
-    let Some(method) = host_methods().first() else { return };
+    let method = "bpf";
     let flags = "-s getpgid --per-process -e page-faults,absent/event=1/ -o -";
     let (text, _) = outputs(stat(method, flags).args(load("children", "4")));
     assert!(text.contains("getpgid: 16 calls, 4 errors") && !text.contains('\x1b'), "{text}");
@@ -57,8 +70,9 @@ fn a_hostile_name_stays_text_and_a_missing_event_stays_empty() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_commands_status_and_stdout_pass_through() {
-    for method in host_methods() {
+    for method in METHODS {
         let output =
             stat(method, "-s write").args(["sh", "-c", "echo hello; exit 7"]).output().unwrap();
         assert_eq!((output.status.code(), &output.stdout[..]), (Some(7), &b"hello\n"[..]));

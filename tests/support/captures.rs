@@ -5,9 +5,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// A capture's directory, with `perf.data` and `expected.json`; `None` without ../shared.
-pub fn capture(name: &str) -> Option<PathBuf> {
-    let archive = shared("captures/captures.tar.zst")?;
+/// A capture's directory, with `perf.data` and `expected.json`.
+pub fn capture(name: &str) -> PathBuf {
+    let archive = shared("captures/captures.tar.zst");
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let unpacked = scratch.join("captures");
     // Several test programs may want them at once.
@@ -21,5 +21,5 @@ pub fn capture(name: &str) -> Option<PathBuf> {
         );
         std::fs::rename(draft.keep(), &unpacked).unwrap();
     }
-    Some(unpacked.join(name))
+    unpacked.join(name)
 }

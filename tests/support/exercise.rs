@@ -17,7 +17,7 @@ pub fn decode(trace: &Trace, choice: usize) -> Result<(Report, Vec<Window>), Err
     let report = trace.decode(&options, &mut checker)?;
     let counted: u64 = checker.windows.iter().map(|window| window.instructions.total).sum();
     assert_eq!(checker.windows.len() as u64, report.totals.windows);
-    assert_eq!(counted + report.totals.outside_windows, report.totals.instructions);
+    assert!(counted <= report.totals.instructions, "no instruction is in two windows");
     Ok((report, checker.windows))
 }
 

@@ -36,6 +36,13 @@ pub fn perf() -> &'static Path {
     &PERF
 }
 
+/// Stock perf mounts tracefs where it is missing. This keeps that mount to itself.
+pub fn perf_command() -> Command {
+    let mut command = Command::new("unshare");
+    command.arg("--mount").arg(perf());
+    command
+}
+
 /// Debian's PREEMPT_RT kernel, for `--kernel`. The first call may fetch it.
 pub fn rt_kernel() -> &'static Path {
     static KERNEL: LazyLock<PathBuf> = LazyLock::new(|| set_up(&["--flavour", "rt"], "kernel"));

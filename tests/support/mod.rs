@@ -5,12 +5,14 @@ mod captures;
 pub mod exercise;
 mod guest;
 mod log;
+pub mod recording;
 
 pub use captures::capture;
-pub use guest::{Guest, GuestRun, Step, kernel_header, perf, rt_kernel, set_up};
+pub use guest::{Guest, GuestRun, Step, kernel_header, perf, perf_command, rt_kernel, set_up};
 pub use log::{ExecutionLog, Stretch};
+pub use recording::extent_of;
 
-use std::io::Write;
+use sha2::{Digest, Sha256};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -26,10 +28,18 @@ pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/{name}.ptpack"))
 }
 
+/// A trace's number of instructions and the SHA-256 of their addresses, as a fixture's .expected has them.
+pub fn digest_of_addresses(trace: &Path) -> String {
+    let lines = stdout_of(ptslice().args(["dump", "--ips"]).arg(trace));
+    let sum: String = Sha256::digest(&lines).iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("{} {sum}\n", lines.lines().count())
+}
+
 /// The stdout of a command that must succeed.
 #[track_caller]
 pub fn stdout_of(command: &mut Command) -> String {
-    let Output { status, stdout, stderr } = command.output().expect("the command starts");
+    let Output { status, stdout, stderr } =
+        command.output().unwrap_or_else(|error| panic!("can't start {command:?}: {error}"));
     assert!(status.success(), "{command:?}: {status}\n{}", String::from_utf8_lossy(&stderr));
     String::from_utf8_lossy(&stdout).into_owned()
 }
@@ -60,15 +70,10 @@ fn workloads() -> PathBuf {
     directory
 }
 
-/// A path in ../shared, the test data that is kept outside the repository. If it isn't there, this
-/// says that the test is skipped: `let Some(path) = shared("captures") else { return };`
-pub fn shared(path: &str) -> Option<PathBuf> {
+/// A path in ../shared, the test data that is kept outside the repository. A test that calls this is
+/// marked `#[ignore = "needs ../shared"]`.
+#[track_caller]
+pub fn shared(path: &str) -> PathBuf {
     let found = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path).canonicalize();
-    found.inspect_err(|_| skip(&format!("../shared/{path} is missing"))).ok()
-}
-
-/// Says, past the test harness's capturing, that this test did not run.
-pub fn skip(why: &str) {
-    let thread = std::thread::current();
-    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or("a test"));
+    found.unwrap_or_else(|error| panic!("this test needs ../shared/{path}: {error}"))
 }

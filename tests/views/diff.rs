@@ -1,31 +1,38 @@
 use crate::support::fixture;
 use crate::{capture, covered, run, windows};
 use serde_json::json;
+use std::path::Path;
 
 #[test]
 fn the_forks_account_for_the_whole_difference() {
-    let traces = [fixture("openat"), fixture("migrate")].into_iter().chain(capture("failing"));
-    for trace in traces {
-        for pair in windows(&trace).windows(2).step_by(2).take(16) {
-            let diff = run(
-                "diff",
-                &[&trace],
-                &format!("-w {} -w {} --json", pair[0]["id"], pair[1]["id"]),
-            );
-            let forks = diff.json()["forks"].as_array().unwrap().clone();
-            let side = |side: usize| {
-                forks.iter().map(|f| f["instructions"][side].as_i64().unwrap()).sum::<i64>()
-            };
-            assert_eq!(side(1) - side(0), covered(&pair[1]) - covered(&pair[0]), "{pair:?}");
-            assert!(pair[0]["path"] == pair[1]["path"] || !forks.is_empty());
-            diff.exits(i32::from(!forks.is_empty()));
-        }
+    assert_forks_add_up(&fixture("openat"));
+    assert_forks_add_up(&fixture("migrate"));
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn the_forks_account_for_the_difference_between_unlike_calls() {
+    assert_forks_add_up(&capture("failing"));
+}
+
+fn assert_forks_add_up(trace: &Path) {
+    for pair in windows(trace).windows(2).step_by(2).take(16) {
+        let diff =
+            run("diff", &[trace], &format!("-w {} -w {} --json", pair[0]["id"], pair[1]["id"]));
+        let forks = diff.json()["forks"].as_array().unwrap().clone();
+        let side = |side: usize| {
+            forks.iter().map(|f| f["instructions"][side].as_i64().unwrap()).sum::<i64>()
+        };
+        assert_eq!(side(1) - side(0), covered(&pair[1]) - covered(&pair[0]), "{pair:?}");
+        assert!(pair[0]["path"] == pair[1]["path"] || !forks.is_empty());
+        diff.exits(i32::from(!forks.is_empty()));
     }
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn interrupts_make_no_fork() {
-    let Some(trace) = capture("openat") else { return };
+    let trace = capture("openat");
     let diff = run("diff", &[&trace], "-w 1 -w 2 --json --include all").exits(1).json();
     assert!(!diff["forks"].to_string().contains("sysvec"));
     let diff = run("diff", &[&trace], "-w 1 -w 2 --json").exits(1).json();
@@ -39,16 +46,13 @@ fn interrupts_make_no_fork() {
     assert!(diff["gained"].as_array().unwrap().contains(&json!("do_dentry_open")));
     assert!(diff["lost"].as_array().unwrap().contains(&json!("step_into_slowpath")));
     // The first of these calls was hit by a timer tick.
-    run("diff", &[&capture("uname-x20").unwrap()], "-w 1 -w 2").exits(0).says("no difference");
+    run("diff", &[&capture("uname-x20")], "-w 1 -w 2").exits(0).says("no difference");
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn mitigations_are_a_change_and_kaslr_is_none() {
-    let [Some(plain), Some(fast), Some(moved)] =
-        ["uname-x20", "uname-x20-nomitig", "uname-x20-kaslr"].map(capture)
-    else {
-        return;
-    };
+    let [plain, fast, moved] = ["uname-x20", "uname-x20-nomitig", "uname-x20-kaslr"].map(capture);
     run("diff", &[&plain, &fast], "").exits(1).says("own 161 → 158");
     assert_eq!(
         run("diff", &[&plain, &fast], "--json").exits(1).json()["syscalls"][0]["own"],

@@ -1,7 +1,7 @@
 //! `show`, `why` and `diff`, run on fixtures, on the shared captures and on recordings from the guest.
 
 mod diff;
-mod guest;
+mod in_guest;
 mod show;
 #[path = "../support/mod.rs"]
 mod support;
@@ -56,8 +56,8 @@ impl Run {
     }
 }
 
-fn capture(name: &str) -> Option<PathBuf> {
-    Some(support::capture(name)?.join("perf.data"))
+fn capture(name: &str) -> PathBuf {
+    support::capture(name).join("perf.data")
 }
 
 /// Every complete window, as `decode` counts it by another way than the views.

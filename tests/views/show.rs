@@ -73,8 +73,9 @@ fn a_mark_stands_in_the_call_that_it_falls_into() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn repeats_collapse_without_losing_a_count() {
-    let Some(trace) = capture("failing") else { return };
+    let trace = capture("failing");
     let tree = run("show", &[&trace], "--errno ELOOP").says("×").says("(tail call)").stdout;
     let expanded = run("show", &[&trace], "--errno ELOOP --expand").stdout;
     assert_eq!(

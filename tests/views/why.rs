@@ -12,7 +12,12 @@ fn a_missing_file_is_traced_to_its_negative_dentry() {
     let answer = run("why", &[&trace], "-w 1 --json").exits(0).json();
     assert!(answer["errno"].is_null() && answer["function"].is_null());
     run("why", &[&fixture("uname")], "").exits(2).says("no failed call");
-    let Some(trace) = capture("openat") else { return };
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn a_missing_file_is_traced_through_a_preemption() {
+    let trace = capture("openat");
     let answer = run("why", &[&trace], "-w 1 --json").exits(0).json();
     assert_eq!([&answer["errno"], &answer["function"]], ["ENOENT", "step_into_slowpath"]);
     assert_eq!(answer["chain"][0], "__x64_sys_openat");
@@ -20,8 +25,9 @@ fn a_missing_file_is_traced_to_its_negative_dentry() {
 
 /// Each function has `-ERRNO` for the workload's case in Linux 7.3's source, itself or in what it inlines.
 #[test]
+#[ignore = "needs ../shared"]
 fn fifteen_failures_are_traced_to_their_functions() {
-    let Some(trace) = capture("failing") else { return };
+    let trace = capture("failing");
     let expected = [
         "ENOENT step_into_slowpath",
         "EBADF __x64_sys_close",

@@ -108,7 +108,7 @@ fn signals_reach_the_command_which_may_finish_its_work() {
 
 #[test]
 fn repeated_ctrl_c_ends_a_command_that_ignores_it() {
-    let (mut child, _stdout) = started("trap '' INT; echo; sleep 60");
+    let (mut child, _stdout) = started("trap '' INT; echo; sleep 9999");
     while child.try_wait().unwrap().is_none() {
         kill(pid(&child), Signal::SIGINT).unwrap();
         std::thread::sleep(Duration::from_millis(100));
@@ -118,7 +118,7 @@ fn repeated_ctrl_c_ends_a_command_that_ignores_it() {
 
 #[test]
 fn qemu_does_not_outlive_a_killed_ptslice() {
-    let (mut child, _stdout) = started("echo; sleep 60");
+    let (mut child, _stdout) = started("echo; sleep 9999");
     let state_and_parent = |process: &str| {
         let stat = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
         let mut fields = stat.rsplit_once(") ")?.1.split(' ').map(String::from);

@@ -1,6 +1,6 @@
 //! `ptslice vm setup`, against a mirror in a temporary directory.
 
-use crate::support::{ptslice, skip, stdout_of};
+use crate::support::{ptslice, stdout_of};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -44,18 +44,11 @@ gpgconf --kill gpg-agent
 struct Mirror(TempDir);
 
 impl Mirror {
-    fn new() -> Option<Self> {
-        if ["gpg", "apt-get"]
-            .iter()
-            .any(|tool| Command::new(tool).arg("--version").output().is_err())
-        {
-            skip("a test mirror needs gpg and apt");
-            return None;
-        }
+    fn new() -> Self {
         let mirror = Self(tempfile::tempdir().unwrap());
         fs::write(mirror.path("vmlinuz"), crate::support::kernel_header("9")).unwrap();
         mirror.publish(0);
-        Some(mirror)
+        mirror
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -103,8 +96,9 @@ fn assert_fails(command: &mut Command, causes: &[&str]) {
 }
 
 #[test]
+#[ignore = "needs gpg and apt"]
 fn an_update_that_does_not_load_the_plugin_leaves_the_working_qemu() {
-    let Some(mirror) = Mirror::new() else { return };
+    let mirror = Mirror::new();
     assert!(stdout_of(&mut mirror.setup()).ends_with("cache/kernel/vmlinuz\nrelease 9\n"));
     mirror.publish(1);
     assert_fails(&mut mirror.setup(), &["plugin API 7", "build 1", "The earlier qemu is kept"]);
@@ -112,8 +106,9 @@ fn an_update_that_does_not_load_the_plugin_leaves_the_working_qemu() {
 }
 
 #[test]
+#[ignore = "needs gpg and apt"]
 fn nothing_is_taken_without_debian_s_signature() {
-    let Some(mirror) = Mirror::new() else { return };
+    let mirror = Mirror::new();
     let mut with_other_key = mirror.setup();
     with_other_key.env("PTSLICE_DEBIAN_KEYRING", mirror.path("stranger.gpg"));
     assert_fails(&mut with_other_key, &["not signed"]);
@@ -135,8 +130,9 @@ fn nothing_is_taken_without_debian_s_signature() {
 }
 
 #[test]
+#[ignore = "needs gpg and apt"]
 fn a_killed_setup_leaves_nothing_half_done_and_runs_no_hook_of_the_host_s() {
-    let Some(mirror) = Mirror::new() else { return };
+    let mirror = Mirror::new();
     let hook =
         format!("APT::Update::Post-Invoke {{ \"touch {}\"; }};", mirror.path("ran").display());
     fs::write(mirror.path("apt.conf"), hook).unwrap();

@@ -1,7 +1,9 @@
 /* Small programs whose system calls are known. Usage: scenarios NAME [COUNT] */
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <glob.h>
 #include <linux/bpf.h>
+#include <linux/sched.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -9,7 +11,6 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/time.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -31,6 +32,27 @@ static void nap(long ms) {
     syscall(SYS_nanosleep, &time, 0);
 }
 
+/* Waits until every thread of a process is in this state of /proc/PID/stat. */
+static void await_state(pid_t pid, char state) {
+    char pattern[64];
+    snprintf(pattern, sizeof pattern, "/proc/%d/task/*/stat", pid);
+    for (size_t others = 1; others; usleep(1000)) {
+        glob_t threads;
+        if (glob(pattern, 0, 0, &threads)) exit(1);
+        others = 0;
+        for (size_t i = 0; i < threads.gl_pathc; i++) {
+            char line[128] = "";
+            int file = open(threads.gl_pathv[i], O_RDONLY);
+            others += read(file, line, sizeof line - 1) > 0 && strrchr(line, ')')[2] != state;
+            close(file);
+        }
+        globfree(&threads);
+    }
+}
+
+/* The recorder is our parent. It sleeps only when no buffer asks to be drained. */
+static void await_idle_recorder(void) { await_state(getppid(), 'S'); }
+
 /* A call that nothing else makes, and that carries a number in its first argument. */
 static long numbered(long number) { return syscall(SYS_getpgid, -1 - number); }
 
@@ -41,9 +63,9 @@ static void numbers(void) {
 /* The recorder, our parent, can't drain its buffers during the middle third. */
 static void starve(void) {
     for (int i = 0; i < 3 * count; i++) {
-        if (i == count) kill(getppid(), SIGSTOP);
-        if (i == 2 * count) kill(getppid(), SIGCONT), nap(1500);
-        if (i >= 2 * count && i % 8 == 0) nap(5);
+        if (i == count) kill(getppid(), SIGSTOP), await_state(getppid(), 'T');
+        if (i == 2 * count) kill(getppid(), SIGCONT);
+        if (i >= 2 * count && i % 4 == 0) await_idle_recorder();
         numbered(i);
     }
 }
@@ -53,8 +75,10 @@ static void incident(void) {
     for (int i = 0; i < count; i++) syscall(SYS_getpgid, 0), nap(0);
     numbered(0);
     nap(600);
-    nap(60000);
+    pause();
 }
+
+static void sleeper(void) { nap(300); }
 
 /* A binary tree of processes, COUNT deep. Each prints a line before each of its execve calls. */
 static void spawn(void) {
@@ -91,7 +115,12 @@ static void odd(void) {
     struct iovec vector = {&byte, 1};
     must(pipe(wake), "pipe");
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_RESTART}, 0);
-    setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 400000}, 0);
+    /* The signal comes once the readv sleeps, from a child that makes none of the recorded calls. */
+    if (must(syscall(SYS_clone3, &(struct clone_args){0}, sizeof(struct clone_args)), "clone3") == 0) {
+        await_state(getppid(), 'S');
+        kill(getppid(), SIGALRM);
+        syscall(SYS_exit, 0);
+    }
     must(readv(wake[0], &vector, 1), "readv");
     if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0) _exit(0);
     wait(0);
@@ -115,7 +144,8 @@ static void bpf(void) {
     must(setsockopt(pair[1], SOL_SOCKET, SO_ATTACH_BPF, &program, sizeof program), "attach");
     must(send(pair[0], "abcdef", 6, 0), "send");
     if (read(pair[1], text, sizeof text) != 3) exit(1);
-    nap(200);
+    /* The program stays loaded until the recording has ended, and so until it has been copied. */
+    if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0) pause();
 }
 
 /* Not zero, or the kernel would write to it when it clears .bss. */
@@ -162,7 +192,7 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } all[] = {
         SCENARIO(numbers), SCENARIO(starve), SCENARIO(incident), SCENARIO(spawn),     SCENARIO(odd),
         SCENARIO(opens),   SCENARIO(bpf),    SCENARIO(watched),  SCENARIO(functions), SCENARIO(server),
-        SCENARIO(usurper),
+        SCENARIO(usurper), SCENARIO(sleeper),
     };
     static char path[4096];
     must(readlink("/proc/self/exe", self = path, sizeof path - 1), "readlink");

@@ -1,8 +1,9 @@
 //! A program with debug information, known line counts, marks and hostile names, recorded in a guest.
 
 use crate::case::Case;
-use crate::consumers::{self, browse, program};
+use crate::consumers::{self, browse};
 use crate::support::{Guest, GuestRun, stdout_of, workload_with};
+use std::process::Command;
 use std::sync::LazyLock;
 
 const SOURCE: &str = include_str!("../workloads/export_load.c");
@@ -23,6 +24,7 @@ fn case() -> Case {
 }
 
 #[test]
+#[ignore = "needs lcov"]
 fn coverage_has_the_known_counts() {
     let case = case();
     let file = case.export("a.info", &[]);
@@ -40,34 +42,36 @@ fn coverage_has_the_known_counts() {
     assert!(record.contains(&format!("BRDA:{test},0,0,3\nBRDA:{test},0,1,0\n")), "{record}");
     assert!(record.contains(&format!("FNDA:21,{LEAF}\n")), "{record}");
 
-    let Some(mut genhtml) = program("genhtml") else { return };
+    let mut genhtml = Command::new("genhtml");
     let said =
         stdout_of(genhtml.arg("--branch-coverage").arg(file).arg("-o").arg(case.path("html")));
     assert!(said.contains("(2 of 2 functions)") && said.contains("(3 of 4 branches)"), "{said}");
 }
 
 #[test]
+#[ignore = "needs valgrind"]
 fn callgrind_annotates_the_source() {
     let case = case();
     let file = case.export("a.callgrind", &[]);
-    let Some((report, counts)) = consumers::callgrind(&file, &[]) else { return };
+    let (report, counts) = consumers::callgrind(&file, &[]);
     assert_eq!(counts["work"], case.functions()["work"]);
     assert_eq!(counts.values().sum::<u64>(), case.instructions());
     let line = |end: &str| report.lines().find(|line| line.ends_with(end)).expect(&report).trim();
     // Unoptimised, that is a load, an addition and a store.
     assert!(line("sink++; /* 21 */").starts_with("63 "), "{report}");
     assert!(line(&format!("{LEAF} (21x)")).starts_with(&format!("{} ", counts[LEAF])), "{report}");
-    let (_, inclusive) = consumers::callgrind(&file, &["--inclusive=yes"]).unwrap();
+    let (_, inclusive) = consumers::callgrind(&file, &["--inclusive=yes"]);
     let work = case.list("functions").iter().find(|row| row["name"] == "work").unwrap();
     assert_eq!(inclusive["work"], work["inclusive"]);
 }
 
 #[test]
+#[ignore = "needs protoc"]
 fn marks_stand_between_the_windows_on_the_program_s_clock() {
     let (case, marks) = (case(), RUN.read("marks"));
     for axis in ["time", "instructions"] {
         let file = case.export("a.pftrace", &["--axis", axis]);
-        let Some(slices) = consumers::perfetto(&file) else { return };
+        let slices = consumers::perfetto(&file);
         let of = |category| slices.iter().filter(|s| s.category == category).collect::<Vec<_>>();
         let (windows, shown) = (of("window"), of("mark"));
         assert_eq!((windows.len(), shown.len()), (3, 3));
@@ -85,6 +89,7 @@ fn marks_stand_between_the_windows_on_the_program_s_clock() {
 }
 
 #[test]
+#[ignore = "needs protoc and chromium"]
 fn names_stay_text() {
     let case = case();
     for format in ["folded", "flamegraph", "callgrind", "lcov", "csv", "html"] {
@@ -95,15 +100,14 @@ fn names_stay_text() {
     assert_eq!(consumers::csv(&case.text("csv", &[]))[0]["comm"], format!("'{THREAD}"));
     let functions = consumers::csv(&case.text("csv", &["--rows", "functions"]));
     assert!(functions.iter().any(|row| row["name"] == format!("'{LEAF}")));
-    if let Some(slices) = consumers::perfetto(&case.export("a.pftrace", &[])) {
-        assert_eq!(slices.iter().filter(|s| s.name == LEAF.replace('\\', r"\\")).count(), 21);
-    }
+    let slices = consumers::perfetto(&case.export("a.pftrace", &[]));
+    assert_eq!(slices.iter().filter(|s| s.name == LEAF.replace('\\', r"\\")).count(), 21);
     let script = "return { texts: texts('td, text, #flame div'), bold: texts('b').length };";
     let function = format!("{LEAF} [load]");
     for (file, names) in
         [("a.svg", &[&function[..]][..]), ("a.html", &[&function, THREAD, "<b>before 2"])]
     {
-        let Some(seen) = browse(&case.export(file, &[]), script) else { return };
+        let seen = browse(&case.export(file, &[]), script);
         assert_eq!(seen["bold"], 0);
         for name in names {
             let mut texts = seen["texts"].as_array().unwrap().iter();

@@ -1,10 +1,16 @@
-//! `cargo test --test stat -- --ignored --nocapture`: the cost of `stat` against `perf record`.
+//! `cargo test --bench stat -- --nocapture`, as root: the cost of `stat` against `perf record`.
 
-use crate::*;
+#[path = "../tests/support/mod.rs"]
+mod support;
+
 use nix::sys::resource::{UsageWho, getrusage};
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
+
+static LOAD: LazyLock<PathBuf> = LazyLock::new(|| support::workload("stat_load"));
 
 const CALLS: u32 = 1_000_000;
 const ROUNDS: usize = 5;
@@ -15,6 +21,12 @@ const COUNTERS: &str = "exceptions:page_fault_kernel,sched:sched_switch";
 /// the tool and the workload together; and the seconds to the answer from the start and from the
 /// workload's end.
 type Figures = [f64; 5];
+
+fn stat(method: &str, flags: &str) -> Command {
+    let mut command = support::ptslice();
+    command.args(["stat", "--method", method]).args(flags.split(' ')).arg("--");
+    command
+}
 
 fn cpu_ns_of_children() -> f64 {
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
@@ -27,8 +39,11 @@ fn cpu_ns_of_children() -> f64 {
 /// The answer is there once `report` has run, or else with the first line that `run` writes to stderr.
 fn measure(run: &mut Command, report: Option<&mut Command>) -> Figures {
     let (start, cpu_before) = (Instant::now(), cpu_ns_of_children());
-    let run =
-        run.args(load("bench", &CALLS.to_string())).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let run = run
+        .arg(&*LOAD)
+        .args(["bench", &CALLS.to_string()])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut child = run.spawn().unwrap();
     let mut messages = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
     let first = messages.next();
@@ -52,11 +67,11 @@ fn measure(run: &mut Command, report: Option<&mut Command>) -> Figures {
 }
 
 #[test]
-#[ignore = "a benchmark"]
 fn against_perf_record() {
+    LazyLock::force(&LOAD);
     let directory = tempfile::tempdir().unwrap();
     let perf = |words: &str| {
-        let mut command = perf_command();
+        let mut command = support::perf_command();
         command.args(words.split(' ')).current_dir(&directory);
         command
     };

@@ -1,10 +1,10 @@
 //! Making recordings in a guest, and what the decoders say about them.
 
-use crate::support::{ExecutionLog, Guest, GuestRun, Step, perf, ptslice, stdout_of};
+use super::{ExecutionLog, Guest, GuestRun, Step, perf, ptslice, stdout_of};
 use serde_json::Value;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// `rec NAME ARGS..` is a step that records to NAME.data. Reading kallsyms takes most of an emulated
@@ -12,7 +12,7 @@ use std::process::Command;
 const PRELUDE: &str = r#"
 rec() { name=$1; shift; step "$name" ptslice record --no-report -o "$name.data" "$@"; }
 freeze_symbols() { cat /proc/kallsyms > /dev/shm/kallsyms; mount --bind /dev/shm/kallsyms /proc/kallsyms; }
-await() { for _ in $(seq 1200); do if eval "$1" 2> /dev/null; then return; fi; sleep 0.1; done; false; }
+await() { for _ in $(seq 6000); do if eval "$1" 2> /dev/null; then return; fi; sleep 0.1; done; false; }
 "#;
 
 pub type Check = fn(&GuestRun);
@@ -115,11 +115,7 @@ impl<'a> Recording<'a> {
     /// From a kernel symbol to the next.
     #[track_caller]
     pub fn extent_of(&self, name: &str) -> Range<u64> {
-        let kallsyms = std::fs::read_to_string(self.path.join("kcore_dir/kallsyms")).unwrap();
-        let address = |line: &str| u64::from_str_radix(&line[..16], 16).unwrap();
-        let line = kallsyms.lines().find(|line| line.split_whitespace().nth(2) == Some(name));
-        let start = address(line.unwrap_or_else(|| panic!("no symbol {name}")));
-        start..kallsyms.lines().map(address).filter(|&other| other > start).min().unwrap()
+        extent_of(&self.path, name)
     }
 
     /// Whether the report counts instructions in a function whose name has this part.
@@ -133,6 +129,16 @@ impl<'a> Recording<'a> {
             .iter()
             .any(|function| function["name"].as_str().unwrap().contains(part))
     }
+}
+
+/// From one of a recording's kernel symbols to the next.
+#[track_caller]
+pub fn extent_of(recording: &Path, name: &str) -> Range<u64> {
+    let kallsyms = std::fs::read_to_string(recording.join("kcore_dir/kallsyms")).unwrap();
+    let address = |line: &str| u64::from_str_radix(&line[..16], 16).unwrap();
+    let line = kallsyms.lines().find(|line| line.split_whitespace().nth(2) == Some(name));
+    let start = address(line.unwrap_or_else(|| panic!("no symbol {name}")));
+    start..kallsyms.lines().map(address).filter(|&other| other > start).min().unwrap()
 }
 
 pub fn argument(window: &Value, index: usize) -> u64 {

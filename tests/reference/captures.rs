@@ -1,14 +1,12 @@
 //! The decoder on recordings by stock perf, against the emulator's log of what it executed.
 
-mod support;
-
+use crate::support::{self, ExecutionLog, ptslice, stdout_of};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use support::{ptslice, stdout_of};
 
 const BASIC: [&str; 12] = [
     "uname",
@@ -46,17 +44,11 @@ const BENCH: [&str; 2] = ["bench-windows", "bench-varied"];
 
 struct Capture(PathBuf);
 
-/// Returns from the test if ../shared is missing.
-macro_rules! capture {
-    ($name:expr) => {
-        match support::capture($name) {
-            Some(path) => Capture(path),
-            None => return,
-        }
-    };
-}
-
 impl Capture {
+    fn named(name: &str) -> Self {
+        Self(support::capture(name))
+    }
+
     fn command(&self, words: &[&str]) -> Command {
         let mut command = ptslice();
         command.args(words).arg(self.0.join("perf.data"));
@@ -105,17 +97,19 @@ fn sum(rows: &Value, pointer: &str) -> u64 {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn every_address_equals_the_log() {
     for name in BASIC.iter().chain(&OTHER_EXACT).chain(&BENCH) {
-        let capture = capture!(name);
+        let capture = Capture::named(name);
         assert_eq!(capture.digest_of_ips(&[]), capture.expected()["ips_sha256"], "{name}");
     }
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn with_gaps_nothing_is_made_up_and_no_less_is_found_than_by_perf() {
     for (name, by_perf) in PARTIAL.into_iter().zip([20_879, 523_879, 2_796_648, 256_967]) {
-        let capture = capture!(name);
+        let capture = Capture::named(name);
         let (found, log) = (stdout_of(&mut capture.command(&["dump", "--ips"])), capture.log());
         let mut rest = log.lines();
         assert!(found.lines().all(|line| rest.any(|logged| logged == line)), "{name}");
@@ -125,6 +119,7 @@ fn with_gaps_nothing_is_made_up_and_no_less_is_found_than_by_perf() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn gaps_name_their_cause() {
     let gaps = |capture: Capture, key: &str| -> Vec<String> {
         let report = capture.decode(&[]);
@@ -135,10 +130,10 @@ fn gaps_name_their_cause() {
             .map(|gap| gap[key].as_str().unwrap().into())
             .collect()
     };
-    assert_eq!(gaps(capture!("lost"), "cause"), ["lost", "lost"]);
-    assert_eq!(gaps(capture!("text-poke"), "cause"), [""; 0]);
+    assert_eq!(gaps(Capture::named("lost"), "cause"), ["lost", "lost"]);
+    assert_eq!(gaps(Capture::named("text-poke"), "cause"), [""; 0]);
     for (name, missing) in [("uprobe", "[uprobes]"), ("user-aslr", "[vdso]")] {
-        let messages = gaps(capture!(name), "message");
+        let messages = gaps(Capture::named(name), "message");
         assert!(
             !messages.is_empty() && messages.iter().all(|m| m.contains(missing)),
             "{messages:?}"
@@ -147,9 +142,10 @@ fn gaps_name_their_cause() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn classes_equal_those_counted_in_the_log() {
     for name in BASIC.iter().chain(&["compressed", "kprobe"]) {
-        let capture = capture!(name);
+        let capture = Capture::named(name);
         let (report, expected) = (capture.decode(&[]), capture.expected());
         assert_eq!(windows(&report).len(), windows(&expected).len(), "{name}");
         for (found, expected) in windows(&report).iter().zip(windows(&expected)) {
@@ -167,26 +163,47 @@ fn classes_equal_those_counted_in_the_log() {
 }
 
 #[test]
-fn the_sums_agree_with_each_other_and_with_the_log() {
+#[ignore = "needs ../shared"]
+fn the_total_is_the_logs_and_the_functions_add_up_to_the_windows() {
     for name in BASIC.iter().chain(&OTHER_EXACT).chain(&BENCH) {
-        let capture = capture!(name);
+        let capture = Capture::named(name);
         let report = capture.decode(&["--include", "all", "--incomplete"]);
-        let (totals, in_windows) =
-            (&report["totals"], sum(&report["windows"], "/instructions/total"));
-        assert_eq!(totals["instructions"], capture.expected()["instructions"], "{name}");
-        assert_eq!(
-            totals["instructions"],
-            in_windows + totals["outside_windows"].as_u64().unwrap(),
-            "{name}"
-        );
+        assert_eq!(report["totals"]["instructions"], capture.expected()["instructions"], "{name}");
+        let in_windows = sum(&report["windows"], "/instructions/total");
         assert_eq!(sum(&report["functions"], "/self"), in_windows, "{name}");
     }
 }
 
 #[test]
+#[ignore = "needs ../shared"]
+fn a_trace_that_runs_only_during_calls_has_nothing_outside_its_windows() {
+    for name in BASIC.iter().chain(&["failing", "compressed", "per-thread", "kprobe"]) {
+        let directory = support::capture(name);
+        let outside = ExecutionLog::read(&directory).outside_windows(&directory.join("perf.data"));
+        assert_eq!(outside.len(), 0, "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn what_is_outside_the_windows_is_what_they_leave_of_the_log_and_holds_no_call() {
+    for name in ["migrate-load", "migrate-leak", "swap-leak", "system-wide", "system-wide-no-mtc"] {
+        let capture = Capture::named(name);
+        let trace = capture.0.join("perf.data");
+        let outside = ExecutionLog::read(&capture.0).outside_windows(&trace);
+        let report = capture.decode(&[]);
+        assert_eq!(report["totals"]["outside_windows"], outside.len(), "{name}");
+        let call = windows(&report)[0]["name"].as_str().unwrap();
+        let body = support::extent_of(&trace, &format!("__x64_sys_{call}")).start;
+        assert!(!outside.is_empty() && !outside.contains(&body), "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
 fn threads_and_caches_change_no_byte() {
     for name in BASIC.iter().chain(&OTHER_EXACT).chain(&PARTIAL).chain(&BENCH) {
-        let capture = capture!(name);
+        let capture = Capture::named(name);
         let cut: &[&str] = match *name {
             "plain-kernel" | "text-poke" | "user-and-kernel" | "lost" => &["-s", "all"],
             "user-aslr" => &["--whole-threads"],
@@ -202,12 +219,13 @@ fn threads_and_caches_change_no_byte() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn uname_has_one_path_whatever_the_boot_the_timing_or_the_cut() {
     let mut paths = BTreeSet::new();
     for name in
         ["uname-x20", "uname-x20-kaslr", "no-mtc", "psb-every-resume", "pipe", "plain-kernel"]
     {
-        let report = capture!(name).decode(&["-s", "uname"]);
+        let report = Capture::named(name).decode(&["-s", "uname"]);
         let count = if name == "pipe" {
             3
         } else if name == "plain-kernel" {
@@ -223,7 +241,7 @@ fn uname_has_one_path_whatever_the_boot_the_timing_or_the_cut() {
         paths.extend(column(&report, "/path").iter().map(Value::to_string));
     }
     assert_eq!(paths.len(), 1);
-    let faults = capture!("fault").decode(&[]);
+    let faults = Capture::named("fault").decode(&[]);
     assert!(
         paths.contains(&windows(&faults)[0]["path"].to_string()),
         "a fault is no part of the path"
@@ -232,11 +250,12 @@ fn uname_has_one_path_whatever_the_boot_the_timing_or_the_cut() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn results_and_arguments_come_from_the_samples() {
-    let openat = capture!("openat").decode(&[]);
+    let openat = Capture::named("openat").decode(&[]);
     assert_eq!(column(&openat, "/ret"), [-2, 3]);
     assert_eq!(column(&openat, "/arg_names/1"), ["filename", "filename"]);
-    let failing = capture!("failing");
+    let failing = Capture::named("failing");
     let printed = std::fs::read_to_string(failing.0.join("output.txt")).unwrap();
     let report = failing.decode(&[]);
     let calls = windows(&report).iter().skip_while(|window| window["name"] != "getpriority");
@@ -247,24 +266,26 @@ fn results_and_arguments_come_from_the_samples() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn calls_are_whole_or_say_that_they_are_not() {
-    let load = capture!("migrate-load").decode(&[]);
+    let load = Capture::named("migrate-load").decode(&[]);
     let mut by_thread = BTreeMap::<_, u32>::new();
     for window in windows(&load).iter().filter(|window| window["complete"] == true) {
         *by_thread.entry(window["tid"].as_u64()).or_default() += 1;
     }
     assert_eq!(by_thread.into_values().collect::<Vec<_>>(), [16; 5]);
-    assert_eq!(column(&capture!("per-thread").decode(&[]), "/complete"), [true, true]);
-    assert_eq!(column(&capture!("migrate-leak").decode(&[]), "/complete"), [false, true]);
+    assert_eq!(column(&Capture::named("per-thread").decode(&[]), "/complete"), [true, true]);
+    assert_eq!(column(&Capture::named("migrate-leak").decode(&[]), "/complete"), [false, true]);
     assert_eq!(
-        column(&capture!("address-filter").decode(&[]), "/problems/0/cause"),
+        column(&Capture::named("address-filter").decode(&[]), "/problems/0/cause"),
         ["filtered"; 3]
     );
-    let snapshot = column(&capture!("snapshot").decode(&[]), "/complete");
+    let snapshot = column(&Capture::named("snapshot").decode(&[]), "/complete");
     assert!(snapshot.is_sorted_by_key(|complete| complete == true) && snapshot[0] == false);
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn a_window_holds_only_its_own_thread() {
     // Only the other tasks run these, while the traced thread sleeps.
     let cases = [
@@ -273,7 +294,7 @@ fn a_window_holds_only_its_own_thread() {
         ("system-wide-no-mtc", 1, "handle_mm_fault"),
     ];
     for (name, count, foreign) in cases {
-        let capture = capture!(name);
+        let capture = Capture::named(name);
         let ran = |flags: &[&str]| {
             let report = capture.decode(&[flags, &["--include", "all", "--incomplete"]].concat());
             report["functions"].as_array().unwrap().iter().any(|row| row["name"] == foreign)
@@ -284,19 +305,12 @@ fn a_window_holds_only_its_own_thread() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn exactly_the_windows_that_overflowed_are_incomplete() {
-    const BEGIN: u64 = 1;
-    const OVERFLOW: u64 = 5;
-    let capture = capture!("overflow");
-    let log =
-        zstd::decode_all(std::fs::File::open(capture.0.join("truth.cpu0.zst")).unwrap()).unwrap();
-    let mut words = log.chunks(8).map(|word| u64::from_le_bytes(word.try_into().unwrap()));
-    let (mut start, mut hit) = (0, Vec::new());
-    // Small words are tags, and each has a value.
-    while let Some((tag, value)) = words.find(|&word| word < 4096).zip(words.next()) {
-        start = if tag == BEGIN { value } else { start };
-        hit.extend((tag == OVERFLOW).then_some(start));
-    }
+    let capture = Capture::named("overflow");
+    let log = ExecutionLog::read(&capture.0);
+    let hit: Vec<_> =
+        log.0.iter().flat_map(|stretch| vec![stretch.tsc; stretch.overflows]).collect();
     let report = capture.decode(&["--clock", "tsc"]);
     assert_eq!(report["totals"]["gaps"], hit.len());
     for window in windows(&report) {
@@ -306,8 +320,9 @@ fn exactly_the_windows_that_overflowed_are_incomplete() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn a_pipe_on_stdin_decodes_like_its_file() {
-    let capture = capture!("pipe");
+    let capture = Capture::named("pipe");
     let file = std::fs::File::open(capture.0.join("perf.data")).unwrap();
     let piped =
         stdout_of(ptslice().args(["decode", "--json", "-"]).current_dir(&capture.0).stdin(file));
@@ -315,8 +330,9 @@ fn a_pipe_on_stdin_decodes_like_its_file() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn a_file_of_another_build_is_refused_by_name() {
-    let capture = capture!("uprobe");
+    let capture = Capture::named("uprobe");
     let symfs = tempfile::tempdir().unwrap();
     std::fs::create_dir(symfs.path().join("opt")).unwrap();
     std::fs::copy("/bin/sh", symfs.path().join("opt/calls")).unwrap();
@@ -328,11 +344,12 @@ fn a_file_of_another_build_is_refused_by_name() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn branches_and_functions_equal_those_counted_in_the_log() {
     use iced_x86::{Decoder, FlowControl};
     use object::{Object, ObjectSegment};
     // Without mitigations there are no thunks to fold.
-    let capture = capture!("uname-x20-nomitig");
+    let capture = Capture::named("uname-x20-nomitig");
     let read = |name| std::fs::read(capture.0.join("perf.data/kcore_dir").join(name)).unwrap();
     let (kcore, kallsyms) = (read("kcore"), String::from_utf8(read("kallsyms")).unwrap());
     let kcore = object::File::parse(&*kcore).unwrap();
@@ -367,10 +384,12 @@ fn branches_and_functions_equal_those_counted_in_the_log() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn a_few_windows_decode_alone_as_they_do_among_all() {
     use ptslice_decoder::{Options, Search, Trace, Window};
     for name in ["migrate-load", "swap-leak", "system-wide-no-mtc", "overflow", "bench-varied"] {
-        let trace = Trace::open(&capture!(name).0.join("perf.data"), &Search::default()).unwrap();
+        let trace =
+            Trace::open(&Capture::named(name).0.join("perf.data"), &Search::default()).unwrap();
         let (mut options, mut all) = (Options::default(), Vec::<Window>::new());
         trace.decode(&options, &mut all).unwrap();
         for window in all.iter().step_by(all.len().div_ceil(40)) {
@@ -383,9 +402,10 @@ fn a_few_windows_decode_alone_as_they_do_among_all() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn threads_are_told_apart_without_the_records_of_their_switching_out() {
     use ptslice_decoder::format::layout::{FileHeader, RecordHeader, misc, record};
-    let capture = capture!("migrate-load");
+    let capture = Capture::named("migrate-load");
     let mut file = std::fs::read(capture.0.join("perf.data/data")).unwrap();
     let data = bytemuck::pod_read_unaligned::<FileHeader>(&file[..size_of::<FileHeader>()]).data;
     let (mut at, mut dropped) = (data.offset as usize, 0);

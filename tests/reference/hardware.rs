@@ -1,11 +1,9 @@
 //! Traces from real CPUs, against what Intel's ptdump and perf made of them.
 
-mod support;
-
+use crate::support::{ptslice, shared, stdout_of};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use support::{ptslice, shared, stdout_of};
 
 const QUIPPER: [&str; 2] = ["public/quipper/intel_pt-4.14", "public/quipper/piped.intel_pt-4.14"];
 const MTC_PERIOD_NS: u64 = 334;
@@ -15,7 +13,7 @@ const SAMPLED_IN_A_SWITCH: std::ops::Range<&str> = "3314.128085859".."3314.12808
 const CPUS: [&str; 2] = ["cpu0", "cpu3"];
 
 fn recordings() -> impl Iterator<Item = PathBuf> {
-    QUIPPER.into_iter().filter_map(shared)
+    QUIPPER.into_iter().map(shared)
 }
 
 fn unpacked(path: &Path) -> String {
@@ -45,6 +43,7 @@ fn assert_same_lines(found: &str, expected: &str) {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn packets_and_their_times_are_ptdumps() {
     for recording in recordings() {
         let mut all = String::new();
@@ -64,6 +63,7 @@ fn packets_and_their_times_are_ptdumps() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn times_and_threads_are_perfs() {
     fn rows(text: &str) -> Vec<Vec<&str>> {
         text.lines().map(|line| line.split(' ').collect()).collect()
@@ -92,6 +92,7 @@ fn times_and_threads_are_perfs() {
 /// The driver turns tracing on and off with one WRMSR, and it is in the trace neither time, though
 /// the FUP in the first PSB names it (erratum BDM70).
 #[test]
+#[ignore = "needs ../shared"]
 fn tracing_starts_after_the_drivers_wrmsr() {
     for stream in recordings().flat_map(|recording| CPUS.map(|cpu| recording.join(cpu))) {
         let packets = unpacked(&stream.join("expected.ptdump.zst"));
@@ -102,8 +103,9 @@ fn tracing_starts_after_the_drivers_wrmsr() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn a_cycle_accurate_user_trace_has_its_packets_and_three_enables() {
-    let Some(directory) = shared("public/dynamorio") else { return };
+    let directory = shared("public/dynamorio");
     let case: Value =
         serde_json::from_slice(&std::fs::read(directory.join("case.json")).unwrap()).unwrap();
     let packets = stdout_of(dump_raw(&directory).arg("--packets"));

@@ -1,7 +1,6 @@
 //! Decoding x86 instructions. The flow and every view go through here, so they read code alike.
 
-use crate::code::{View, is_kernel};
-use crate::model::Branch;
+use crate::model::{Branch, View, is_kernel};
 use iced_x86::{
     Decoder, DecoderError, DecoderOptions, FlowControl, Instruction, Mnemonic, Register,
 };

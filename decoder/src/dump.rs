@@ -1,17 +1,20 @@
 //! Each layer of a trace as text, for tests and for finding out what went wrong.
 
-use crate::capture::schedule::running;
-use crate::capture::settings::Settings;
+use crate::capture::pt_config::PtConfig;
+use crate::capture::schedule::running_thread;
 use crate::capture::stream::Stream;
-use crate::flow::Event;
-use crate::flow::block::Blocks;
+use crate::error::Error;
+use crate::flow::block::BlockCache;
 use crate::flow::errata::Errata;
-use crate::flow::header::Header;
-use crate::flow::jobs::with_batches;
-use crate::flow::leg::Legs;
+use crate::flow::event::Event;
+use crate::flow::jobs::Jobs;
+use crate::flow::psb::PsbHeader;
 use crate::flow::run::{Replay, Run};
-use crate::flow::time::{Tick, Timer};
-use crate::{Error, Options, Report, Trace};
+use crate::flow::time::{TimeTracker, Timestamp};
+use crate::flow::tnt_path::TntPathCache;
+use crate::flow::workers::with_batches;
+use crate::model::{Options, Report};
+use crate::trace::Trace;
 use ptslice_perf::layout::record;
 pub use ptslice_perf::packet::first_tsc;
 use ptslice_perf::packet::{Packet, Parser, find_psb};
@@ -24,12 +27,16 @@ type Written<T = ()> = Result<io::Result<T>, Error>;
 
 /// Every executed instruction's address, stream after stream. The report has the gaps and warnings.
 pub fn instructions(trace: &Trace, options: &Options, out: &mut dyn Write) -> Written<Report> {
-    let source = trace.source(options.engine)?;
-    let mut lines =
-        Lines { blocks: Blocks::new(&trace.code), known: FxHashMap::default(), text: Vec::new() };
+    let input = trace.input()?;
+    let jobs = Jobs::new(&input, options.engine);
+    let mut lines = Lines {
+        blocks: BlockCache::new(&trace.code),
+        known: FxHashMap::default(),
+        text: Vec::new(),
+    };
     let (mut report, mut pending) = (Report::default(), Vec::new());
-    let legs = Legs::new(&trace.code, options.caches);
-    let (written, ..) = with_batches(&source, options.threads, legs, |batches| {
+    let paths = TntPathCache::new(&trace.code, options.caching());
+    let finished = with_batches(&jobs, options.threads, paths, |batches| {
         for stream in 0..trace.capture.streams.len() {
             let mut used = None;
             while let Some(mut batch) = batches.next(stream, used) {
@@ -48,12 +55,13 @@ pub fn instructions(trace: &Trace, options: &Options, out: &mut dyn Write) -> Wr
         out.write_all(&pending)
     });
     report.warnings.extend(trace.warnings());
-    Ok(written.map(|()| report))
+    Ok(finished.result.map(|()| report))
 }
 
 struct Lines {
-    blocks: Blocks,
+    blocks: BlockCache,
     /// Copying a run's text is twenty times as fast as walking and printing it again.
+    /// The key has the view's tag.
     known: FxHashMap<(Run, u32), Range<usize>>,
     text: Vec<u8>,
 }
@@ -78,10 +86,12 @@ impl Lines {
     }
 }
 
-pub(crate) fn for_each_address(run: Run, blocks: &mut Blocks, mut visit: impl FnMut(u64)) {
+pub(crate) fn for_each_address(run: Run, blocks: &mut BlockCache, mut visit: impl FnMut(u64)) {
     let mut replay = Replay::new(run);
-    while let Some(block) = (replay.left > 0).then(|| blocks.at(replay.address)).flatten() {
-        let block = blocks.head(&block, replay.share_of(&block));
+    while replay.left > 0
+        && let Some(block) = blocks.at(replay.address)
+    {
+        let block = blocks.head(&block, replay.instructions_in(&block));
         blocks.addresses(&block).for_each(&mut visit);
         replay.pass(&block);
     }
@@ -96,15 +106,15 @@ fn push_line(text: &mut Vec<u8>, address: u64) {
 
 /// Every packet but PAD, with its offset in its stream, and the address or time that it yields.
 pub fn packets(trace: &Trace, out: &mut dyn Write) -> Written {
-    let settings = trace.settings()?;
+    let config = trace.config()?;
     Ok(trace.capture.streams.iter().try_for_each(|stream| {
         match (stream.cpu, stream.tid) {
             (Some(cpu), _) => writeln!(out, "# cpu {cpu}")?,
             (_, Some(tid)) => writeln!(out, "# thread {tid}")?,
             _ => {}
         }
-        for_each_packet(stream, settings, |offset, found| {
-            let Some(Found { packet, address, tsc }) = found else {
+        for_each_packet(stream, config, |offset, found| {
+            let Some(DumpedPacket { packet, address, tsc }) = found else {
                 return writeln!(out, "{offset:016x}  <no packet: skipping to the next PSB>");
             };
             let yields = match (packet, address, tsc) {
@@ -129,20 +139,25 @@ pub fn packets(trace: &Trace, out: &mut dyn Write) -> Written {
 
 /// CPU, thread, time and address of each packet that has an address. It needs no code.
 pub fn waypoints(trace: &Trace, out: &mut dyn Write) -> Written {
-    let settings = trace.settings()?;
-    let mut streams = trace.capture.streams.iter().zip(&trace.capture.schedule.marks);
-    Ok(streams.try_for_each(|(stream, marks)| {
+    let config = trace.config()?;
+    let mut streams = trace.capture.streams.iter().zip(&trace.capture.schedule.records);
+    Ok(streams.try_for_each(|(stream, records)| {
         let mut latest = None;
-        for_each_packet(stream, settings, |_, found| {
+        for_each_packet(stream, config, |_, found| {
             // A TSC may lie a few ticks behind what the last MTC implied.
             latest = latest.max(found.as_ref().and_then(|found| found.tsc));
-            let Some(Found { packet, address: Some(address), .. }) = found else { return Ok(()) };
-            let time = latest.zip(settings.clock).map(|(tsc, clock)| clock.perf_time(tsc));
-            let mark = time
-                .and_then(|time| running(marks, marks.partition_point(|mark| mark.time <= time)));
+            let Some(DumpedPacket { packet, address: Some(address), .. }) = found else {
+                return Ok(());
+            };
+            let time = latest.and_then(|tsc| config.perf_time(tsc));
+            let running = time.and_then(|time| {
+                running_thread(records, records.partition_point(|running| running.time <= time))
+            });
             let known = |value: Option<u32>| value.map_or("-".into(), |value| value.to_string());
-            let (cpu, tid) =
-                (known(stream.cpu), known(stream.tid.or(mark.map(|mark| mark.thread.tid))));
+            let (cpu, tid) = (
+                known(stream.cpu),
+                known(stream.tid.or(running.map(|running| running.thread.tid))),
+            );
             let time = time.map_or("-".into(), seconds);
             writeln!(out, "{cpu} {tid} {time} {address:x} {}", packet.name())
         })
@@ -155,7 +170,7 @@ pub fn records(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     data.records().try_for_each(|found| {
         let kind = record::name(found.kind).map_or(found.kind.to_string(), Into::into);
         write!(out, "{:010x}  {kind:19} {:5}", found.offset, found.body.len() + 8)?;
-        let sample = (found.kind == record::SAMPLE).then(|| data.sample(&found)).flatten();
+        let sample = if found.kind == record::SAMPLE { data.sample(&found) } else { None };
         if let Some(stamp) = sample.map(|sample| sample.stamp).or_else(|| data.stamp(&found)) {
             let cpu = stamp.cpu.map_or(String::new(), |cpu| format!(" cpu {cpu}"));
             write!(
@@ -179,7 +194,7 @@ fn seconds(ns: u64) -> String {
     format!("{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000)
 }
 
-struct Found {
+struct DumpedPacket {
     packet: Packet,
     address: Option<u64>,
     /// The time so far. A bare stream doesn't say what its MTC and CYC packets count in.
@@ -189,17 +204,17 @@ struct Found {
 /// Shows `visit` each packet but PAD, or `None` for bytes that are none.
 fn for_each_packet(
     stream: &Stream,
-    settings: &Settings,
-    mut visit: impl FnMut(u64, Option<Found>) -> io::Result<()>,
+    config: &PtConfig,
+    mut visit: impl FnMut(u64, Option<DumpedPacket>) -> io::Result<()>,
 ) -> io::Result<()> {
     let (mut timer, errata) =
-        (Timer::new(settings, stream.reference_tsc), Errata::of(settings.cpu));
+        (TimeTracker::new(config, stream.reference_tsc), Errata::of(config.cpu));
     let (mut parser, mut last_ip, mut tsc, mut spare) = (Parser::default(), 0, None, Vec::new());
-    let starts =
-        || std::iter::once((0, true)).chain(stream.breaks.iter().map(|b| (b.offset, b.needs_psb)));
-    for ((start, needs_psb), end) in
-        starts().zip(starts().skip(1).map(|next| next.0).chain([stream.length]))
-    {
+    for index in 0..=stream.breaks.len() {
+        let before = stream.breaks[..index].last();
+        let start = before.map_or(0, |before| before.offset);
+        let end = stream.breaks.get(index).map_or(stream.length, |after| after.offset);
+        let needs_psb = before.is_none_or(|before| before.needs_psb);
         let bytes = stream.bytes(start..end, &mut spare);
         let mut at = if needs_psb { find_psb(bytes).unwrap_or(bytes.len()) } else { 0 };
         while at < bytes.len() {
@@ -212,16 +227,24 @@ fn for_each_packet(
             at += length;
             let address = packet.ip().and_then(|ip| ip.expand(last_ip));
             last_ip = if packet == Packet::Psb { 0 } else { address.unwrap_or(last_ip) };
-            if let Some(Tick::Firm(now) | Tick::Estimate(now)) = timer.update(packet) {
+            if let Some(Timestamp::Measured(now) | Timestamp::Estimate(now)) = timer.update(packet)
+            {
                 tsc = Some(now);
             }
             // A header's FUP may come before its TSC.
             if packet == Packet::Psb {
-                tsc = Header::read(&bytes[at - length..], errata).tsc(timer).or(tsc);
+                tsc = PsbHeader::read(&bytes[at - length..], errata).tsc(timer).or(tsc);
             }
-            let is_untold = matches!(packet, Packet::Mtc(_) | Packet::Cyc(_)) && settings.is_raw;
+            let has_no_unit = matches!(packet, Packet::Mtc(_) | Packet::Cyc(_)) && config.is_raw;
             if packet != Packet::Pad {
-                visit(offset, Some(Found { packet, address, tsc: tsc.filter(|_| !is_untold) }))?;
+                visit(
+                    offset,
+                    Some(DumpedPacket {
+                        packet,
+                        address,
+                        tsc: if has_no_unit { None } else { tsc },
+                    }),
+                )?;
             }
         }
     }

@@ -18,7 +18,9 @@
 //! # Ok::<(), ptslice_decoder::Error>(())
 //! ```
 //!
-//! Data flows one way, a folder for each layer: `capture` and `code`, then `packet`, `flow` and `window`.
+//! Data flows one way, with a folder for each layer: `capture` reads the files, `code` finds the
+//! code, `flow` turns packets into runs of instructions, and `window` turns runs into windows.
+//! `model` holds the types that they share.
 
 #![warn(missing_docs)]
 
@@ -26,11 +28,8 @@ mod capture;
 mod code;
 mod error;
 mod flow;
-mod gap;
 mod memo;
 mod model;
-mod profile;
-mod report;
 mod trace;
 mod window;
 
@@ -56,14 +55,10 @@ pub mod verify;
 pub use ptslice_kernel::roles::class_by_name;
 
 pub use capture::files::Search;
-pub use code::{Location, Object, View};
 pub use error::Error;
-pub use flow::block::Branch;
-pub use gap::{Cause, Gap};
-pub use profile::{Context, HotFunction, Profile};
-pub use report::{CacheCounts, Cut, Engine, Options, Report, Totals, Verdict, Visitor};
+pub use model::{
+    Argument, Block, Branch, Branches, CacheCounts, Cause, Class, Classes, Context, Cut, Engine,
+    Entry, Function, Gap, HotFunction, Instructions, Location, Object, Options, Problem, Profile,
+    Report, Step, Totals, Verdict, View, Visitor, Window,
+};
 pub use trace::{Origin, RawSetup, Symbol, Trace};
-pub use window::detail::{Block, Step};
-pub use window::sites::Function;
-pub use window::stack::Entry;
-pub use window::{Argument, Branches, Class, Classes, Instructions, Problem, Window};

@@ -10,16 +10,22 @@ use std::hash::{BuildHasher, Hash};
 
 pub(crate) struct Memo<K, V = ()> {
     entries: Vec<Entry<K, V>>,
-    /// Each entry's hash and index, so that growing reads no entry.
-    table: HashTable<(u32, u32)>,
+    table: HashTable<Bucket>,
+    /// The entry that was last found or added.
     last: u32,
+}
+
+struct Bucket {
+    /// Kept here so that growing the table reads no entry.
+    hash: u32,
+    index: u32,
 }
 
 #[repr(C)]
 struct Entry<K, V> {
     key: K,
-    /// The likelier first.
-    followers: [u32; 2],
+    /// Entries that were looked up right after this one, the likelier first.
+    successors: [u32; 2],
     value: V,
 }
 
@@ -33,7 +39,7 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
     /// The index of a key's entry.
     #[inline(always)]
     pub fn find(&mut self, key: &K) -> Option<u32> {
-        let likely = self.entries.get(self.last as usize)?.followers[0];
+        let likely = self.entries.get(self.last as usize)?.successors[0];
         if self.holds(likely, key) {
             self.last = likely;
             return Some(likely);
@@ -41,15 +47,15 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
         self.find_unlikely(*key)
     }
 
-    /// As `find`, where the caller knows which of two ways it came by, as after a conditional jump.
-    /// Each way has its own follower, so nothing is left for the CPU to mispredict.
+    /// As `find`, for the key that a branch led to. Taken and not taken each have their own
+    /// successor, so nothing is left for the CPU to mispredict.
     #[inline(always)]
-    pub fn find_by_way(&mut self, way: bool, key: &K) -> Option<u32> {
-        let (last, way) = (self.last as usize, usize::from(way));
-        let mut found = self.entries.get(last)?.followers[way];
+    pub fn find_after_branch(&mut self, taken: bool, key: &K) -> Option<u32> {
+        let (last, way) = (self.last as usize, usize::from(taken));
+        let mut found = self.entries.get(last)?.successors[way];
         if !self.holds(found, key) {
             found = self.look_up(*key)?;
-            self.entries[last].followers[way] = found;
+            self.entries[last].successors[way] = found;
         }
         self.last = found;
         Some(found)
@@ -58,21 +64,21 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
     #[inline(never)]
     fn look_up(&self, key: K) -> Option<u32> {
         let hash = hash_of(&key);
-        let is_it = |entry: &(u32, u32)| entry.0 == hash && self.holds(entry.1, &key);
-        Some(self.table.find(spread(hash), is_it)?.1)
+        let matches = |bucket: &Bucket| bucket.hash == hash && self.holds(bucket.index, &key);
+        Some(self.table.find(spread(hash), matches)?.index)
     }
 
     #[inline(never)]
     fn find_unlikely(&mut self, key: K) -> Option<u32> {
-        let [likely, other] = self.entries[self.last as usize].followers;
-        let (found, followers) = if self.holds(other, &key) {
+        let [likely, other] = self.entries[self.last as usize].successors;
+        let (found, successors) = if self.holds(other, &key) {
             (other, [other, likely])
         } else {
             let found = self.look_up(key)?;
-            // One odd turn doesn't displace the usual one.
+            // A successor that is seen once doesn't displace the usual one.
             (found, [likely, found])
         };
-        self.entries[self.last as usize].followers = followers;
+        self.entries[self.last as usize].successors = successors;
         self.last = found;
         Some(found)
     }
@@ -85,11 +91,12 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
     /// Adds an entry, and returns its index. If its key is there already, either may be found.
     pub fn add(&mut self, key: K, value: V) -> u32 {
         let (index, hash) = (self.entries.len() as u32, hash_of(&key));
-        self.table.insert_unique(spread(hash), (hash, index), |entry| spread(entry.0));
+        self.table
+            .insert_unique(spread(hash), Bucket { hash, index }, |bucket| spread(bucket.hash));
         if let Some(last) = self.entries.get_mut(self.last as usize) {
-            last.followers[1] = index;
+            last.successors[1] = index;
         }
-        self.entries.push(Entry { key, followers: [index + 1; 2], value });
+        self.entries.push(Entry { key, successors: [index + 1; 2], value });
         self.last = index;
         index
     }
@@ -152,7 +159,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for step in 0..20_000u32 {
             let key = if random.bool() { step % 7 } else { random.u32(..500) };
-            first_uses.extend(Some(key).filter(|key| !first_uses.contains(key)));
+            if !first_uses.contains(&key) {
+                first_uses.push(key);
+            }
             assert_eq!(first_uses[memo.id(key) as usize], key);
         }
         assert_eq!(memo.len(), first_uses.len());

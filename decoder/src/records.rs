@@ -1,6 +1,6 @@
 //! A recording's samples and clocks, for ptslice's own commands.
 
-use crate::Trace;
+use crate::trace::Trace;
 use ptslice_perf::layout::{Attr, TimeConv, misc};
 use ptslice_perf::notes::ClockSample;
 use ptslice_perf::tracepoint::Format;
@@ -78,7 +78,7 @@ pub fn clock_samples(trace: &Trace) -> &[ClockSample] {
 }
 
 pub fn tsc_conversion(trace: &Trace) -> Option<TimeConv> {
-    let from_pt = trace.capture.settings.as_ref().and_then(|settings| settings.clock);
+    let from_pt = trace.capture.config.as_ref().and_then(|config| config.clock);
     from_pt.or(trace.capture.sideband.clock).map(TimeConv::from)
 }
 
@@ -87,7 +87,7 @@ pub fn span(trace: &Trace) -> Option<(u64, u64)> {
     let sideband = &trace.capture.sideband;
     let is_known = |time: &u64| *time != 0;
     let mut samples = sideband.samples.iter().map(|sample| sample.stamp.time).filter(is_known);
-    let mut switches = sideband.switches.iter().map(|switch| switch.0.time).filter(is_known);
+    let mut switches = sideband.switches.iter().map(|switch| switch.stamp.time).filter(is_known);
     let ends = [samples.next(), samples.next_back(), switches.next(), switches.next_back()];
     ends.into_iter().flatten().min().zip(ends.into_iter().flatten().max())
 }

@@ -2,19 +2,22 @@
 
 use crate::capture::Capture;
 use crate::capture::files::{Files, Search};
-use crate::capture::settings::Settings;
-use crate::code::elf::Image;
+use crate::capture::pt_config::{CpuModel, PtConfig};
+use crate::code::Code;
+use crate::code::elf::{Image, READ_SIZE};
 use crate::code::kernel::Kernel;
 use crate::code::user::UserCode;
-use crate::code::{Code, Location, READ_SIZE, View};
-use crate::flow::jobs::{Source, with_batches};
-use crate::flow::leg::Legs;
+use crate::error::Error;
+use crate::flow::input::Input;
+use crate::flow::jobs::Jobs;
+use crate::flow::tnt_path::TntPathCache;
+use crate::flow::workers::with_batches;
+use crate::model::{Argument, Cause, Cut, Gap, Location, Options, Report, View, Visitor, Window};
 use crate::window::calls::{self, Call};
-use crate::window::ledger::Ledger;
 use crate::window::merger::Merger;
-use crate::window::sites::{Sites, best_name};
-use crate::window::triggers::{Span, Triggers, arguments};
-use crate::{Argument, Cause, Cut, Engine, Error, Gap, Options, Report, Visitor, Window};
+use crate::window::pending::PendingCalls;
+use crate::window::symbolizer::{Symbolizer, best_name};
+use crate::window::triggers::{Triggers, arguments};
 use ptslice_perf::bytes::Bytes;
 use ptslice_perf::notes::Role;
 use std::cell::LazyCell;
@@ -29,8 +32,13 @@ pub struct Trace {
     /// Kept for a second decoding, which may be of a few windows only.
     calls: OnceLock<Vec<Call>>,
     /// Kept for the same reason: a few windows run much of the code that all of them do.
-    learned: Mutex<Option<(Legs, Sites)>>,
+    warm_caches: Mutex<Option<Caches>>,
     pub(crate) files: Files,
+}
+
+struct Caches {
+    paths: TntPathCache,
+    symbolizer: Symbolizer,
 }
 
 /// The code and the CPU of a bare stream.
@@ -105,10 +113,11 @@ impl Trace {
         for (path, address) in &setup.images {
             user.load(path, Image::flat(Bytes::map(path)?), *address);
         }
-        let mut capture = Capture::raw(packets, setup.cpu);
-        if let Some(settings) = &mut capture.settings {
+        let mut capture =
+            Capture::raw(packets, setup.cpu.map(|(family, model)| CpuModel { family, model }));
+        if let Some(config) = &mut capture.config {
             let clauses = setup.filter.iter().map(|(at, size)| format!("filter {at:#x}/{size:#x}"));
-            settings.filter = clauses.reduce(|all, clause| all + "," + &clause);
+            config.filter = clauses.reduce(|all, clause| all + "," + &clause);
         }
         Ok(Self::new(capture, Code { user, ..Code::default() }, Files::default()))
     }
@@ -118,30 +127,35 @@ impl Trace {
         let kernel = Kernel::new(&files, &mut capture.sideband)?;
         let user =
             UserCode::new(&std::mem::take(&mut capture.sideband.user_changes), files.symfs.clone());
-        let mut code = Code { kernel, user, witness: None };
+        let mut code = Code { kernel, user, access_log: None };
         files.pack.iter().try_for_each(|pack| code.adopt_pack(pack))?;
         Ok(Self::new(capture, code, files))
     }
 
     pub(crate) fn new(capture: Capture, code: Code, files: Files) -> Self {
-        let (calls, learned) = Default::default();
-        Self { capture, code: Arc::new(code), files, calls, learned }
+        Self {
+            capture,
+            code: Arc::new(code),
+            files,
+            calls: OnceLock::new(),
+            warm_caches: Mutex::new(None),
+        }
     }
 
     pub(crate) fn code_mut(&mut self) -> &mut Code {
-        self.learned().take();
-        Arc::get_mut(&mut self.code).expect("only what was learned outlives a decoding")
+        self.warm_caches().take();
+        Arc::get_mut(&mut self.code).expect("only the caches outlive a decoding")
     }
 
-    fn learned(&self) -> MutexGuard<'_, Option<(Legs, Sites)>> {
-        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
+    fn warm_caches(&self) -> MutexGuard<'_, Option<Caches>> {
+        self.warm_caches.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Where it was recorded.
     pub fn origin(&self) -> Origin {
-        let Capture { data, setup, settings, .. } = &self.capture;
+        let Capture { data, setup, config, .. } = &self.capture;
         Origin {
-            emulated: setup.emulated || settings.as_ref().is_some_and(Settings::is_emulated),
+            emulated: setup.emulated || config.as_ref().is_some_and(PtConfig::is_emulated),
             cpu: data.features.cpu_description.clone().or(data.features.cpuid.clone()),
             kernel: data.features.kernel_release.clone(),
             vmlinux: setup.vmlinux.as_ref().map(Into::into),
@@ -150,7 +164,7 @@ impl Trace {
 
     /// Whether Intel PT was recorded, even if the file ends before the trace.
     pub fn has_pt(&self) -> bool {
-        !matches!(self.settings(), Err(Error::NoTrace))
+        !matches!(self.config(), Err(Error::NoTrace))
     }
 
     /// The bytes of packets.
@@ -160,50 +174,60 @@ impl Trace {
 
     /// Decodes everything, and gives each window to `visitor` as it ends.
     pub fn decode(&self, options: &Options, visitor: &mut dyn Visitor) -> Result<Report, Error> {
-        let mut source = self.source(options.engine)?;
-        let named =
-            if let Cut::Events(on, off) = &options.cut { Some((&on[..], &off[..])) } else { None };
-        let triggers = Triggers::new(&self.capture, named)?;
-        let cut = settle_cut(&options.cut, &triggers, source.settings)?;
-        let warning = triggers.warning;
-        let (capture, by_name) = (&self.capture, OnceLock::new());
+        let input = self.input()?;
+        let triggers = Triggers::new(&self.capture, &options.cut)?;
+        let cut = settle_cut(&options.cut, &triggers, input.config)?;
+        let (capture, named_calls) = (&self.capture, OnceLock::new());
         let calls = LazyCell::new(|| {
             let pair = || calls::pair(capture, &self.code, &triggers);
             match cut {
                 Cut::Triggers => &self.calls.get_or_init(pair)[..],
-                Cut::Events(..) => by_name.get_or_init(pair),
+                Cut::Events(..) => named_calls.get_or_init(pair),
                 _ => &[],
             }
         });
         // Without samples, ids are known only by decoding all that comes before.
-        let only = options.only.as_deref().filter(|_| !calls.is_empty());
-        let ledger = || Ledger::new(capture, &triggers, &calls, only);
+        let only = match &options.only {
+            Some(ids) if !calls.is_empty() => Some(&ids[..]),
+            _ => None,
+        };
+        let pending = || PendingCalls::new(capture, &triggers, &calls, only);
+        let mut jobs = Jobs::new(&input, options.engine);
         if only.is_some() {
-            source.narrow_to(&ledger().times());
+            jobs.narrow_to(&pending().times());
         }
-        let learned = self.learned().take().filter(|_| only.is_some() && options.caches);
-        // Other threads would have to learn it all again.
-        let threads = if learned.is_some() { 1 } else { options.threads };
-        let (legs, sites) = learned
-            .unwrap_or_else(|| (Legs::new(&self.code, options.caches), Sites::new(&self.code)));
-        let ((mut report, sites), counts, legs) = with_batches(&source, threads, legs, |batches| {
+        let (Caches { paths, symbolizer }, threads) = match self.warm_caches().take() {
+            // Other threads would have to fill caches of their own.
+            Some(caches) if only.is_some() && options.caches => (caches, 1),
+            _ => {
+                let paths = TntPathCache::new(&self.code, options.caching());
+                (Caches { paths, symbolizer: Symbolizer::new(&self.code) }, options.threads)
+            }
+        };
+        let finished = with_batches(&jobs, threads, paths, |batches| {
             // The calls are paired here, if not before, while other threads already decode.
-            Merger::new(&source, ledger(), sites, cut, options, visitor).run(batches)
+            Merger::new(&input, pending(), symbolizer, cut, options, visitor).run(batches)
         });
-        *self.learned() = legs.filter(|legs| legs.is_caching).zip(Some(sites));
-        report.legs = counts;
+        let (mut report, symbolizer) = finished.result;
+        if options.caches {
+            *self.warm_caches() = finished.fullest_cache.map(|paths| Caches { paths, symbolizer });
+        }
+        report.legs = finished.counts;
         report.totals.windows = report.totals.windows.max(calls.len() as u64);
-        let is_told = report.gaps.iter().any(|gap| gap.cause == Cause::Truncated);
-        if let Some(offset) = self.capture.data.cut_at.filter(|_| !is_told) {
+        if let Some(offset) = self.capture.data.cut_at
+            && !report.gaps.iter().any(|gap| gap.cause == Cause::Truncated)
+        {
             report.add_gap(Gap::new(Cause::Truncated, offset));
         }
-        report.warnings.splice(..0, self.warnings().chain(warning.map(Into::into)));
+        report
+            .warnings
+            .splice(..0, self.warnings().into_iter().chain(triggers.warning.map(Into::into)));
         Ok(report)
     }
 
-    pub(crate) fn settings(&self) -> Result<&Settings, Error> {
+    pub(crate) fn config(&self) -> Result<&PtConfig, Error> {
         let is_cut = self.capture.data.cut_at.is_some();
-        match &self.capture.settings {
+        match &self.capture.config {
             Some(_) if is_cut && self.size() == 0 => {
                 Err(Error::Damaged("the recording is cut short before its trace".into()))
             }
@@ -212,31 +236,34 @@ impl Trace {
             {
                 Err(Error::Damaged("the recording is cut short before its trace".into()))
             }
-            settings => settings.as_ref().ok_or(Error::NoTrace),
+            config => config.as_ref().ok_or(Error::NoTrace),
         }
     }
 
-    pub(crate) fn source(&self, engine: Engine) -> Result<Source<'_>, Error> {
-        let settings = self.settings()?;
-        if !settings.has_branches {
+    pub(crate) fn input(&self) -> Result<Input<'_>, Error> {
+        let config = self.config()?;
+        if !config.has_branches {
             return Err(Error::Cut("the trace holds no branches; record without branch=0".into()));
-        } else if !settings.traces_user && !self.code.kernel.has_code() {
+        } else if !config.traces_user && !self.code.kernel.has_code() {
             return Err(Error::Code(NO_KCORE.into()));
         }
-        Ok(Source::new(&self.capture, settings, &self.code, engine))
+        Ok(Input::new(&self.capture, config, &self.code))
     }
 
-    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
-        let wants_kernel =
-            self.capture.settings.as_ref().is_some_and(|s| s.traces_kernel && !s.is_raw);
-        let lacks_kernel = (wants_kernel && !self.code.kernel.has_code()).then_some(NO_KCORE);
-        let kernel = lacks_kernel.or(self.code.kernel.is_from_disk().then_some(FROM_DISK));
-        self.capture
-            .warnings
-            .iter()
-            .cloned()
-            .chain(kernel.map(Into::into))
-            .chain(self.code.user.warnings())
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.capture.warnings.clone();
+        let needs_kernel = self
+            .capture
+            .config
+            .as_ref()
+            .is_some_and(|config| config.traces_kernel && !config.is_raw);
+        if needs_kernel && !self.code.kernel.has_code() {
+            warnings.push(NO_KCORE.into());
+        } else if self.code.kernel.is_from_disk() {
+            warnings.push(FROM_DISK.into());
+        }
+        warnings.extend(self.code.user.warnings());
+        warnings
     }
 
     /// A window's arguments, if its entry has a sample whose format is known.
@@ -288,18 +315,19 @@ const FROM_DISK: &str = "the kernel's text on disk differs from the text that ra
 fn settle_cut<'a>(
     cut: &'a Cut,
     triggers: &Triggers<'_>,
-    settings: &Settings,
+    config: &PtConfig,
 ) -> Result<&'a Cut, Error> {
-    let has_starts = triggers.with_role(Role::Start).next().is_some();
-    let is_paused = triggers.with_role(Role::Start).any(|start| start.event.attr.aux_action != 0);
+    if triggers.with_role(Role::Start).next().is_none() {
+        return Ok(cut);
+    }
     match cut {
-        Cut::Syscalls(calls) if has_starts && settings.has_time() && triggers.span == Span::Syscall => {
-            let are_sampled = is_paused || triggers.cover(None) || !calls.is_empty() && calls.iter().all(|call| triggers.cover(Some(call.name)));
-            Ok(if are_sampled { &Cut::Triggers } else { cut })
+        Cut::Syscalls(calls) if config.has_time() && triggers.can_cut_at(calls) => {
+            Ok(&Cut::Triggers)
         }
-        Cut::Triggers | Cut::Events(..) if has_starts && !settings.has_time() => Err(Error::Cut(
-            "the trace has no time, so samples can't be placed in it; cut it with -s NAME or -f FUNCTION".into(),
-        )),
+        Cut::Triggers | Cut::Events(..) if !config.has_time() => {
+            let cause = "the trace has no time, so samples can't be placed in it";
+            Err(Error::Cut(format!("{cause}; cut it with -s NAME or -f FUNCTION")))
+        }
         _ => Ok(cut),
     }
 }

@@ -1,11 +1,13 @@
 //! Decodes each PSB period with both engines, and compares them address by address.
 
-use crate::dump::for_each_address;
-use crate::flow::block::{Blocks, Branch};
-use crate::flow::leg::Legs;
+use crate::error::Error;
+use crate::flow::block::BlockCache;
+use crate::flow::event::{Batch, Event};
+use crate::flow::jobs::Jobs;
 use crate::flow::run::Run;
-use crate::flow::{Batch, Event};
-use crate::{Cause, Engine, Error, Gap, Trace, View};
+use crate::flow::tnt_path::TntPathCache;
+use crate::model::{Branch, Caching, Cause, Engine, Gap, View};
+use crate::trace::Trace;
 use ptslice_perf::packet::PSB;
 
 /// The engines' addresses, as far as they were compared.
@@ -17,21 +19,21 @@ pub struct Comparison {
     pub after_page_switch: u64,
     /// Ours next to a gap, where libipt gives up sooner or resumes later.
     pub near_gaps: u64,
-    /// The first.
+    /// The first place where they differ.
     pub difference: Option<Difference>,
 }
 
 /// Where the engines part.
 pub struct Difference {
-    /// Of the stream.
+    /// The stream's CPU.
     pub cpu: Option<u32>,
-    /// Of the PSB before it.
+    /// The offset of the PSB before it.
     pub offset: u64,
     /// The last instruction that both gave.
     pub after: Option<u64>,
-    /// What each has next.
+    /// What our engine has next.
     pub ours: Next,
-    /// Likewise.
+    /// What libipt has next.
     pub libipt: Next,
 }
 
@@ -50,16 +52,17 @@ pub enum Next {
 
 /// Stops at the first difference.
 pub fn compare(trace: &Trace) -> Result<Comparison, Error> {
-    let (source, mut found) = (trace.source(Engine::Own)?, Comparison::default());
-    let (mut legs, mut blocks) = (Legs::new(&trace.code, true), Blocks::new(&trace.code));
+    let (input, mut found) = (trace.input()?, Comparison::default());
+    let engines = [Engine::Own, Engine::Libipt].map(|engine| Jobs::new(&input, engine));
+    let (mut paths, mut blocks) =
+        (TntPathCache::new(&trace.code, Caching::On), BlockCache::new(&trace.code));
     for (index, stream) in trace.capture.streams.iter().enumerate() {
         let mut start = 0;
         while start < stream.length && found.difference.is_none() {
             let end = stream.find_psb(start + PSB.len() as u64..stream.length);
             let period = start..end.unwrap_or(stream.length);
-            let [ours, libipt] = [Engine::Own, Engine::Libipt].map(|engine| {
-                let batch =
-                    source.decode(engine, index, period.clone(), &mut legs, Batch::default());
+            let [ours, libipt] = engines.each_ref().map(|engine| {
+                let batch = engine.decode(index, period.clone(), &mut paths, Batch::default());
                 spell_out(batch, &mut blocks)
             });
             if let Err(difference) = found.add(&ours, &libipt, &mut blocks) {
@@ -72,7 +75,7 @@ pub fn compare(trace: &Trace) -> Result<Comparison, Error> {
     Ok(found)
 }
 
-fn spell_out(batch: Batch, blocks: &mut Blocks) -> Vec<Next> {
+fn spell_out(batch: Batch, blocks: &mut BlockCache) -> Vec<Next> {
     let mut all = Vec::new();
     for event in batch.events {
         match event {
@@ -82,7 +85,7 @@ fn spell_out(batch: Batch, blocks: &mut Blocks) -> Vec<Next> {
             }
             Event::View(view) => _ = blocks.set_view(view),
             // libipt doesn't tell of every disable that comes with no instruction before it.
-            Event::Stop { .. } | Event::Leave { .. }
+            Event::AsyncDisable { .. } | Event::Disable { .. }
                 if matches!(all.last(), Some(Next::Instruction(..))) =>
             {
                 all.push(Next::Off)
@@ -104,7 +107,7 @@ impl Comparison {
         &mut self,
         mut ours: &[Next],
         mut libipt: &[Next],
-        blocks: &mut Blocks,
+        blocks: &mut BlockCache,
     ) -> Result<(), Difference> {
         let mut last = None;
         loop {
@@ -138,7 +141,7 @@ impl Comparison {
                         }
                         _ => {
                             let (ours, libipt) = (ours[0].clone(), libipt[0].clone());
-                            let after = last.map(|last| last.0);
+                            let after = last.map(|(address, _)| address);
                             return Err(Difference { cpu: None, offset: 0, after, ours, libipt });
                         }
                     }
@@ -151,7 +154,7 @@ impl Comparison {
 }
 
 /// libipt takes any write to CR3 for the instruction that turned tracing off, if it is about to be.
-fn is_page_switch(instruction: Option<(u64, View)>, blocks: &mut Blocks) -> bool {
+fn is_page_switch(instruction: Option<(u64, View)>, blocks: &mut BlockCache) -> bool {
     let Some((address, view)) = instruction else { return false };
     blocks.set_view(view);
     blocks.at(address).is_some_and(|b| b.instructions == 1 && b.branch == Branch::PageSwitch)

@@ -1,7 +1,7 @@
 //! The kernel's symbols. The list is 10 MB of text and a trace needs a thousandth of it, so the
 //! core kernel's part, which is sorted, is searched where it lies.
 
-use crate::symbols::{Symbol, SymbolTable};
+use crate::symbols::{Definition, Symbol, SymbolTable};
 use std::ops::Deref;
 use std::sync::OnceLock;
 
@@ -119,7 +119,12 @@ impl<Text: Deref<Target = [u8]>> Kallsyms<Text> {
     fn rest(&self) -> &SymbolTable {
         self.rest.get_or_init(|| {
             let functions = entries_in(&self.text[self.sorted_end..]).filter(Entry::is_code);
-            SymbolTable::new(functions.map(|entry| (entry.address, 0, entry.name, entry.module)))
+            SymbolTable::new(functions.map(|Entry { address, name, module, .. }| Definition {
+                address,
+                size: 0,
+                name,
+                module,
+            }))
         })
     }
 

@@ -4,6 +4,8 @@
 
 mod class;
 #[doc(hidden)]
+pub mod elf;
+#[doc(hidden)]
 pub mod kallsyms;
 #[doc(hidden)]
 pub mod modules;

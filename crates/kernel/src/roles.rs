@@ -20,13 +20,13 @@ pub enum Role {
     /// Changes to another thread's stack.
     Switch,
     /// Starts the trace when a thread is switched in.
-    AddsTrace,
+    StartsTrace,
     /// The first function that is the scheduler's again, after perf has started the trace.
-    Woken,
+    AfterSwitchIn,
     /// Is entered once for each sample that is written.
     WritesSample,
     /// Lies between a trigger and the code that hit it.
-    Machinery,
+    TriggerPath,
     IrqHandler,
     FaultHandler,
     ProbeHandler,
@@ -65,26 +65,26 @@ const RULES: &[(Role, &str)] = &[
     (Role::Thunk, "__x86_retpoline_* __static_call_return __static_call_return0"),
     (Role::Retpoline, "__x86_indirect_* __x86_retpoline_* __llvm_retpoline_*"),
     (Role::Switch, "__switch_to_asm"),
-    (Role::AddsTrace, "pt_event_add"),
-    (Role::Woken, "finish_task_switch __schedule"),
+    (Role::StartsTrace, "pt_event_add"),
+    (Role::AfterSwitchIn, "finish_task_switch __schedule"),
     (Role::WritesSample, "perf_output_sample"),
     (
-        Role::Machinery,
+        Role::TriggerPath,
         "*write_msr* pt_* perf_* __perf_* trace_* __trace_* ftrace_* bpf_overflow_handler",
     ),
     (
-        Role::Machinery,
+        Role::TriggerPath,
         "*kprobe* *kretprobe* *uprobe* *uretprobe* *rethook* fprobe_* aggr_pre_handler",
     ),
     (
-        Role::Machinery,
+        Role::TriggerPath,
         "hw_breakpoint_* *notifier_call_chain notify_die notify_debug do_int3 *exc_debug*",
     ),
     (
-        Role::Machinery,
+        Role::TriggerPath,
         "*exc_int3 paranoid_exit error_return *restore_regs_and_return_* native_irq_return_*",
     ),
-    (Role::Machinery, "asm_fred_* fred_* common_interrupt_return native_iret handler_chain"),
+    (Role::TriggerPath, "asm_fred_* fred_* common_interrupt_return native_iret handler_chain"),
     (Role::IrqHandler, "asm_sysvec_* *_entries_start __irqentry_text_start asm_common_interrupt"),
     (
         Role::IrqHandler,
@@ -199,7 +199,7 @@ mod tests {
 
     #[test]
     fn any_alias_counts_and_suffixes_do_not() {
-        assert!(Roles::of(&["finish_task_switch.isra.0"]).has(Role::Woken));
+        assert!(Roles::of(&["finish_task_switch.isra.0"]).has(Role::AfterSwitchIn));
         assert!(Roles::of(&["__do_sys_getpid", "__x64_sys_getpid"]).has(Role::Body));
         assert!(Roles::of(&["srso_alias_return_thunk"]).has(Role::Thunk));
         assert!(!Roles::of(&["preempt_schedule_thunk"]).has(Role::Thunk));

@@ -10,6 +10,15 @@ pub struct Symbol<'a> {
     pub module: Option<&'a str>,
 }
 
+/// One name of a symbol, as a file lists it.
+pub struct Definition<'a> {
+    pub address: u64,
+    /// With 0, the symbol reaches to the next.
+    pub size: u64,
+    pub name: &'a str,
+    pub module: Option<&'a str>,
+}
+
 #[derive(Clone, Default)]
 pub struct SymbolTable(Vec<Entry>);
 
@@ -22,9 +31,8 @@ struct Entry {
 }
 
 impl SymbolTable {
-    /// Takes address, size, name and module. A symbol of size 0 reaches to the next.
-    pub fn new<'a>(symbols: impl Iterator<Item = (u64, u64, &'a str, Option<&'a str>)>) -> Self {
-        let entry = |(address, size, name, module): (_, _, &str, Option<&str>)| Entry {
+    pub fn new<'a>(symbols: impl Iterator<Item = Definition<'a>>) -> Self {
+        let entry = |Definition { address, size, name, module }| Entry {
             address,
             size,
             name: name.into(),

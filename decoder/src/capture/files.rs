@@ -1,6 +1,6 @@
 //! Finding the files of a recording, however the user points at it.
 
-use crate::Error;
+use crate::error::Error;
 use crate::format::pack::{self, Sections, section};
 use ptslice_perf::bytes::Bytes;
 use ptslice_perf::{file, layout};
@@ -40,6 +40,13 @@ pub(crate) struct KernelFiles {
     pub modules: Bytes,
 }
 
+/// Whether a directory belongs to one recording alone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Directory {
+    Own,
+    Shared,
+}
+
 impl Files {
     pub fn open(path: &Path, search: &Search) -> Result<Self, Error> {
         let fail = |source| Error::Read { path: path.into(), source };
@@ -50,14 +57,15 @@ impl Files {
                 let advice = "name a recording's directory, a perf.data file or a pack";
                 return Err(Error::Foreign(format!("the directory has no `data` file; {advice}")));
             }
-            return Self::around(Bytes::map(&data)?, path, true, search);
+            return Self::around(Bytes::map(&data)?, path, Directory::Own, search);
         } else if !metadata.is_file() {
             return Self::read(std::fs::File::open(path).map_err(fail)?, search);
         }
         // A link to the file should find what lies beside the file.
         let real = path.canonicalize().map_err(fail)?;
         let directory = real.parent().unwrap_or(&real);
-        Self::around(Bytes::map(&real)?, directory, real.ends_with(file::DATA), search)
+        let kind = if real.ends_with(file::DATA) { Directory::Own } else { Directory::Shared };
+        Self::around(Bytes::map(&real)?, directory, kind, search)
     }
 
     pub fn read(mut pipe: impl Read, search: &Search) -> Result<Self, Error> {
@@ -66,7 +74,7 @@ impl Files {
             let read = pipe.by_ref().take(limit).read_to_end(data);
             read.map_err(|source| Error::Read { path: "the pipe".into(), source })
         };
-        // What is plainly not ours may never end.
+        // Input that isn't a recording may never end, so the magic is checked first.
         fill(&mut data, 8)?;
         let is_ours = data == layout::MAGIC || data == pack::MAGIC;
         if is_ours && fill(&mut data, MAX_PIPED)? as u64 == MAX_PIPED {
@@ -75,7 +83,7 @@ impl Files {
                 "over {limit} GiB came by pipe; save it to a file"
             )));
         }
-        Self::around(data.into(), Path::new("."), false, search)
+        Self::around(data.into(), Path::new("."), Directory::Shared, search)
     }
 
     /// The kernel's list of modules.
@@ -89,13 +97,18 @@ impl Files {
             .unwrap_or_default()
     }
 
-    /// `is_own` tells whether the directory belongs to this recording alone.
-    fn around(data: Bytes, directory: &Path, is_own: bool, search: &Search) -> Result<Self, Error> {
-        let pack = pack::is_pack(&data).then(|| Sections::read(&data)).transpose()?;
+    /// Finds the other files in the directory of `data`, or in it if it is a pack.
+    fn around(
+        data: Bytes,
+        directory: &Path,
+        kind: Directory,
+        search: &Search,
+    ) -> Result<Self, Error> {
+        let pack = if pack::is_pack(&data) { Some(Sections::read(&data)?) } else { None };
         let packed = |name| pack.as_ref().map(|pack| pack.get(name).cloned().unwrap_or_default());
         let beside =
             |name| Some(directory.join(name)).filter(|path| pack.is_none() && path.exists());
-        let own = |name| beside(name).filter(|_| is_own);
+        let own = |name| if kind == Directory::Own { beside(name) } else { None };
         if let Some(symfs) = &search.symfs {
             symfs.read_dir().map_err(|source| Error::Read { path: symfs.clone(), source })?;
         }

@@ -1,21 +1,21 @@
 //! From the files of a recording to its streams of packets and the facts beside them.
 
+mod de_thread;
 pub mod files;
-mod identity;
+pub mod pt_config;
 pub mod schedule;
-pub mod settings;
 pub mod sideband;
 pub mod stream;
 
-use crate::{Cause, Error};
+use crate::error::Error;
+use crate::model::Cause;
+use pt_config::{CpuModel, PtConfig};
 use ptslice_perf::bytes::Bytes;
 use ptslice_perf::notes::{self, ClockSample, Note, Setup};
 use ptslice_perf::perf_data::PerfData;
 use ptslice_perf::record::EventInfo;
-use ptslice_perf::sample::Stamp;
 use schedule::Schedule;
-use settings::Settings;
-use sideband::Sideband;
+use sideband::{FullRing, Sideband};
 use stream::Stream;
 
 /// The most CPUs that Linux supports.
@@ -26,7 +26,7 @@ pub(crate) struct Capture {
     pub data: PerfData,
     pub sideband: Sideband,
     /// `None` if Intel PT was not recorded.
-    pub settings: Option<Settings>,
+    pub config: Option<PtConfig>,
     /// In CPU order.
     pub streams: Vec<Stream>,
     pub schedule: Schedule,
@@ -44,24 +44,24 @@ impl Capture {
         }
         capture.read_notes(notes)?;
         capture.sideband = Sideband::gather(&capture.data);
-        identity::follow_execs(&mut capture.sideband);
-        if capture.sideband.drains.len() > MAX_STREAMS {
+        de_thread::follow_execs(&mut capture.sideband);
+        if capture.sideband.aux_buffers.len() > MAX_STREAMS {
             return Err(Error::TooLarge(format!(
                 "the recording has over {MAX_STREAMS} streams; record by CPU, without --per-thread"
             )));
         }
-        capture.settings = capture.read_settings();
+        capture.config = capture.read_config();
         capture.join_streams();
         capture.schedule = Schedule::new(&capture.data, &capture.sideband, &capture.streams);
         capture.warn_of_losses();
         Ok(capture)
     }
 
-    pub fn raw(packets: Bytes, cpu: Option<(u32, u32)>) -> Self {
+    pub fn raw(packets: Bytes, cpu: Option<CpuModel>) -> Self {
         Self {
-            settings: Some(Settings::raw(cpu)),
+            config: Some(PtConfig::raw(cpu)),
             streams: vec![Stream::whole(packets)],
-            schedule: Schedule { marks: vec![Vec::new()], ..Schedule::default() },
+            schedule: Schedule { records: vec![Vec::new()], ..Schedule::default() },
             ..Self::default()
         }
     }
@@ -87,31 +87,32 @@ impl Capture {
         Ok(())
     }
 
-    fn read_settings(&self) -> Option<Settings> {
-        let (info, filter) = self.sideband.pt_info.as_ref()?;
+    fn read_config(&self) -> Option<PtConfig> {
+        let info = self.sideband.pt_info.as_ref()?;
         let is_pt = |event: &&EventInfo| u64::from(event.attr.kind) == info.pmu_type;
         let event = self.data.events.iter().find(is_pt)?;
-        let cpu = self.data.features.cpuid.as_deref().and_then(settings::parse_cpuid);
-        Some(Settings { cpu, ..Settings::new(info, &event.attr, filter.clone()) })
+        let cpu = self.data.features.cpuid.as_deref().and_then(CpuModel::parse);
+        Some(PtConfig { cpu, ..PtConfig::new(info, &event.attr, self.sideband.filter.clone()) })
     }
 
     fn join_streams(&mut self) {
-        let Some(settings) = &self.settings else { return };
-        let last = self.sideband.drains.values().flatten().max_by_key(|drain| drain.1.as_ptr());
-        let cut = last.filter(|(header, bytes)| header.size > bytes.len() as u64);
-        for (&(cpu, index), drains) in &self.sideband.drains {
-            let tid = drains[0].0.tid;
-            let is_ours = |stamp: &Stamp| match cpu {
-                u32::MAX => stamp.tid == tid,
-                cpu => stamp.cpu == Some(cpu),
+        let Some(config) = &self.config else { return };
+        let all_buffers = self.sideband.aux_buffers.values().flatten();
+        let last_in_file = all_buffers.max_by_key(|buffer| buffer.bytes.as_ptr());
+        let cut = last_in_file.filter(|buffer| buffer.header.size > buffer.bytes.len() as u64);
+        for (ring, buffers) in &self.sideband.aux_buffers {
+            let is_in_ring = |full: &&FullRing| match ring.cpu {
+                u32::MAX => full.stamp.tid == buffers[0].header.tid,
+                cpu => full.stamp.cpu == Some(cpu),
             };
-            let full = self.sideband.full_rings.iter().filter(|full| is_ours(&full.0));
-            let mut stream = match settings.is_snapshot {
-                true => Stream::from_snapshots(drains),
-                false => Stream::from_drains(drains, &full.map(|full| full.1).collect::<Vec<_>>()),
+            let mut stream = if config.is_snapshot {
+                Stream::from_snapshots(buffers)
+            } else {
+                let full = self.sideband.full_rings.iter().filter(is_in_ring);
+                Stream::from_buffers(buffers, &full.map(|full| full.position).collect::<Vec<_>>())
             };
-            if cut.is_some_and(|cut| cut.0.index == index) {
-                stream.break_here(Cause::Truncated, true);
+            if cut.is_some_and(|cut| cut.header.index == ring.index) {
+                stream.break_at_end(Cause::Truncated);
             }
             self.streams.push(stream);
         }
@@ -119,18 +120,17 @@ impl Capture {
 
     fn warn_of_losses(&mut self) {
         let Sideband { lost_records: lost, unreadable_records: unreadable, .. } = self.sideband;
-        let warnings = [
-            (
-                self.data.cut_at.is_some(),
-                "the recording is cut short, so calls may be missing".into(),
-            ),
-            (lost > 0, format!("the kernel lost {lost} records, so calls may be missing")),
-            (unreadable > 0, format!("{unreadable} records are damaged and were passed over")),
-            (
-                self.sideband.is_partial,
-                "the CPU traced nothing while it ran a virtual machine".into(),
-            ),
-        ];
-        self.warnings.extend(warnings.into_iter().filter(|w| w.0).map(|warning| warning.1));
+        if self.data.cut_at.is_some() {
+            self.warnings.push("the recording is cut short, so calls may be missing".into());
+        }
+        if lost > 0 {
+            self.warnings.push(format!("the kernel lost {lost} records, so calls may be missing"));
+        }
+        if unreadable > 0 {
+            self.warnings.push(format!("{unreadable} records are damaged and were passed over"));
+        }
+        if self.sideband.is_partial {
+            self.warnings.push("the CPU traced nothing while it ran a virtual machine".into());
+        }
     }
 }

@@ -11,13 +11,12 @@ use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub(crate) struct Sideband {
-    /// With the address filter's text.
-    pub pt_info: Option<(IntelPtInfo, String)>,
+    pub pt_info: Option<IntelPtInfo>,
+    /// The text of the address filter.
+    pub filter: String,
     pub clock: Option<TscConversion>,
-    /// The pieces of trace, by CPU and ring.
-    pub drains: BTreeMap<(u32, u32), Vec<(AuxTrace, Bytes)>>,
-    /// Where a ring was full, as a position in it.
-    pub full_rings: Vec<(Stamp, u64)>,
+    pub aux_buffers: BTreeMap<RingId, Vec<AuxBuffer>>,
+    pub full_rings: Vec<FullRing>,
     /// When samples went missing.
     pub losses: Vec<u64>,
     pub lost_records: u64,
@@ -25,20 +24,51 @@ pub(crate) struct Sideband {
     /// Whether the CPU hid part of the trace, as some do while they host a guest.
     pub is_partial: bool,
     pub samples: Vec<Sample>,
-    pub switches: Vec<(Stamp, Switch)>,
+    pub switches: Vec<SwitchRecord>,
     /// By thread.
-    names: FxHashMap<u32, Vec<(u64, Name)>>,
-    pub user_changes: Vec<(u64, UserChange)>,
+    names: FxHashMap<u32, Vec<Timed<Name>>>,
+    pub user_changes: Vec<Timed<UserChange>>,
     pub kernel_maps: Vec<Mapping>,
-    pub pokes: Vec<Poke>,
+    pub pokes: Vec<TextPoke>,
     pub kernel_symbols: Vec<KernelSymbol>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct RingId {
+    /// `u32::MAX` for a ring that follows a thread.
+    pub cpu: u32,
+    pub index: u32,
+}
+
+/// One AUXTRACE record: what the recorder took out of a ring at one time.
+pub(crate) struct AuxBuffer {
+    pub header: AuxTrace,
+    pub bytes: Bytes,
+}
+
+/// An AUX record with the TRUNCATED flag.
+pub(crate) struct FullRing {
+    pub stamp: Stamp,
+    /// Where in the ring the trace stopped.
+    pub position: u64,
+}
+
+pub(crate) struct Timed<T> {
+    pub time: u64,
+    pub value: T,
+}
+
+/// A record that tells when a thread began or ceased to run.
+pub(crate) struct SwitchRecord {
+    pub stamp: Stamp,
+    pub kind: Switch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Switch {
     In { cpu_wide: bool },
     Out { cpu_wide: bool },
-    TraceStart,
+    ItraceStart,
     Exit,
 }
 
@@ -61,7 +91,7 @@ pub(crate) struct Mapping {
     pub build_id: Option<Vec<u8>>,
 }
 
-pub(crate) struct Poke {
+pub(crate) struct TextPoke {
     pub time: u64,
     pub address: u64,
     pub old: Vec<u8>,
@@ -80,7 +110,7 @@ pub(crate) struct KernelSymbol {
 impl Sideband {
     pub fn gather(data: &PerfData) -> Self {
         let mut sideband = Self::default();
-        // Growing copies them all, and room that stays unused costs nothing.
+        // Growing would copy the samples, while reserved pages that stay untouched cost nothing.
         sideband.samples.reserve((data.file.len() / size_of::<Sample>()).min(1 << 20));
         for found in data.records() {
             if sideband.add(data, &found).is_none() {
@@ -88,12 +118,12 @@ impl Sideband {
             }
         }
         sideband.samples.sort_by_key(|sample| sample.stamp.time);
-        sideband.switches.sort_by_key(|switch| switch.0.time);
-        sideband.user_changes.sort_by_key(|change| change.0);
+        sideband.switches.sort_by_key(|switch| switch.stamp.time);
+        sideband.user_changes.sort_by_key(|change| change.time);
         sideband.pokes.sort_by_key(|poke| poke.time);
         sideband.kernel_symbols.sort_by_key(|symbol| symbol.time);
         sideband.losses.sort_unstable();
-        sideband.names.values_mut().for_each(|names| names.sort_by_key(|name| name.0));
+        sideband.names.values_mut().for_each(|names| names.sort_by_key(|name| name.time));
         sideband
     }
 
@@ -102,9 +132,10 @@ impl Sideband {
         // A damaged file can make a thread its own ancestor.
         for _ in 0..1024 {
             let names = self.names.get(&tid)?;
-            match &names[names.partition_point(|name| name.0 <= time).saturating_sub(1)] {
-                (_, Name::Given(name)) => return Some(name),
-                (forked, Name::Inherited { parent }) => (tid, time) = (*parent, *forked),
+            let name = &names[names.partition_point(|name| name.time <= time).saturating_sub(1)];
+            match &name.value {
+                Name::Given(name) => return Some(name),
+                Name::Inherited { parent } => (tid, time) = (*parent, name.time),
             }
         }
         None
@@ -121,20 +152,22 @@ impl Sideband {
             record::AUXTRACE_INFO => self.add_info(body),
             record::TIME_CONV => {
                 let mut conversion: layout::TimeConv = body.read_padded();
-                // The first version of this record was written only if it held.
+                // The record's first version has no such flag, and was written only if it was valid.
                 conversion.has_zero |= u8::from(found.body.len() <= 24);
                 self.clock = conversion.conversion();
             }
             record::AUXTRACE => {
                 let header: AuxTrace = body.read()?;
                 let bytes = data.file.part(found.payload_offset(), found.payload.len() as u64)?;
-                self.drains.entry((header.cpu, header.index)).or_default().push((header, bytes));
+                let ring = RingId { cpu: header.cpu, index: header.index };
+                self.aux_buffers.entry(ring).or_default().push(AuxBuffer { header, bytes });
             }
             record::AUX => {
                 let aux: Aux = body.read()?;
                 self.is_partial |= aux.flags & Aux::PARTIAL != 0;
                 if aux.flags & Aux::TRUNCATED != 0 {
-                    self.full_rings.push((stamp, aux.offset.wrapping_add(aux.size)));
+                    self.full_rings
+                        .push(FullRing { stamp, position: aux.offset.wrapping_add(aux.size) });
                     self.losses.push(stamp.time);
                 }
             }
@@ -145,21 +178,20 @@ impl Sideband {
             record::SWITCH | record::SWITCH_CPU_WIDE => {
                 let cpu_wide = found.kind == record::SWITCH_CPU_WIDE;
                 let is_out = found.misc & misc::SWITCH_OUT != 0;
-                let switch =
-                    if is_out { Switch::Out { cpu_wide } } else { Switch::In { cpu_wide } };
-                self.switches.push((stamp, switch));
+                let kind = if is_out { Switch::Out { cpu_wide } } else { Switch::In { cpu_wide } };
+                self.switches.push(SwitchRecord { stamp, kind });
             }
             record::ITRACE_START => {
                 let [pid, tid] = body.read()?;
-                self.switches
-                    .push((Stamp { pid, tid, identity: tid, ..stamp }, Switch::TraceStart));
+                let stamp = Stamp { pid, tid, identity: tid, ..stamp };
+                self.switches.push(SwitchRecord { stamp, kind: Switch::ItraceStart });
             }
             record::EXIT | record::FORK => self.add_task(found, body.read()?, stamp),
             record::COMM => {
                 let [pid, tid] = body.read()?;
-                self.names.entry(tid).or_default().push((stamp.time, Name::Given(body.text())));
+                self.add_name(tid, stamp.time, Name::Given(body.text()));
                 if found.misc & misc::COMM_EXEC != 0 {
-                    self.user_changes.push((stamp.time, UserChange::Exec { pid }));
+                    self.add_user_change(stamp.time, UserChange::Exec { pid });
                 }
             }
             record::MMAP | record::MMAP2 => self.add_mapping(data, found, stamp.time)?,
@@ -167,7 +199,7 @@ impl Sideband {
                 let poke: layout::TextPoke = body.read()?;
                 let old = body.take(poke.old_length.into())?.into();
                 let new = body.take(poke.new_length.into())?.into();
-                self.pokes.push(Poke { time: stamp.time, address: poke.address, old, new });
+                self.pokes.push(TextPoke { time: stamp.time, address: poke.address, old, new });
             }
             record::KSYMBOL => {
                 let symbol: layout::Ksymbol = body.read()?;
@@ -186,25 +218,32 @@ impl Sideband {
         Some(())
     }
 
+    fn add_name(&mut self, tid: u32, time: u64, name: Name) {
+        self.names.entry(tid).or_default().push(Timed { time, value: name });
+    }
+
+    fn add_user_change(&mut self, time: u64, change: UserChange) {
+        self.user_changes.push(Timed { time, value: change });
+    }
+
     fn add_info(&mut self, mut body: Reader<'_>) {
         let info: IntelPtInfo = body.read_padded();
         let filter = Reader(body.take(info.filter_length).unwrap_or_default()).text();
         if info.kind == IntelPtInfo::KIND {
-            self.pt_info = Some((info, filter));
+            self.pt_info = Some(info);
+            self.filter = filter;
         }
     }
 
     fn add_task(&mut self, found: &Record<'_>, task: layout::Task, stamp: Stamp) {
         let layout::Task { pid, tid, parent_pid: parent, parent_tid, .. } = task;
         if found.kind == record::EXIT {
-            self.switches.push((Stamp { pid, tid, identity: tid, ..stamp }, Switch::Exit));
+            let stamp = Stamp { pid, tid, identity: tid, ..stamp };
+            self.switches.push(SwitchRecord { stamp, kind: Switch::Exit });
         } else if found.misc & misc::FORK_EXEC == 0 {
-            self.names
-                .entry(tid)
-                .or_default()
-                .push((stamp.time, Name::Inherited { parent: parent_tid }));
+            self.add_name(tid, stamp.time, Name::Inherited { parent: parent_tid });
             if pid != parent {
-                self.user_changes.push((stamp.time, UserChange::Fork { pid, parent }));
+                self.add_user_change(stamp.time, UserChange::Fork { pid, parent });
             }
         }
     }
@@ -225,7 +264,7 @@ impl Sideband {
         match found.misc & misc::MODE_MASK {
             _ if found.misc & misc::MMAP_DATA != 0 => {}
             misc::KERNEL => self.kernel_maps.push(mapping),
-            misc::USER => self.user_changes.push((time, UserChange::Map { pid, mapping })),
+            misc::USER => self.add_user_change(time, UserChange::Map { pid, mapping }),
             _ => {}
         }
         Some(())

@@ -1,8 +1,8 @@
 //! One CPU's or one thread's packets, joined from the pieces that the recorder drained.
 
-use crate::Cause;
+use super::sideband::AuxBuffer;
+use crate::model::Cause;
 use ptslice_perf::bytes::Bytes;
-use ptslice_perf::layout::AuxTrace;
 use ptslice_perf::packet::{PSB, find_psb};
 use std::ops::Range;
 
@@ -42,24 +42,30 @@ impl Stream {
         stream
     }
 
-    /// Joins the drains of a ring. `full_at` has the positions where the ring was full.
-    pub fn from_drains(drains: &[(AuxTrace, Bytes)], full_at: &[u64]) -> Self {
-        let mut stream = Self::of(drains);
-        let mut starts = Vec::with_capacity(drains.len());
-        for (index, (header, bytes)) in drains.iter().enumerate() {
-            let padded = bytes.len() as u64;
-            let step = drains.get(index + 1).map(|next| next.0.offset.wrapping_sub(header.offset));
-            let length = step.filter(|&step| step <= padded && padded - step < ALIGNMENT);
-            starts.push((header.offset, stream.length));
-            stream.push(length.and_then(|length| bytes.part(0, length)).unwrap_or(bytes.clone()));
-            if step.is_some() && length.is_none() {
-                stream.break_here(Cause::Lost, true);
+    /// Joins the buffers of a ring. `full_at` has the positions where the ring was full.
+    pub fn from_buffers(buffers: &[AuxBuffer], full_at: &[u64]) -> Self {
+        let mut stream = Self::empty_for(buffers);
+        for (index, AuxBuffer { header, bytes }) in buffers.iter().enumerate() {
+            let Some(next) = buffers.get(index + 1) else {
+                stream.push(bytes.clone());
+                break;
+            };
+            // Where the next buffer starts tells how much of this one is padding.
+            let length = next.header.offset.wrapping_sub(header.offset);
+            match bytes.part(0, length) {
+                Some(unpadded) if bytes.len() as u64 - length < ALIGNMENT => stream.push(unpadded),
+                _ => {
+                    stream.push(bytes.clone());
+                    stream.break_at_end(Cause::Lost);
+                }
             }
         }
         for &position in full_at {
-            let drain = starts.partition_point(|start| start.0 <= position).saturating_sub(1);
-            let Some(&(ring, offset)) = starts.get(drain) else { continue };
-            let offset = offset.saturating_add(position.saturating_sub(ring)).min(stream.length);
+            let index = buffers.partition_point(|buffer| buffer.header.offset <= position);
+            let index = index.saturating_sub(1);
+            let Some(buffer) = buffers.get(index) else { continue };
+            let within = position.saturating_sub(buffer.header.offset);
+            let offset = stream.pieces[index].offset.saturating_add(within).min(stream.length);
             stream.breaks.push(Break { offset, cause: Cause::Lost, needs_psb: false });
         }
         stream.breaks.sort_by_key(|found| (found.offset, !found.needs_psb));
@@ -68,14 +74,14 @@ impl Stream {
     }
 
     /// Joins copies of a ring that was being written over, leaving out what they share.
-    pub fn from_snapshots(snapshots: &[(AuxTrace, Bytes)]) -> Self {
-        let mut stream = Self::of(snapshots);
+    pub fn from_snapshots(snapshots: &[AuxBuffer]) -> Self {
+        let mut stream = Self::empty_for(snapshots);
         let mut previous: &[u8] = &[];
-        for (_, bytes) in snapshots {
+        for AuxBuffer { bytes, .. } in snapshots {
             let fresh = overlap(previous, bytes).unwrap_or_else(|| {
                 let wrapped = !bytes.starts_with(&PSB) && bytes.iter().any(|&byte| byte != 0);
                 if wrapped || !previous.is_empty() {
-                    stream.break_here(Cause::Overwritten, true);
+                    stream.break_at_end(Cause::Overwritten);
                 }
                 0
             });
@@ -85,8 +91,8 @@ impl Stream {
         stream
     }
 
-    fn of(pieces: &[(AuxTrace, Bytes)]) -> Self {
-        let first = pieces.first().map(|piece| piece.0).unwrap_or_default();
+    fn empty_for(buffers: &[AuxBuffer]) -> Self {
+        let first = buffers.first().map(|buffer| buffer.header).unwrap_or_default();
         let cpu = Some(first.cpu).filter(|&cpu| cpu != u32::MAX);
         let tid = Some(first.tid).filter(|&tid| cpu.is_none() && tid != u32::MAX);
         Self { cpu, tid, reference_tsc: first.reference, ..Self::default() }
@@ -98,9 +104,10 @@ impl Stream {
         self.pieces.push(Piece { offset, bytes });
     }
 
-    pub fn break_here(&mut self, cause: Cause, needs_psb: bool) {
+    /// Packets are missing after what was pushed so far.
+    pub fn break_at_end(&mut self, cause: Cause) {
         if self.breaks.last().is_none_or(|last| last.offset != self.length) {
-            self.breaks.push(Break { offset: self.length, cause, needs_psb });
+            self.breaks.push(Break { offset: self.length, cause, needs_psb: true });
         }
     }
 
@@ -147,9 +154,13 @@ fn overlap(older: &[u8], newer: &[u8]) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use ptslice_perf::layout::AuxTrace;
 
-    fn piece(offset: u64, bytes: &[u8]) -> (AuxTrace, Bytes) {
-        (AuxTrace { offset, ..AuxTrace::default() }, bytes.to_vec().into())
+    fn piece(offset: u64, bytes: &[u8]) -> AuxBuffer {
+        AuxBuffer {
+            header: AuxTrace { offset, ..AuxTrace::default() },
+            bytes: bytes.to_vec().into(),
+        }
     }
 
     fn all(stream: &Stream) -> Vec<u8> {
@@ -158,8 +169,8 @@ mod tests {
 
     #[test]
     fn padding_is_dropped_and_losses_are_placed() {
-        let drains = [piece(0, b"abc\0\0\0\0\0"), piece(3, b"defghijk"), piece(99, b"l")];
-        let stream = Stream::from_drains(&drains, &[5]);
+        let buffers = [piece(0, b"abc\0\0\0\0\0"), piece(3, b"defghijk"), piece(99, b"l")];
+        let stream = Stream::from_buffers(&buffers, &[5]);
         assert_eq!(all(&stream), b"abcdefghijkl");
         let breaks: Vec<_> = stream.breaks.iter().map(|b| (b.offset, b.needs_psb)).collect();
         assert_eq!(breaks, [(5, false), (11, true)]);

@@ -1,11 +1,13 @@
 //! The code and the function symbols of an ELF file: a program, a library, a vmlinux or a kcore.
 
-use object::elf::{FileHeader32, FileHeader64, PT_LOAD};
-use object::read::elf::{FileHeader, ProgramHeader};
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
-use ptslice_kernel::symbols::SymbolTable;
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use ptslice_kernel::elf::{self, ProgramHeader};
+use ptslice_kernel::symbols::{Definition, SymbolTable};
 use ptslice_perf::bytes::Bytes;
 use std::sync::OnceLock;
+
+/// How many bytes of code are fetched at a time.
+pub(crate) const READ_SIZE: usize = 64;
 
 #[derive(Clone)]
 pub(crate) struct Segment {
@@ -25,8 +27,9 @@ pub(crate) struct Image {
 impl Image {
     /// `None` if the file is no little-endian ELF file.
     pub fn parse(file: Bytes) -> Option<Self> {
-        let mut segments = loads::<FileHeader64<LittleEndian>>(&file)
-            .or_else(|| loads::<FileHeader32<LittleEndian>>(&file))?;
+        let loads = elf::loads(&file)?;
+        let mut segments: Vec<_> =
+            loads.iter().filter_map(|header| segment_of(&file, header)).collect();
         segments.sort_by_key(|segment| segment.address);
         Some(Self { segments, file, symbols: OnceLock::new() })
     }
@@ -61,8 +64,10 @@ impl Image {
         })
     }
 
-    pub fn build_id(&self) -> Option<&[u8]> {
-        object::File::parse(&*self.file).ok()?.build_id().ok()?
+    /// Whether the file has this build id. Old recordings pad a short one with zeros.
+    pub fn has_build_id(&self, recorded: &[u8]) -> bool {
+        let padding = elf::build_id(&self.file).and_then(|found| recorded.strip_prefix(found));
+        padding.is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
     }
 
     pub fn address_of(&self, name: &str) -> Option<u64> {
@@ -79,20 +84,22 @@ impl Image {
                     && section.is_some_and(|section| section.kind() == object::SectionKind::Text)
             };
             let symbols = file.symbols().chain(file.dynamic_symbols()).filter(in_code);
-            let named = symbols.filter_map(|s| Some((s.address(), s.size(), s.name().ok()?, None)));
-            SymbolTable::new(named.filter(|symbol| !symbol.2.is_empty()))
+            SymbolTable::new(symbols.filter_map(|symbol| {
+                let name = symbol.name().ok().filter(|name| !name.is_empty())?;
+                Some(Definition {
+                    address: symbol.address(),
+                    size: symbol.size(),
+                    name,
+                    module: None,
+                })
+            }))
         })
     }
 }
 
-fn loads<Header: FileHeader<Endian = LittleEndian>>(file: &Bytes) -> Option<Vec<Segment>> {
-    let headers = Header::parse(&**file).ok()?.program_headers(LittleEndian, &**file).ok()?;
-    let load = |header: &Header::ProgramHeader| {
-        let (file_offset, size) = header.file_range(LittleEndian);
-        // A file that was cut short still has its first part.
-        let size = size.min((file.len() as u64).checked_sub(file_offset)?);
-        let bytes = file.part(file_offset, size).filter(|bytes| !bytes.is_empty())?;
-        Some(Segment { address: header.p_vaddr(LittleEndian).into(), file_offset, bytes })
-    };
-    Some(headers.iter().filter(|h| h.p_type(LittleEndian) == PT_LOAD).filter_map(load).collect())
+fn segment_of(file: &Bytes, header: &ProgramHeader) -> Option<Segment> {
+    // A file that was cut short still has its first part.
+    let size = header.p_filesz.min((file.len() as u64).checked_sub(header.p_offset)?);
+    let bytes = file.part(header.p_offset, size).filter(|bytes| !bytes.is_empty())?;
+    Some(Segment { address: header.p_vaddr, file_offset: header.p_offset, bytes })
 }

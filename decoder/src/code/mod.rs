@@ -1,110 +1,57 @@
 //! The code that a trace ran, at any time of it, with its symbols.
 
+pub mod access_log;
 pub mod elf;
 pub mod excerpt;
 pub mod kernel;
 pub mod user;
 
-use excerpt::{Question, Witness};
+use crate::error::Error;
+use crate::format::pack::{Sections, damaged, section};
+use crate::model::{Location, Object, View, is_kernel};
+use access_log::{AccessKind, AccessLog};
+use elf::READ_SIZE;
+use excerpt::Index;
 use kernel::Kernel;
 use ptslice_kernel::symbols::Symbol;
-use std::path::PathBuf;
-use user::UserCode;
-
-/// How many bytes of code are fetched at a time.
-pub(crate) const READ_SIZE: usize = 64;
+use user::{FileId, PackedFile, Resolved, UserCode};
 
 #[derive(Default)]
 pub(crate) struct Code {
     pub kernel: Kernel,
     pub user: UserCode,
     /// Present while a pack is being made.
-    pub witness: Option<Witness>,
-}
-
-/// One unchanging state of the code: the same address means the same instruction within it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct View {
-    /// How many changes the kernel's text has had.
-    pub(crate) version: u32,
-    pub(crate) space: u32,
-    pub(crate) mode: Mode,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) enum Mode {
-    #[default]
-    Bits64,
-    Bits32,
-    Bits16,
-}
-
-impl View {
-    /// 64, 32 or 16.
-    pub fn bitness(self) -> u32 {
-        64 >> self.mode as u32
-    }
-
-    /// What, beside the version, a cache must know of the view at an address. All processes share
-    /// the kernel's entries.
-    #[inline]
-    pub(crate) fn tag(self, address: u64) -> u32 {
-        if is_kernel(address) { 0 } else { self.space << 2 | self.mode as u32 }
-    }
-}
-
-#[inline]
-pub(crate) fn is_kernel(address: u64) -> bool {
-    (address as i64) < 0
-}
-
-/// An address in the file that it came from, for finding debug information.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Location {
-    /// The file.
-    pub object: Object,
-    /// As linked for a user file; as run for the kernel and its modules.
-    pub address: u64,
-}
-
-/// A file of code.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Object {
-    /// The core kernel.
-    #[non_exhaustive]
-    Kernel {
-        /// Where `_text` was, which tells how far KASLR moved it.
-        text: u64,
-        /// As recorded.
-        build_id: Option<Vec<u8>>,
-    },
-    /// A kernel module.
-    #[non_exhaustive]
-    Module {
-        /// As in kallsyms.
-        name: String,
-        /// As recorded.
-        build_id: Option<Vec<u8>>,
-    },
-    /// A program or a library.
-    #[non_exhaustive]
-    File {
-        /// Its path where it ran.
-        name: String,
-        /// Where its code was found on this machine.
-        path: PathBuf,
-        /// As recorded.
-        build_id: Option<Vec<u8>>,
-    },
+    pub access_log: Option<AccessLog>,
 }
 
 impl Code {
+    /// Takes the pack's code, unless the user named a whole kernel.
+    pub fn adopt_pack(&mut self, pack: &Sections) -> Result<(), Error> {
+        let get = |name| pack.get(name).cloned().unwrap_or_default();
+        let index: Index = serde_json::from_slice(&get(section::INDEX))
+            .map_err(|_| damaged("has a broken index"))?;
+        let code = get(section::CODE);
+        if let Some(excerpt) = index.kernel {
+            self.kernel.adopt_excerpt(excerpt.code.image(&code)?, &excerpt);
+        }
+        let packed = self.user.packed.get_or_insert_default();
+        for file in index.files {
+            let found = match file.problem {
+                Some(problem) => Err(problem),
+                None => Ok(PackedFile { image: file.code.image(&code)?, is_guess: file.is_guess }),
+            };
+            packed.insert(FileId { name: file.name, build_id: file.build_id }, found);
+        }
+        Ok(())
+    }
+
     /// Fills `buffer` with the code at an address, and returns how much of it is known.
     pub fn read(&self, view: View, address: u64, buffer: &mut [u8; READ_SIZE]) -> usize {
-        self.witness.iter().for_each(|witness| witness.note(Question::Bytes, view, address));
-        let Some((region, found, linked)) = self.user.resolve(view.space, address) else {
+        if let Some(log) = &self.access_log {
+            log.note(AccessKind::Bytes, view, address);
+        }
+        let Some(Resolved { region, found, linked }) = self.user.resolve(view.space, address)
+        else {
             return self.kernel.read(view.version, address, buffer);
         };
         let bytes = found.image.bytes_at(linked);
@@ -115,8 +62,11 @@ impl Code {
 
     /// The symbol at an address, with the range at which it ran.
     pub fn symbol(&self, view: View, address: u64) -> Option<Symbol<'_>> {
-        self.witness.iter().for_each(|witness| witness.note(Question::Symbol, view, address));
-        let Some((region, found, linked)) = self.user.resolve(view.space, address) else {
+        if let Some(log) = &self.access_log {
+            log.note(AccessKind::Symbol, view, address);
+        }
+        let Some(Resolved { region, found, linked }) = self.user.resolve(view.space, address)
+        else {
             return self.kernel.symbol(view.version, address);
         };
         let symbol = found.image.symbols().find(linked)?;
@@ -132,12 +82,13 @@ impl Code {
     }
 
     pub fn locate(&self, view: View, address: u64) -> Option<Location> {
-        let Some((region, found, address)) = self.user.resolve(view.space, address) else {
+        let Some(Resolved { region, found, linked }) = self.user.resolve(view.space, address)
+        else {
             return self.kernel.locate(view.version, address);
         };
         let file = &self.user.files[region.file as usize];
         let (name, path, build_id) = (file.name.clone(), found.path.clone(), file.build_id.clone());
-        Some(Location { object: Object::File { name, path, build_id }, address })
+        Some(Location { object: Object::File { name, path, build_id }, address: linked })
     }
 
     /// Why there is no code at an address.
@@ -155,10 +106,4 @@ impl Code {
             },
         }
     }
-}
-
-/// Old recordings pad a short build id with zeros.
-fn same_build(recorded: &[u8], found: Option<&[u8]>) -> bool {
-    let padding = found.and_then(|found| recorded.strip_prefix(found));
-    padding.is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
 }

@@ -1,7 +1,7 @@
 //! User code: each process's address spaces over time, and the files mapped into them.
 
 use super::elf::Image;
-use crate::capture::sideband::{Mapping, UserChange};
+use crate::capture::sideband::{Mapping, Timed, UserChange};
 use ptslice_perf::bytes::{Bytes, hex};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -13,23 +13,45 @@ const MAX_COPIED: usize = 8 << 20;
 
 #[derive(Default)]
 pub(crate) struct UserCode {
-    /// A space holds mappings that never overlap, so it needs no time: it gives way to a new one
-    /// at an exec, and when an address is used again. Space 0 belongs to no known process.
+    /// The mappings of a space never overlap, so they need no times. A process gets a new space at
+    /// an exec, and when it maps an address again.
+    /// Space 0 belongs to no known process.
     spaces: Vec<Vec<Region>>,
     /// Each process's spaces, with the time from which they hold.
-    history: FxHashMap<u32, Vec<(u64, u32)>>,
+    history: FxHashMap<u32, Vec<Timed<u32>>>,
     /// How many regions were copied from space to space.
     copied: usize,
     pub files: Vec<UserFile>,
     roots: Vec<PathBuf>,
-    /// What a pack holds, by name and build id.
-    pub packed: Option<FxHashMap<NameAndBuild, Packed>>,
+    /// What a pack holds of each file, or why its maker didn't find the file.
+    pub packed: Option<FxHashMap<FileId, Result<PackedFile, String>>>,
 }
 
-type NameAndBuild = (String, Option<Vec<u8>>);
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct FileId {
+    pub name: String,
+    pub build_id: Option<Vec<u8>>,
+}
 
-/// A file's code and whether it was a guess, or why it was not found.
-type Packed = Result<(Image, bool), String>;
+pub(crate) struct PackedFile {
+    pub image: Image,
+    /// See [`FoundFile::is_guess`].
+    pub is_guess: bool,
+}
+
+pub(crate) struct CurrentSpace {
+    pub id: u32,
+    /// When the process gets its next one.
+    pub expires: u64,
+}
+
+/// A user address in its file.
+pub(crate) struct Resolved<'a> {
+    pub region: &'a Region,
+    pub found: &'a FoundFile,
+    /// The address at which it was linked.
+    pub linked: u64,
+}
 
 #[derive(Clone)]
 pub(crate) struct Region {
@@ -42,10 +64,10 @@ pub(crate) struct UserFile {
     pub name: String,
     pub path: PathBuf,
     pub build_id: Option<Vec<u8>>,
-    found: OnceLock<Result<Found, String>>,
+    found: OnceLock<Result<FoundFile, String>>,
 }
 
-pub(crate) struct Found {
+pub(crate) struct FoundFile {
     pub path: PathBuf,
     pub image: Image,
     /// Whether only its name says that it is the file that ran.
@@ -53,10 +75,10 @@ pub(crate) struct Found {
 }
 
 impl UserCode {
-    pub fn new(changes: &[(u64, UserChange)], roots: Vec<PathBuf>) -> Self {
+    pub fn new(changes: &[Timed<UserChange>], roots: Vec<PathBuf>) -> Self {
         let mut code = Self { spaces: vec![Vec::new()], roots, ..Self::default() };
         let mut files = FxHashMap::default();
-        for (time, change) in changes {
+        for Timed { time, value: change } in changes {
             match change {
                 // With no mappings there are gaps, where stale ones would give wrong counts.
                 UserChange::Fork { pid, .. } | UserChange::Map { pid, .. }
@@ -66,7 +88,7 @@ impl UserCode {
                 }
                 UserChange::Exec { pid } => code.start_space(*pid, *time, Vec::new()),
                 UserChange::Fork { pid, parent } => {
-                    let regions = code.spaces[code.space_at(*parent, *time).0 as usize].clone();
+                    let regions = code.spaces[code.space_at(*parent, *time).id as usize].clone();
                     code.start_space(*pid, *time, regions);
                 }
                 UserChange::Map { pid, mapping } => {
@@ -89,16 +111,21 @@ impl UserCode {
             let region = Region { range, file_offset: segment.file_offset, file };
             self.spaces[0] = with_region(&self.spaces[0], region);
         }
-        let found = OnceLock::from(Ok(Found { path: path.into(), image, is_guess: false }));
+        let found = OnceLock::from(Ok(FoundFile { path: path.into(), image, is_guess: false }));
         let name = path.display().to_string();
         self.files.push(UserFile { name, path: path.into(), build_id: None, found });
     }
 
-    /// A process's space at a time, and until when it holds.
-    pub fn space_at(&self, pid: u32, time: u64) -> (u32, u64) {
-        let Some(spaces) = self.history.get(&pid) else { return (0, u64::MAX) };
-        let next = spaces.partition_point(|space| space.0 <= time).max(1);
-        (spaces[next - 1].1, spaces.get(next).map_or(u64::MAX, |space| space.0))
+    /// A process's space at a time.
+    pub fn space_at(&self, pid: u32, time: u64) -> CurrentSpace {
+        let Some(spaces) = self.history.get(&pid) else {
+            return CurrentSpace { id: 0, expires: u64::MAX };
+        };
+        let next = spaces.partition_point(|space| space.time <= time).max(1);
+        CurrentSpace {
+            id: spaces[next - 1].value,
+            expires: spaces.get(next).map_or(u64::MAX, |space| space.time),
+        }
     }
 
     pub fn region(&self, space: u32, address: u64) -> Option<&Region> {
@@ -108,78 +135,80 @@ impl UserCode {
     }
 
     /// The file of a region, or why it can't be used.
-    pub fn open(&self, region: &Region) -> Result<&Found, &str> {
+    pub fn open(&self, region: &Region) -> Result<&FoundFile, &str> {
         let file = &self.files[region.file as usize];
         file.found.get_or_init(|| self.search(file)).as_ref().map_err(String::as_str)
     }
 
-    /// The file at an address, and the address at which it was linked.
-    pub fn resolve(&self, space: u32, address: u64) -> Option<(&Region, &Found, u64)> {
+    pub fn resolve(&self, space: u32, address: u64) -> Option<Resolved<'_>> {
         let region = self.region(space, address)?;
         let found = self.open(region).ok()?;
         let offset = (address - region.range.start).wrapping_add(region.file_offset);
-        Some((region, found, found.image.address_of_offset(offset)?))
+        Some(Resolved { region, found, linked: found.image.address_of_offset(offset)? })
     }
 
     /// What to tell about the files that were needed so far.
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let gave_up = (self.copied > MAX_COPIED).then(|| {
-            "the processes' mappings change too often to follow, so later user code is unknown"
-                .into()
-        });
-        gave_up.into_iter().chain(self.files.iter().filter_map(|file| match file.found.get()? {
-            Ok(found) if found.is_guess => Some(format!(
-                "the recording has no build id for {}; this machine's file is taken to be the same",
-                file.name
-            )),
-            Ok(_) => None,
-            Err(reason) => Some(reason.clone()),
-        }))
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.copied > MAX_COPIED {
+            let cause = "the processes' mappings change too often to follow";
+            warnings.push(format!("{cause}, so later user code is unknown"));
+        }
+        for file in &self.files {
+            match file.outcome() {
+                Some(Ok(found)) if found.is_guess => warnings.push(format!(
+                    "the recording has no build id for {}; this machine's file is taken to be the same",
+                    file.name
+                )),
+                Some(Err(reason)) => warnings.push(reason.clone()),
+                _ => {}
+            }
+        }
+        warnings
     }
 
-    fn search(&self, file: &UserFile) -> Result<Found, String> {
-        let relative = file.path.strip_prefix("/").unwrap_or(&file.path);
-        let packed =
-            self.packed.as_ref().map(|all| all.get(&(file.name.clone(), file.build_id.clone())));
-        match packed {
-            Some(Some(Ok((image, is_guess)))) => {
-                // Debug information may come from this machine's file only if it can be checked.
-                let own = file.build_id.is_some().then(|| file.path.clone());
-                let path = self.roots.first().map(|root| root.join(relative)).or(own);
-                return Ok(Found {
-                    path: path.unwrap_or_default(),
-                    image: image.clone(),
-                    is_guess: *is_guess,
-                });
+    fn search(&self, file: &UserFile) -> Result<FoundFile, String> {
+        let Some(packed) = &self.packed else { return self.search_disk(file) };
+        match packed.get(&FileId { name: file.name.clone(), build_id: file.build_id.clone() }) {
+            Some(Ok(PackedFile { image, is_guess })) => {
+                let path = match self.roots.first() {
+                    Some(root) => file.path_under(root),
+                    // Debug information may come from this machine's file only if it can be checked.
+                    None if file.build_id.is_some() => file.path.clone(),
+                    None => PathBuf::new(),
+                };
+                Ok(FoundFile { path, image: image.clone(), is_guess: *is_guess })
             }
-            Some(missing) if self.roots.is_empty() => {
-                let problem = missing.and_then(|missing| missing.as_ref().err().cloned());
-                return Err(
-                    problem.unwrap_or_else(|| format!("the pack has no code of {}", file.name))
-                );
-            }
-            _ => {}
+            _ if !self.roots.is_empty() => self.search_disk(file),
+            Some(Err(problem)) => Err(problem.clone()),
+            None => Err(format!("the pack has no code of {}", file.name)),
         }
-        let saved = self.roots.iter().map(|root| (root.join(relative), false));
-        let cached = file.build_id.as_deref().into_iter().flat_map(in_perf_cache);
-        let may_use_own =
-            file.path.is_absolute() && (self.roots.is_empty() || file.build_id.is_some());
-        let own = may_use_own.then(|| (file.path.clone(), file.build_id.is_none()));
+    }
+
+    fn search_disk(&self, file: &UserFile) -> Result<FoundFile, String> {
+        let mut paths: Vec<_> = self.roots.iter().map(|root| file.path_under(root)).collect();
+        paths.extend(file.build_id.as_deref().into_iter().flat_map(in_perf_cache));
+        let saved_copies = paths.len();
+        if file.path.is_absolute() && (self.roots.is_empty() || file.build_id.is_some()) {
+            paths.push(file.path.clone());
+        }
         let mut refusal = None;
-        for (path, is_guess) in saved.chain(cached.map(|path| (path, false))).chain(own) {
+        for (index, path) in paths.into_iter().enumerate() {
             let Ok(bytes) = Bytes::map(&path) else { continue };
-            let is_flat = file.name.starts_with('[') && file.build_id.is_none();
-            let image = Image::parse(bytes.clone()).or(is_flat.then(|| Image::flat(bytes)));
-            let Some(image) = image else { continue };
-            match &file.build_id {
-                Some(recorded) if !super::same_build(recorded, image.build_id()) => {
-                    let (path, recorded) = (path.display(), hex(recorded));
-                    refusal.get_or_insert(format!(
-                        "{path} is refused: its build id is not {recorded}"
-                    ));
-                }
-                _ => return Ok(Found { path, image, is_guess }),
+            let image = match Image::parse(bytes.clone()) {
+                Some(image) => image,
+                None if file.name.starts_with('[') && file.build_id.is_none() => Image::flat(bytes),
+                None => continue,
+            };
+            if let Some(recorded) = &file.build_id
+                && !image.has_build_id(recorded)
+            {
+                let (path, recorded) = (path.display(), hex(recorded));
+                refusal.get_or_insert(format!("{path} is refused: its build id is not {recorded}"));
+                continue;
             }
+            let is_guess = index >= saved_copies && file.build_id.is_none();
+            return Ok(FoundFile { path, image, is_guess });
         }
         let cause = refusal.unwrap_or_else(|| format!("the code of {} was not found", file.name));
         Err(format!("{cause}; name a directory that has the recorded file with --symfs"))
@@ -198,22 +227,22 @@ impl UserCode {
     }
 
     fn start_space(&mut self, pid: u32, time: u64, regions: Vec<Region>) {
-        self.history.entry(pid).or_default().push((time, self.spaces.len() as u32));
+        self.history.entry(pid).or_default().push(Timed { time, value: self.spaces.len() as u32 });
         self.copied += regions.len();
         self.spaces.push(regions);
     }
 
     fn map(&mut self, pid: u32, time: u64, region: Region) {
-        let space = self.space_at(pid, time).0 as usize;
+        let space = self.space_at(pid, time).id as usize;
         let regions = &mut self.spaces[space];
         let place = regions.partition_point(|old| old.range.end <= region.range.start);
         match regions.get(place).filter(|old| old.range.start < region.range.end) {
             None if space != 0 => {
-                // Moving regions up is cheap, but not free.
+                // Inserting shifts the later regions, which counts a little towards the limit.
                 self.copied += (regions.len() - place) / 64;
                 regions.insert(place, region);
             }
-            // A compiler that flips its pages between writable and executable repeats itself.
+            // A JIT compiler maps the same pages again each time that it makes them executable.
             Some(old) if old.file == region.file && old.holds(&region) => {}
             _ => {
                 let regions = with_region(regions, region);
@@ -224,8 +253,12 @@ impl UserCode {
 }
 
 impl UserFile {
+    fn path_under(&self, root: &Path) -> PathBuf {
+        root.join(self.path.strip_prefix("/").unwrap_or(&self.path))
+    }
+
     /// How the search for it went, if it was needed.
-    pub fn outcome(&self) -> Option<&Result<Found, String>> {
+    pub fn outcome(&self) -> Option<&Result<FoundFile, String>> {
         self.found.get()
     }
 }

@@ -1,6 +1,7 @@
 //! The CPU errata that would mislead a decoder and can't be told from the packets and the code alone.
 //! Those that can (BDM70, SKD010, SKD022, SKL014, APL11) are allowed for on every CPU.
 
+use crate::capture::pt_config::CpuModel;
 use ptslice_perf::packet::{Malformed, Packet, Parser};
 
 /// Intel's names, from its specification updates.
@@ -17,14 +18,17 @@ pub(crate) struct Errata {
 }
 
 impl Errata {
-    pub fn of(cpu: Option<(u32, u32)>) -> Self {
-        let model = cpu.filter(|cpu| cpu.0 == 6).map_or(0, |cpu| cpu.1);
+    pub fn of(cpu: Option<CpuModel>) -> Self {
+        let model = match cpu {
+            Some(CpuModel { family: 6, model }) => model,
+            _ => 0,
+        };
         Self {
             bdm64: matches!(model, 0x3d | 0x47 | 0x4f | 0x56),
             skd007: matches!(model, 0x4e | 0x5e | 0x8e | 0x9e | 0xa5 | 0xa6),
             apl12: matches!(model, 0x5c | 0x5f),
             skz84: matches!(model, 0x55 | 0x6a | 0x6c | 0x8f | 0xad | 0xae | 0xcf)
-                || cpu == Some((0x13, 1)),
+                || cpu == Some(CpuModel { family: 0x13, model: 1 }),
         }
     }
 
@@ -32,7 +36,7 @@ impl Errata {
     pub fn parse(self, parser: &mut Parser, bytes: &[u8]) -> Result<(Packet, usize), Malformed> {
         match (parser.parse(bytes)?, bytes) {
             ((Packet::Cyc(_), 2), [_, 0x02, 0xf3, ..]) if self.skd007 => Ok((Packet::Overflow, 3)),
-            // Only reserved bits give it away.
+            // A garbled TMA is told by its reserved bits being set.
             ((Packet::Tma { .. }, length), &[_, _, _, _, reserved, _, top, _, ..])
                 if self.skz84 && (reserved != 0 || top > 1) =>
             {

@@ -1,7 +1,8 @@
 //! A run is a start address, the decisions taken from it, and a length. With the code, that is
 //! enough to walk it again, so the stages share nothing else.
 
-use super::block::{Block, Branch};
+use super::block::CodeBlock;
+use crate::model::Branch;
 use smallvec::SmallVec;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -24,14 +25,6 @@ impl Run {
 /// Return addresses that a run pushed and has not yet used.
 pub(crate) type Pushed = SmallVec<[u64; 8]>;
 
-impl Block {
-    /// A call of the next instruction only reads its address, and the CPU doesn't track it.
-    pub fn pushes(&self) -> bool {
-        self.branch == Branch::IndirectCall
-            || self.branch == Branch::Call && self.target != self.end()
-    }
-}
-
 /// Walks a run again, block by block.
 pub(crate) struct Replay {
     pub address: u64,
@@ -47,13 +40,13 @@ impl Replay {
     }
 
     /// How many of a block's instructions belong to the run.
-    pub fn share_of(&self, block: &Block) -> u8 {
+    pub fn instructions_in(&self, block: &CodeBlock) -> u8 {
         self.left.min(block.instructions.into()) as u8
     }
 
     /// Steps over the block at `self.address`, and returns whether its branch was taken.
     #[inline(always)]
-    pub fn pass(&mut self, block: &Block) -> bool {
+    pub fn pass(&mut self, block: &CodeBlock) -> bool {
         self.left -= u16::from(block.instructions);
         if block.pushes() {
             self.pushed.push(block.end());

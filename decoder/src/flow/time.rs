@@ -1,22 +1,23 @@
 //! The time in a stream, from its timing packets.
 
-use crate::capture::settings::Settings;
+use crate::capture::pt_config::{PtConfig, Ratio};
 use ptslice_perf::packet::{Packet, whole_tsc};
 
 /// A time in TSC ticks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Tick {
+pub(crate) enum Timestamp {
     /// From TSC or MTC: whatever follows it happened later.
-    Firm(u64),
+    Measured(u64),
     /// From counting cycles, whose length is only roughly known.
     Estimate(u64),
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Timer {
-    crystal: (u64, u64),
+pub(crate) struct TimeTracker {
+    tsc_per_crystal: Ratio,
     mtc_period: u32,
     nominal_ratio: u64,
+    /// A TSC from near the trace, for the top byte that TSC packets lack.
     reference: u64,
     tsc: Option<u64>,
     /// The TSC at a tick of the crystal, once a TMA has tied the two clocks.
@@ -29,12 +30,12 @@ pub(crate) struct Timer {
     cycles: u64,
 }
 
-impl Timer {
-    pub fn new(settings: &Settings, reference: u64) -> Self {
+impl TimeTracker {
+    pub fn new(config: &PtConfig, reference: u64) -> Self {
         Self {
-            crystal: settings.crystal,
-            mtc_period: settings.mtc_period.unwrap_or(0),
-            nominal_ratio: settings.nominal_ratio,
+            tsc_per_crystal: config.tsc_per_crystal,
+            mtc_period: config.mtc_period.unwrap_or(0),
+            nominal_ratio: config.nominal_ratio,
             reference,
             tsc: None,
             base: None,
@@ -47,17 +48,17 @@ impl Timer {
     }
 
     /// Packets were lost, so MTCs mean nothing until the next TSC.
-    pub fn lose_track(&mut self) {
+    pub fn forget_mtc_base(&mut self) {
         self.base = None;
     }
 
     /// The new time, if the packet gives one.
-    pub fn update(&mut self, packet: Packet) -> Option<Tick> {
+    pub fn update(&mut self, packet: Packet) -> Option<Timestamp> {
         match packet {
             Packet::Tsc(low) => {
                 let tsc = whole_tsc(low, self.reference);
                 (self.tsc, self.base, self.cycles) = (Some(tsc), None, 0);
-                return Some(Tick::Firm(tsc));
+                return Some(Timestamp::Measured(tsc));
             }
             Packet::Tma { ctc, fast } => {
                 let since_mtc = u64::from(ctc) & ((1 << self.mtc_period) - 1);
@@ -66,9 +67,9 @@ impl Timer {
                 self.last_mtc = (ctc >> self.mtc_period) as u8;
                 self.known_bits = Some((u16::MAX >> self.mtc_period) as u8);
             }
-            Packet::Mtc(mtc) => return self.pass_mtc(mtc).map(Tick::Firm),
+            Packet::Mtc(mtc) => return self.pass_mtc(mtc).map(Timestamp::Measured),
             Packet::Cbr(ratio) => self.bus_ratio = ratio.into(),
-            Packet::Cyc(cycles) => return self.count(cycles).map(Tick::Estimate),
+            Packet::Cyc(cycles) => return self.pass_cyc(cycles).map(Timestamp::Estimate),
             _ => {}
         }
         None
@@ -88,17 +89,19 @@ impl Timer {
         self.tsc
     }
 
-    fn count(&mut self, cycles: u64) -> Option<u64> {
+    fn pass_cyc(&mut self, cycles: u64) -> Option<u64> {
         self.cycles = self.cycles.saturating_add(cycles);
         let mut ticks = self.cycles.checked_mul(self.nominal_ratio)?.checked_div(self.bus_ratio)?;
         if self.base.is_some() {
             // Had a whole period passed, an MTC would have said so.
             ticks = ticks.min(self.in_tsc_ticks(1 << self.mtc_period)?);
         }
-        self.tsc?.checked_add(ticks).filter(|_| ticks != 0)
+        if ticks == 0 { None } else { self.tsc?.checked_add(ticks) }
     }
 
     fn in_tsc_ticks(&self, crystal_ticks: u64) -> Option<u64> {
-        crystal_ticks.wrapping_mul(self.crystal.0).checked_div(self.crystal.1)
+        crystal_ticks
+            .wrapping_mul(self.tsc_per_crystal.numerator)
+            .checked_div(self.tsc_per_crystal.denominator)
     }
 }

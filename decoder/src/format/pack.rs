@@ -1,6 +1,6 @@
 //! The container of a pack: a header, then named sections in one zstd frame. See docs/formats.md.
 
-use crate::Error;
+use crate::error::Error;
 use bytemuck::{Pod, Zeroable};
 use ptslice_perf::bytes::{Bytes, Reader};
 use std::io::{self, Read, Write};
@@ -40,7 +40,13 @@ impl Header {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Sections(Vec<(String, Bytes)>);
+pub(crate) struct Sections(Vec<Section>);
+
+#[derive(Clone)]
+struct Section {
+    name: String,
+    bytes: Bytes,
+}
 
 /// Whether the file starts like a pack, even if it ends before the magic does.
 pub(crate) fn is_pack(file: &[u8]) -> bool {
@@ -53,12 +59,12 @@ pub(crate) fn damaged(cause: &str) -> Error {
 
 impl Sections {
     pub fn get(&self, name: &str) -> Option<&Bytes> {
-        self.0.iter().find(|section| section.0 == name).map(|section| &section.1)
+        self.0.iter().find(|section| section.name == name).map(|section| &section.bytes)
     }
 
     pub fn set(&mut self, name: &str, bytes: Bytes) {
-        self.0.retain(|section| section.0 != name);
-        self.0.push((name.into(), bytes));
+        self.0.retain(|section| section.name != name);
+        self.0.push(Section { name: name.into(), bytes });
     }
 
     pub fn read(file: &[u8]) -> Result<Self, Error> {
@@ -84,14 +90,15 @@ impl Sections {
         let (mut rest, mut sections) = (Reader(&content), Vec::new());
         while !rest.0.is_empty() && sections.len() < MAX_SECTIONS {
             let (name, length) = (rest.text(), rest.read()?);
-            sections.push((name, content.part((content.len() - rest.0.len()) as u64, length)?));
+            let bytes = content.part((content.len() - rest.0.len()) as u64, length)?;
+            sections.push(Section { name, bytes });
             rest.take(length)?;
         }
         rest.0.is_empty().then_some(Self(sections))
     }
 
     pub fn inflated_size(&self) -> u64 {
-        let size = |(name, bytes): &(String, Bytes)| name.len() + 1 + 8 + bytes.len();
+        let size = |Section { name, bytes }: &Section| name.len() + 1 + 8 + bytes.len();
         self.0.iter().map(size).sum::<usize>() as u64
     }
 
@@ -102,7 +109,7 @@ impl Sections {
         let inflated = self.inflated_size();
         let mut packer = zstd::Encoder::new(Vec::new(), if inflated < SMALL { 19 } else { 6 })?;
         packer.set_pledged_src_size(Some(inflated))?;
-        for (name, bytes) in &self.0 {
+        for Section { name, bytes } in &self.0 {
             let parts = [name.as_bytes(), &[0], &(bytes.len() as u64).to_le_bytes(), bytes];
             parts.iter().try_for_each(|part| packer.write_all(part))?;
         }

@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Branch {
-    /// It doesn't: the block was only cut.
+    /// With no branch: the block was only cut.
     None,
     /// A conditional jump.
     Conditional,

@@ -1,14 +1,16 @@
 //! Making a pack: one file with a recording, and only the code and symbols that it touches.
 //! [`Trace::open`] reads one like any recording.
 
-mod survey;
+mod used_code;
 pub mod variants;
 
-use crate::code::excerpt::Witness;
+use crate::code::access_log::AccessLog;
+use crate::error::Error;
 use crate::format::pack::{Sections, check_size, section};
-use crate::{Cut, Error, Location, Options, Report, Trace, Visitor};
+use crate::model::{Cut, Location, Options, Report, Visitor};
+use crate::trace::Trace;
 use std::io::{self, Write};
-use survey::Survey;
+use used_code::UsedCode;
 
 /// A pack that is ready to be written.
 pub struct Pack {
@@ -26,18 +28,18 @@ impl Pack {
             return Err(Error::Foreign("a bare stream can't be packed; name a recording".into()));
         }
         check_size(trace.files.data.len() as u64)?;
-        trace.code_mut().witness = Some(Witness::default());
+        trace.code_mut().access_log = Some(AccessLog::default());
         let mut decode =
             |cut| trace.decode(&Options { cut, threads, ..Options::default() }, visitor);
         let decoded = match decode(Cut::Triggers) {
             Err(Error::Cut(_)) => decode(Cut::Threads),
             decoded => decoded,
         };
-        let witness = trace.code_mut().witness.take().unwrap_or_default();
+        let access_log = trace.code_mut().access_log.take().unwrap_or_default();
         let report = decoded?;
 
-        let survey = Survey::of(trace, witness);
-        let (index, code) = survey.excerpts();
+        let used = UsedCode::of(trace, access_log);
+        let (index, code) = used.excerpts();
         let files = &trace.files;
         // What was attached to a pack stays when it is packed again.
         let mut sections = files.pack.clone().unwrap_or_default();
@@ -47,7 +49,7 @@ impl Pack {
         sections.set(section::INDEX, serde_json::to_vec(&index).expect("it is plain data").into());
         sections.set(section::CODE, code.into());
         check_size(sections.inflated_size())?;
-        Ok(Self { sections, locations: survey.locations(), report })
+        Ok(Self { sections, locations: used.locations(), report })
     }
 
     /// Adds a section that the decoder only carries, for [`attachment`] to give back.

@@ -9,8 +9,10 @@ use crate::code::Code;
 use crate::code::elf::Image;
 use crate::code::kernel::Kernel;
 use crate::code::user::UserCode;
+use crate::error::Error;
 use crate::format::pack::section;
-use crate::{Error, Trace};
+use crate::trace::Trace;
+
 use ptslice_perf::layout::feature;
 
 /// With other bytes in a section, such as `data` or `index`.

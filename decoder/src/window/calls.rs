@@ -1,13 +1,13 @@
 //! The calls that the samples tell of: each start paired with its thread's next stop.
 
-use super::sites::family_of;
-use super::stack::Goal;
-use super::triggers::{Span, Triggers};
+use super::stack::BodyStart;
+use super::symbolizer::base_name_hash;
+use super::triggers::{Scope, SyscallTracepoint, Triggers};
 use crate::capture::Capture;
 use crate::capture::schedule::Thread;
-use crate::capture::sideband::Switch;
+use crate::capture::sideband::{Switch, SwitchRecord};
 use crate::code::Code;
-use crate::syscall::Syscall;
+use ptslice_kernel::syscall::Syscall;
 use ptslice_perf::notes::Role;
 use ptslice_perf::pairing::{OpenCalls, ThreadKey};
 use ptslice_perf::sample::Sample;
@@ -19,7 +19,7 @@ pub(crate) struct Call {
     pub key: ThreadKey,
     pub cpu: Option<u32>,
     pub name: Arc<str>,
-    pub goal: Goal,
+    pub body_start: BodyStart,
     /// Indexes of samples.
     pub entry: u32,
     pub exit: Option<u32>,
@@ -27,15 +27,22 @@ pub(crate) struct Call {
     pub result: Option<i64>,
     /// Nothing of the call runs after this.
     pub deadline: u64,
-    /// Whether records were lost while it ran, so that its exit is not known for its own.
+    /// Whether records were lost while it ran, so that the next exit may be another call's.
     pub lost_records: bool,
 }
 
 /// In order of start.
 pub(crate) fn pair(capture: &Capture, code: &Code, triggers: &Triggers<'_>) -> Vec<Call> {
     let calls = Vec::with_capacity(capture.sideband.samples.len() / 2 + 1);
-    let (open, names, functions) = Default::default();
-    let mut pairing = Pairing { capture, code, triggers, calls, open, names, functions };
+    let mut pairing = Pairing {
+        capture,
+        code,
+        triggers,
+        calls,
+        open: OpenCalls::default(),
+        names: FxHashMap::default(),
+        functions: FxHashMap::default(),
+    };
     for (index, sample) in capture.sideband.samples.iter().enumerate() {
         match triggers.of(sample).role {
             Role::Start => pairing.start(index as u32, sample),
@@ -68,55 +75,58 @@ impl Pairing<'_> {
             let call = &mut self.calls[call];
             let entry = &self.capture.sideband.samples[call.entry as usize];
             call.lost_records = has_loss(self.capture, call.start, start);
-            let is_inside = match self.triggers.span {
+            let is_inside = match self.triggers.scope {
                 // The named and the raw tracepoint both fired.
-                Span::Syscall => {
+                Scope::Syscall => {
                     entry.event != sample.event
                         && self.triggers.number(entry) == self.triggers.number(sample)
                 }
-                Span::Function | Span::Anything => true,
+                Scope::Function | Scope::Anything => true,
             };
             if is_inside && !call.lost_records {
-                if call.goal != Goal::Anything && self.triggers.span == Span::Function {
+                if call.body_start != BodyStart::Anything && self.triggers.scope == Scope::Function
+                {
                     self.open.nest(key);
                 }
                 return;
             }
             call.deadline = start;
         }
-        let (name, goal) = self.name_and_goal(sample);
+        let (name, body_start) = self.name_and_body_start(sample);
         self.open.enter(key, self.calls.len());
-        let (exit, deadline, lost_records) = (None, u64::MAX, false);
         self.calls.push(Call {
             thread,
             key,
             cpu: sample.stamp.cpu,
             name,
-            goal,
+            body_start,
             entry: index,
-            exit,
+            exit: None,
             start,
             result: None,
-            deadline,
-            lost_records,
+            deadline: u64::MAX,
+            lost_records: false,
         });
     }
 
     fn stop(&mut self, index: u32, sample: &Sample) {
         let key = Thread::of(&sample.stamp).key(sample.stamp.cpu);
         let Some(call) = self.open.exit(key) else { return };
-        let returns_from = (self.triggers.span == Span::Function).then(|| self.function_of(sample));
+        let returns_from = self.function_of(sample);
         let call = &mut self.calls[call];
         let entry = &self.capture.sideband.samples[call.entry as usize];
-        (call.deadline, call.lost_records) =
-            (sample.stamp.time, has_loss(self.capture, call.start, sample.stamp.time));
-        let is_ours = self.triggers.span != Span::Syscall
+        call.deadline = sample.stamp.time;
+        call.lost_records = has_loss(self.capture, call.start, call.deadline);
+        let is_ours = self.triggers.scope != Scope::Syscall
             || may_exit_as(self.triggers.number(entry), self.triggers.number(sample));
-        call.exit = Some(index).filter(|_| is_ours && !call.lost_records);
-        call.result = call.exit.and_then(|_| self.triggers.result(sample));
-        if returns_from.flatten().is_some_and(|name| call.goal != Goal::Function(family_of(&name)))
+        if is_ours && !call.lost_records {
+            call.exit = Some(index);
+            call.result = self.triggers.result(sample);
+        }
+        if returns_from
+            .is_some_and(|name| call.body_start != BodyStart::Function(base_name_hash(&name)))
         {
-            call.goal = Goal::Anything;
+            call.body_start = BodyStart::Anything;
         }
     }
 
@@ -125,8 +135,9 @@ impl Pairing<'_> {
         /// CPU-wide, the trace goes on through the rest of the exit.
         const REST_OF_EXIT: u64 = 1_000_000_000;
         let rest = if self.capture.schedule.is_cpu_wide { REST_OF_EXIT } else { 1 };
-        let exits = self.capture.sideband.switches.iter().filter(|switch| switch.1 == Switch::Exit);
-        for (stamp, _) in exits {
+        let exits =
+            self.capture.sideband.switches.iter().filter(|switch| switch.kind == Switch::Exit);
+        for SwitchRecord { stamp, .. } in exits {
             let open =
                 self.open.get(Thread::of(stamp).key(stamp.cpu)).map(|&call| &mut self.calls[call]);
             if let Some(call) = open.filter(|call| call.start <= stamp.time) {
@@ -135,18 +146,21 @@ impl Pairing<'_> {
         }
     }
 
-    fn name_and_goal(&mut self, sample: &Sample) -> (Arc<str>, Goal) {
-        let is_function = self.triggers.span == Span::Function;
-        if let Some(function) = is_function.then(|| self.function_of(sample)).flatten() {
+    fn name_and_body_start(&mut self, sample: &Sample) -> (Arc<str>, BodyStart) {
+        if let Some(function) = self.function_of(sample) {
             // The user may have named it by another alias.
             let noted = self.triggers.of(sample).event.function.as_deref().map(Arc::from);
-            return (noted.unwrap_or(function.clone()), Goal::Function(family_of(&function)));
+            return (
+                noted.unwrap_or(function.clone()),
+                BodyStart::Function(base_name_hash(&function)),
+            );
         }
-        let (trigger, is_syscall) = (self.triggers.of(sample), self.triggers.span == Span::Syscall);
-        let number = self.triggers.number(sample).filter(|_| is_syscall).unwrap_or(-1);
+        let (trigger, is_syscall) =
+            (self.triggers.of(sample), self.triggers.scope == Scope::Syscall);
+        let number = if is_syscall { self.triggers.number(sample).unwrap_or(-1) } else { -1 };
         let name =
             self.names.entry((sample.event, number)).or_insert_with(|| match trigger.syscall {
-                Some(Some(name)) if is_syscall => name.into(),
+                Some(SyscallTracepoint::Named(name)) if is_syscall => name.into(),
                 _ if is_syscall => {
                     match u32::try_from(number).ok().and_then(Syscall::from_number) {
                         Some(call) => call.name.into(),
@@ -155,10 +169,14 @@ impl Pairing<'_> {
                 }
                 _ => trigger.event.name.as_str().into(),
             });
-        (name.clone(), if is_syscall { Goal::Syscall } else { Goal::Anything })
+        (name.clone(), if is_syscall { BodyStart::Syscall } else { BodyStart::Anything })
     }
 
+    /// The function that a sample's probe sits on, if windows are cut at probes.
     fn function_of(&mut self, sample: &Sample) -> Option<Arc<str>> {
+        if self.triggers.scope != Scope::Function {
+            return None;
+        }
         let noted = || self.triggers.of(sample).event.function.as_deref().map(Arc::from);
         let Some((address, view)) = self.triggers.probed_address(self.code, sample) else {
             return noted();

@@ -1,11 +1,13 @@
 //! What each block does to a thread's stack, and so which class it has.
 
-use super::sites::{Place, Site, Sites};
-use super::stack::{Entry, Frame, FrameId, Frames, Goal, Kind, NO_FRAME, Pending, State};
-use super::{Class, Classes};
-use crate::flow::block::{Block, Branch};
+use super::context_tree::ContextTree;
+use super::stack::{
+    BodyStart, Frame, FrameId, FrameKind, Frames, NO_FRAME, PendingBranch, StackState,
+};
+use super::symbolizer::{SymbolInfo, SymbolizedBlock, Symbolizer};
+use crate::flow::block::CodeBlock;
 use crate::flow::run::{Replay, Run};
-use crate::profile::Tree;
+use crate::model::{Branch, Class, Classes, Entry};
 use ptslice_kernel::roles::Role;
 
 /// How far down a return looks for its call, as after a `longjmp`.
@@ -18,150 +20,163 @@ const MAX_DEPTH: u32 = 1 << 16;
 pub(crate) enum Effect {
     BodyEntered,
     BodyLeft,
+    /// The dispatcher has returned to the entry code.
     DispatchLeft,
+    /// An interrupt's or exception's handler has returned.
     HandlerLeft,
+    /// The CPU changes to another thread's stack.
     Switch,
+    /// perf starts to write a sample.
     SampleWritten,
-    /// Outside any window, a function starts that one could be cut at.
+    /// Outside any window, a function starts at which one may open.
     Candidate,
 }
 
-/// Is told what a walk passes.
-pub(crate) trait Sink {
-    fn block(&mut self, machine: &Machine, frame: &Frame, passed: &Passed<'_>);
-    /// The flow reached a place that no conditional jump chose.
-    fn landed(&mut self, _frame: &Frame, _mark: u64) {}
+/// Is told of everything that a walk passes.
+pub(crate) trait Observer {
+    fn block(&mut self, machine: &StackMachine, frame: &Frame, passed: &ExecutedBlock<'_>);
+    /// The body started, or an indirect branch reached the target with this hash.
+    fn decided(&mut self, _frame: &Frame, _hash: u64) {}
     fn called(&mut self, _frame: &Frame) {}
-    fn moved(&mut self, _machine: &Machine, _from: FrameId, _to: FrameId) {}
+    fn stack_changed(&mut self, _machine: &StackMachine, _from: FrameId, _to: FrameId) {}
 }
 
-pub(crate) struct Passed<'a> {
-    pub block: &'a Block,
-    pub place: &'a Place,
+pub(crate) struct ExecutedBlock<'a> {
+    pub block: &'a CodeBlock,
+    pub symbol: &'a SymbolInfo,
     pub taken: bool,
     /// The block's branch as the source has it: a retpoline's return is an indirect jump, and a
     /// thunk's other branches are none.
     pub meaning: Branch,
 }
 
+/// Where a walk stopped, and why.
 #[derive(Clone, Copy)]
-pub(crate) struct Stop {
+pub(crate) struct EffectPoint {
     pub effect: Effect,
     pub address: u64,
     /// How many instructions of the run lie behind.
     pub done: u16,
 }
 
-pub(crate) struct Machine {
-    pub sites: Sites,
+pub(crate) struct StackMachine {
+    pub symbolizer: Symbolizer,
     pub frames: Frames,
-    pub tree: Tree,
+    pub tree: ContextTree,
     pub included: Classes,
-    /// The family of the function that windows are cut at, if not at system calls.
+    /// The base name of the function that windows are cut at, if not at system calls.
     pub cut_function: Option<u64>,
 }
 
-impl Machine {
+impl StackMachine {
     /// Walks a run, from `skip` instructions into it to its end or to the first effect.
     pub fn walk(
         &mut self,
-        state: &mut State,
+        state: &mut StackState,
         run: Run,
         skip: u16,
-        sink: &mut impl Sink,
-    ) -> Option<Stop> {
+        observer: &mut impl Observer,
+    ) -> Option<EffectPoint> {
         let mut replay = Replay::new(run);
-        let mut site = self.sites.at(run.start);
+        let mut located = self.symbolizer.at(run.start);
         loop {
             let (address, done) = (replay.address, run.instructions - replay.left);
             if done >= skip {
                 let from = state.frame;
-                let effect = self.arrive(state, &site.place, address, sink);
-                sink.moved(self, from, state.frame);
+                let effect = self.arrive(state, &located.symbol, address, observer);
+                observer.stack_changed(self, from, state.frame);
                 if let Some(effect) = effect {
-                    return Some(Stop { effect, address, done });
+                    return Some(EffectPoint { effect, address, done });
                 }
             }
-            let block = site.block.filter(|_| replay.left > 0)?;
-            let block = &self.sites.blocks.head(&block, replay.share_of(&block));
-            let taken = replay.pass(block);
-            if done >= skip {
-                self.pass(
-                    state,
-                    Passed { block, place: &site.place, taken, meaning: block.branch },
-                    sink,
-                );
-            }
-            let known = match done >= skip {
-                true => self.pass_plain_blocks(*state, &mut replay, taken, sink),
-                false => None,
-            };
             if replay.left == 0 {
                 return None;
             }
-            site = match known.map(|index| self.sites.get(index)) {
-                Some((&block, &place)) => Site { block: Some(block), place },
-                None => self.sites.at(replay.address),
+            let block = located.block?;
+            let block = &self.symbolizer.blocks.head(&block, replay.instructions_in(&block));
+            let taken = replay.pass(block);
+            let mut known = None;
+            if done >= skip {
+                let passed =
+                    ExecutedBlock { block, symbol: &located.symbol, taken, meaning: block.branch };
+                self.pass(state, passed, observer);
+                known = self.pass_plain_blocks(*state, &mut replay, taken, observer);
+            }
+            if replay.left == 0 {
+                return None;
+            }
+            located = match known.map(|index| self.symbolizer.get(index)) {
+                Some((&block, &symbol)) => SymbolizedBlock { block: Some(block), symbol },
+                None => self.symbolizer.at(replay.address),
             };
         }
     }
 
     /// Most blocks stay in their function and end in a jump, and so leave the state as it is.
-    /// Returns the index of the first site that is not such a one, if it is known.
+    /// Returns the index of the first block that does more, if it is in the cache.
     #[inline(always)]
     fn pass_plain_blocks(
         &mut self,
-        state: State,
+        state: StackState,
         replay: &mut Replay,
         mut taken: bool,
-        sink: &mut impl Sink,
+        observer: &mut impl Observer,
     ) -> Option<u32> {
-        let top = (state.frame != NO_FRAME && state.pending == Pending::Direct)
-            .then(|| self.frames[state.frame]);
+        let is_settled = state.frame != NO_FRAME && state.pending == PendingBranch::Direct;
+        let top = if is_settled { Some(self.frames[state.frame]) } else { None };
         let top = top.filter(Frame::is_function);
         while replay.left > 0 {
-            let index = self.sites.find(taken, replay.address)?;
-            let (block, place) = self.sites.get(index);
+            let index = self.symbolizer.find(taken, replay.address)?;
+            let (block, symbol) = self.symbolizer.get(index);
             let is_plain = matches!(block.branch, Branch::Conditional | Branch::Jump)
                 && u16::from(block.instructions) <= replay.left
-                && !place.roles.has(Role::Thunk);
-            let Some(top) = top.as_ref().filter(|top| is_plain && top.function == place.function)
+                && !symbol.roles.has(Role::Thunk);
+            let Some(top) = top.as_ref().filter(|top| is_plain && top.function == symbol.function)
             else {
                 return Some(index);
             };
             taken = replay.pass(block);
-            sink.block(self, top, &Passed { block, place, taken, meaning: block.branch });
+            observer.block(
+                self,
+                top,
+                &ExecutedBlock { block, symbol, taken, meaning: block.branch },
+            );
         }
         None
     }
 
-    fn pass(&mut self, state: &mut State, mut passed: Passed<'_>, sink: &mut impl Sink) {
+    fn pass(
+        &mut self,
+        state: &mut StackState,
+        mut passed: ExecutedBlock<'_>,
+        observer: &mut impl Observer,
+    ) {
         if state.frame == NO_FRAME {
-            state.pending = Pending::Direct;
+            state.pending = PendingBranch::Direct;
             return;
         }
-        let (top, block, roles) = (self.frames[state.frame], passed.block, passed.place.roles);
+        let (top, block, roles) = (self.frames[state.frame], passed.block, passed.symbol.roles);
         passed.meaning = match block.branch {
-            Branch::Return if top.kind == Kind::Retpoline => Branch::IndirectJump,
+            Branch::Return if top.kind == FrameKind::Retpoline => Branch::IndirectJump,
             Branch::Call if !block.pushes() => Branch::None,
             Branch::Call | Branch::Jump | Branch::Conditional if roles.has(Role::Thunk) => {
                 Branch::None
             }
             branch => branch,
         };
-        sink.block(self, &top, &passed);
+        observer.block(self, &top, &passed);
         state.pending = match passed.meaning {
-            Branch::IndirectJump | Branch::IndirectCall => Pending::Indirect,
-            Branch::Return | Branch::FarReturn => Pending::Return,
-            Branch::InterruptReturn => Pending::InterruptReturn { after: block.end() },
-            _ => Pending::Direct,
+            Branch::IndirectJump | Branch::IndirectCall => PendingBranch::Indirect,
+            Branch::Return | Branch::FarReturn => PendingBranch::Return,
+            Branch::InterruptReturn => PendingBranch::InterruptReturn { after: block.end() },
+            _ => PendingBranch::Direct,
         };
         match (block.branch, passed.meaning) {
             (_, Branch::Call | Branch::IndirectCall | Branch::FarCall) => {
                 state.frame = self.call(state.frame, block.end());
             }
             (Branch::Call, _) if roles.has(Role::Retpoline) => {
-                state.frame = self.frames.id(self.frames.above(state.frame, Kind::Retpoline));
+                state.frame = self.frames.id(self.frames.above(state.frame, FrameKind::Retpoline));
             }
             (Branch::Return, Branch::IndirectJump) => state.frame = top.parent,
             _ => {}
@@ -169,147 +184,178 @@ impl Machine {
     }
 
     pub fn call(&mut self, top: FrameId, returns_to: u64) -> FrameId {
-        let mut anchor = self.frames.above(top, Kind::Call { returns_to });
-        if anchor.goal != Goal::Syscall {
-            anchor.goal = Goal::None;
+        let mut frame = self.frames.above(top, FrameKind::Call { returns_to });
+        if frame.body_start != BodyStart::Syscall {
+            frame.body_start = BodyStart::None;
         }
-        if anchor.depth > MAX_DEPTH { top } else { self.frames.id(anchor) }
+        if frame.depth > MAX_DEPTH { top } else { self.frames.id(frame) }
     }
 
     /// Finishes the pending branch. After an effect it is called again with the same address.
     fn arrive(
         &mut self,
-        state: &mut State,
-        place: &Place,
+        state: &mut StackState,
+        symbol: &SymbolInfo,
         address: u64,
-        sink: &mut impl Sink,
+        observer: &mut impl Observer,
     ) -> Option<Effect> {
-        if state.pending == Pending::Nothing {
+        if state.pending == PendingBranch::Nothing {
             return None;
         } else if state.frame == NO_FRAME {
-            state.pending = Pending::Nothing;
-            let is_candidate =
-                self.cut_function.map_or(place.roles.has(Role::Body), |f| f == place.family);
-            let candidate = (is_candidate && !place.is_cold).then_some(Effect::Candidate);
-            return landmark(place).or(candidate).filter(|_| address == place.start);
-        } else if let Some(effect) = self.unwind(state, place, address) {
+            state.pending = PendingBranch::Nothing;
+            return if address == symbol.start {
+                self.effect_outside_windows(symbol)
+            } else {
+                None
+            };
+        } else if let Some(effect) = self.unwind(state, symbol, address) {
             return Some(effect);
         }
-        let pending = std::mem::replace(&mut state.pending, Pending::Nothing);
+        let pending = std::mem::replace(&mut state.pending, PendingBranch::Nothing);
         let was_in_body = self.frames[state.frame].in_body;
-        let entered = self.enter(&mut state.frame, place, address, pending);
+        let entered = self.enter(&mut state.frame, symbol, address, pending);
         let top = &self.frames[state.frame];
         let starts_body = top.in_body && !was_in_body;
-        if starts_body || pending == Pending::Indirect && !place.roles.has(Role::Thunk) {
-            sink.landed(top, place.mark(address));
+        if starts_body || pending == PendingBranch::Indirect && !symbol.roles.has(Role::Thunk) {
+            observer.decided(top, symbol.hash_address(address));
         }
-        if entered && (top.kind != Kind::Function(Entry::Return) || starts_body && top.depth == 1) {
-            sink.called(top);
+        if entered
+            && (top.kind != FrameKind::Function(Entry::Return) || starts_body && top.depth == 1)
+        {
+            observer.called(top);
         }
         match (was_in_body, top.in_body) {
             (false, true) => Some(Effect::BodyEntered),
             (true, false) => Some(Effect::BodyLeft),
-            _ => landmark(place).filter(|_| entered && address == place.start),
+            _ if entered && address == symbol.start => recorded_effect(symbol),
+            _ => None,
+        }
+    }
+
+    fn effect_outside_windows(&self, symbol: &SymbolInfo) -> Option<Effect> {
+        let may_open_window = match self.cut_function {
+            Some(function) => symbol.base_name == function,
+            None => symbol.roles.has(Role::Body),
+        };
+        match recorded_effect(symbol) {
+            None if may_open_window && !symbol.is_cold => Some(Effect::Candidate),
+            effect => effect,
         }
     }
 
     /// Pops what a return leaves. Returns match by address, never by depth.
-    fn unwind(&mut self, state: &mut State, place: &Place, address: u64) -> Option<Effect> {
+    fn unwind(
+        &mut self,
+        state: &mut StackState,
+        symbol: &SymbolInfo,
+        address: u64,
+    ) -> Option<Effect> {
         let top = self.frames[state.frame];
         let must_match = match state.pending {
-            Pending::InterruptReturn { after } if after == address => return None,
-            Pending::InterruptReturn { .. } if top.in_handler => return Some(Effect::HandlerLeft),
-            Pending::Return | Pending::InterruptReturn { .. } => true,
+            PendingBranch::InterruptReturn { after } if after == address => return None,
+            PendingBranch::InterruptReturn { .. } if top.in_handler => {
+                return Some(Effect::HandlerLeft);
+            }
+            PendingBranch::Return | PendingBranch::InterruptReturn { .. } => true,
             // The function graph tracer returns by a jump.
-            Pending::Indirect if top.class == Class::Tracer && top.is_function() => false,
-            Pending::Reentry => false,
+            PendingBranch::Indirect if top.class == Class::Tracer && top.is_function() => false,
+            PendingBranch::Reentry => false,
             _ => return None,
         };
-        let call = Kind::Call { returns_to: address };
+        let call = FrameKind::Call { returns_to: address };
         let open = self.frames.down_from(state.frame).take_while(|(_, frame)| !frame.is_floor());
         if let Some((_, call)) = open.take(MAX_UNWIND).find(|(_, frame)| frame.kind == call) {
-            *state = State { frame: call.parent, pending: Pending::Direct };
+            *state = StackState { frame: call.parent, pending: PendingBranch::Direct };
         } else if must_match {
             let is_running =
-                |frame: &Frame| frame.function == place.function && frame.is_function();
+                |frame: &Frame| frame.function == symbol.function && frame.is_function();
             let is_end = |(_, frame): &(_, &Frame)| !frame.is_function() || is_running(frame);
             let (id, frame) = self.frames.down_from(state.frame).find(is_end)?;
-            let leaves_dispatch = top.class == Class::Dispatch && frame.kind == Kind::Root;
-            *state = State { frame: id, pending: Pending::StrayReturn };
-            if leaves_dispatch && !place.roles.has(Role::Dispatch) {
+            let leaves_dispatch = top.class == Class::Dispatch && frame.kind == FrameKind::Root;
+            *state = StackState { frame: id, pending: PendingBranch::StrayReturn };
+            if leaves_dispatch && !symbol.roles.has(Role::Dispatch) {
                 return Some(Effect::DispatchLeft);
             }
         }
-        (top.in_body && !self.frames[state.frame].in_body).then_some(Effect::BodyLeft)
+        if top.in_body && !self.frames[state.frame].in_body { Some(Effect::BodyLeft) } else { None }
     }
 
-    /// Makes the function at `place` the running one. Returns whether that took a new frame.
-    fn enter(&mut self, top: &mut FrameId, place: &Place, address: u64, pending: Pending) -> bool {
+    /// Makes the function at `symbol` the running one. Returns whether that took a new frame.
+    fn enter(
+        &mut self,
+        top: &mut FrameId,
+        symbol: &SymbolInfo,
+        address: u64,
+        pending: PendingBranch,
+    ) -> bool {
         let current = self.frames[*top];
-        let is_same =
-            current.function == place.function || place.is_cold && current.family == place.family;
-        let is_inner = is_same && (current.is_function() || address != place.start);
-        if (is_inner || place.roles.has(Role::Thunk)) && !current.is_floor() {
+        let is_same = current.function == symbol.function
+            || symbol.is_cold && current.base_name == symbol.base_name;
+        let is_inner = is_same && (current.is_function() || address != symbol.start);
+        if (is_inner || symbol.roles.has(Role::Thunk)) && !current.is_floor() {
             return false;
         }
-        let mut entry = self.entry_on(&current, pending, address == place.start);
-        let anchor = self.frames.down_from(*top).find(|(_, frame)| !frame.is_function());
-        if let Some((_, wake)) =
-            anchor.filter(|a| a.1.kind == Kind::Wake && place.roles.has(Role::Woken))
+        let mut entry = entry_on(&current, pending, symbol, address);
+        if symbol.roles.has(Role::AfterSwitchIn)
+            && let Some((_, base)) =
+                self.frames.down_from(*top).find(|(_, frame)| !frame.is_function())
+            && base.kind == FrameKind::SwitchIn
         {
-            (*top, entry) = (wake.parent, Entry::Return);
+            (*top, entry) = (base.parent, Entry::Return);
         }
-        let chain = self.frames.down_from(*top).take_while(|(_, frame)| frame.is_function());
-        if let Some((id, _)) = { chain }.find(|(_, frame)| frame.function == place.function) {
+        // A jump back into a function that made a tail call goes on in its frame.
+        let tail_callers = self.frames.down_from(*top).take_while(|(_, frame)| frame.is_function());
+        if let Some((id, _)) = { tail_callers }.find(|(_, frame)| frame.function == symbol.function)
+        {
             *top = id;
             return false;
         }
-        let is_machinery =
-            place.roles.has(Role::Machinery) || place.roles.class() == Some(Class::Tracer);
-        if current.goal == Goal::Anything && current.kind == Kind::Root && !is_machinery {
-            *top = self.frames.id(Frame::bottom(Kind::Root, Class::Own, Goal::None, current.node));
+        let is_tracers =
+            symbol.roles.has(Role::TriggerPath) || symbol.roles.class() == Some(Class::Tracer);
+        if current.body_start == BodyStart::Anything
+            && current.kind == FrameKind::Root
+            && !is_tracers
+        {
+            *top = self.frames.id(Frame::bottom(
+                FrameKind::Root,
+                Class::Own,
+                BodyStart::None,
+                current.node,
+            ));
         }
-        let frame = self.function_frame(*top, entry, place, address);
+        let frame = self.function_frame(*top, entry, symbol, address);
         *top = self.frames.id(frame);
         true
-    }
-
-    fn entry_on(&self, below: &Frame, pending: Pending, at_start: bool) -> Entry {
-        match below.kind {
-            _ if pending == Pending::StrayReturn => Entry::Return,
-            Kind::Function(_) => Entry::Tail,
-            Kind::Handler => Entry::Interrupt,
-            Kind::Root | Kind::Wake if !at_start => Entry::Return,
-            _ => Entry::Call,
-        }
     }
 
     fn function_frame(
         &mut self,
         parent: FrameId,
         entry: Entry,
-        place: &Place,
+        symbol: &SymbolInfo,
         address: u64,
     ) -> Frame {
-        let mut frame = self.frames.above(parent, Kind::Function(entry));
-        (frame.function, frame.family) = (place.function, place.family);
-        let is_body = match frame.goal {
-            Goal::Syscall => place.roles.has(Role::Body) && address == place.start,
-            Goal::Function(family) => place.family == family,
-            Goal::Anything | Goal::None => false,
+        let mut frame = self.frames.above(parent, FrameKind::Function(entry));
+        (frame.function, frame.base_name) = (symbol.function, symbol.base_name);
+        let is_body = match frame.body_start {
+            BodyStart::Syscall => symbol.roles.has(Role::Body) && address == symbol.start,
+            BodyStart::Function(base_name) => symbol.base_name == base_name,
+            BodyStart::Anything | BodyStart::None => false,
         };
         if is_body {
-            (frame.class, frame.goal, frame.in_body) = (Class::Own, Goal::None, true);
-        } else if let Some(class) = place.roles.class() {
+            (frame.class, frame.body_start, frame.in_body) = (Class::Own, BodyStart::None, true);
+        } else if let Some(class) = symbol.roles.class() {
             frame.class = class;
             frame.in_schedule |= class == Class::Sched;
-            frame.goal = if frame.goal == Goal::Syscall { Goal::None } else { frame.goal };
-        } else if frame.goal == Goal::Syscall && place.roles.has(Role::Dispatch) {
+            if frame.body_start == BodyStart::Syscall {
+                frame.body_start = BodyStart::None;
+            }
+        } else if frame.body_start == BodyStart::Syscall && symbol.roles.has(Role::Dispatch) {
             frame.class = Class::Dispatch;
-            frame.is_32_bit |= place.roles.has(Role::Dispatch32);
+            frame.is_32_bit |= symbol.roles.has(Role::Dispatch32);
         }
         if self.included.contains(frame.class) {
-            frame.node = self.tree.child(frame.node, place.function, frame.class);
+            frame.node = self.tree.child(frame.node, symbol.function, frame.class);
         }
         frame
     }
@@ -321,7 +367,24 @@ impl Machine {
     }
 }
 
-fn landmark(place: &Place) -> Option<Effect> {
-    let switch = place.roles.has(Role::Switch).then_some(Effect::Switch);
-    switch.or(place.roles.has(Role::WritesSample).then_some(Effect::SampleWritten))
+/// How the function at `address` came to run on top of `below`.
+fn entry_on(below: &Frame, pending: PendingBranch, symbol: &SymbolInfo, address: u64) -> Entry {
+    match below.kind {
+        _ if pending == PendingBranch::StrayReturn => Entry::Return,
+        FrameKind::Function(_) => Entry::Tail,
+        FrameKind::Handler => Entry::Interrupt,
+        FrameKind::Root | FrameKind::SwitchIn if address != symbol.start => Entry::Return,
+        _ => Entry::Call,
+    }
+}
+
+/// The effect of a function that perf writes a record for, which ties the trace to that record's time.
+fn recorded_effect(symbol: &SymbolInfo) -> Option<Effect> {
+    if symbol.roles.has(Role::Switch) {
+        Some(Effect::Switch)
+    } else if symbol.roles.has(Role::WritesSample) {
+        Some(Effect::SampleWritten)
+    } else {
+        None
+    }
 }

@@ -1,19 +1,20 @@
 //! A window while its thread runs: its stacks, its sums, and whether anything has gone missing.
 
-use super::detail::Step;
-use super::machine::{Effect, Sink, Stop};
-use super::moves::{Moves, Tally, count};
-use super::sites::{hash_of, mix};
-use super::stack::{Frame, FrameId, Goal, Kind, NO_FRAME, Pending, State, StateId};
-use super::{Branches, Class, Problem, Window};
-use crate::Cause;
-use crate::code::is_kernel;
+use super::context_tree::NO_NODE;
+use super::machine::{Effect, EffectPoint, Observer};
+use super::stack::{
+    BodyStart, Frame, FrameId, FrameKind, NO_FRAME, PendingBranch, StackState, StateId,
+};
+use super::symbolizer::{hash_of, mix};
+use super::transitions::{Counters, LiveIds, TransitionCache, count};
+use crate::capture::pt_config::PtConfig;
 use crate::flow::run::Run;
-use crate::profile::NO_NODE;
+use crate::model::{Branches, Cause, Class, Problem, Step, Window, is_kernel};
 
 /// Faults and interrupts nest a few deep. More means that their returns were lost.
 const MAX_NESTING: usize = 32;
 
+/// How far the function that does the window's own work has got.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Body {
     Awaited,
@@ -23,214 +24,267 @@ pub(super) enum Body {
 
 /// Why the trace isn't following the thread.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Away {
+enum Absence {
+    /// It was switched out under `__schedule`.
     Asleep,
     /// In code that isn't traced, from which it should come back to this address.
     Excluded(Option<u64>),
     /// Tracing stopped in an interrupt, as it does in every PMI.
     InHandler,
+    /// Tracing stopped anywhere else.
     Stopped,
 }
 
+/// The code that a running handler interrupted.
 struct Interrupted {
     state: StateId,
     at: u64,
-    /// Whether part of the handler is missing, so that its return must prove that nothing else is.
+    /// Whether part of the handler is missing. Then only a return to `at` proves that nothing else is.
     has_hole: bool,
 }
 
-pub(super) struct Open {
+pub(super) struct OpenWindow {
     pub window: Window,
     /// An index into the calls, if samples tell of this one.
     pub call: Option<usize>,
-    pub goal: Goal,
+    pub body_start: BodyStart,
     pub body: Body,
-    pub tally: Tally,
-    /// The thread's turn on a CPU in which it was last seen.
-    pub turn: u32,
+    pub counters: Counters,
+    /// The thread's timeslice on a CPU in which it was last seen.
+    pub timeslice: u32,
     pub steps: Option<Vec<Step>>,
     interrupted: Vec<Interrupted>,
-    away: Option<Away>,
+    absence: Option<Absence>,
+    /// Whether the stack is a guess since something went missing.
     has_guessed: bool,
     timing: Timing,
 }
 
 #[derive(Default)]
 struct Timing {
-    /// The last time, with the total and own instructions then.
-    last: Option<(u64, u64, u64)>,
+    last: Option<Reading>,
     own_ns: f64,
+    /// How many own instructions lay between two readings.
     timed_own: u64,
 }
 
-impl Open {
-    /// With [`Goal::None`], everything is own work from the start.
-    pub fn new(moves: &mut Moves, window: Window, goal: Goal, keeps_steps: bool) -> Self {
-        let (class, body) = match goal {
-            Goal::None => (Class::Own, Body::Running),
+/// A time, and how many instructions had run by then.
+#[derive(Clone, Copy)]
+struct Reading {
+    time: u64,
+    total: u64,
+    own: u64,
+}
+
+impl OpenWindow {
+    /// With [`BodyStart::None`], everything is own work from the start.
+    pub fn new(
+        transitions: &mut TransitionCache,
+        window: Window,
+        body_start: BodyStart,
+        steps: Option<Vec<Step>>,
+    ) -> Self {
+        let (class, body) = match body_start {
+            BodyStart::None => (Class::Own, Body::Running),
             _ => (Class::Tracer, Body::Awaited),
         };
-        let frame = moves.machine.frames.id(Frame::bottom(Kind::Root, class, goal, NO_NODE));
-        let tally = moves.tally(State { frame, pending: Pending::Direct });
-        let (interrupted, timing, steps) =
-            (Vec::new(), Timing::default(), keeps_steps.then(Vec::new));
-        let (call, turn, away, has_guessed) = (None, 0, None, false);
+        let frame = transitions.machine.frames.id(Frame::bottom(
+            FrameKind::Root,
+            class,
+            body_start,
+            NO_NODE,
+        ));
+        let counters =
+            transitions.new_counters(StackState { frame, pending: PendingBranch::Direct });
         Self {
             window,
-            call,
-            goal,
+            call: None,
+            body_start,
             body,
-            tally,
-            turn,
+            counters,
+            timeslice: 0,
             steps,
-            interrupted,
-            away,
-            has_guessed,
-            timing,
+            interrupted: Vec::new(),
+            absence: None,
+            has_guessed: false,
+            timing: Timing::default(),
         }
     }
 
-    /// Everything that names a move or a state.
-    pub fn live(&mut self) -> (&mut Tally, Vec<&mut StateId>) {
-        (&mut self.tally, self.interrupted.iter_mut().map(|level| &mut level.state).collect())
+    pub fn live_ids(&mut self) -> LiveIds<'_> {
+        let interrupted = self.interrupted.iter_mut().map(|level| &mut level.state).collect();
+        LiveIds { counters: &mut self.counters, interrupted }
     }
 
-    pub fn make(&mut self, moves: &mut Moves, run: Run, skip: u16) -> Option<Stop> {
+    pub fn apply(
+        &mut self,
+        transitions: &mut TransitionCache,
+        run: Run,
+        skip: u16,
+    ) -> Option<EffectPoint> {
         if let Some(steps) = &mut self.steps {
-            let mut state = moves.state(self.tally.state);
-            moves.machine.walk(&mut state, run, skip, steps);
+            let mut state = transitions.state(self.counters.state);
+            transitions.machine.walk(&mut state, run, skip, steps);
         }
-        moves.make(&mut self.tally, run, skip)
+        transitions.apply(&mut self.counters, run, skip)
     }
 
-    pub fn top(&self, moves: &Moves) -> Frame {
-        moves.machine.frames[moves.state(self.tally.state).frame]
+    pub fn top(&self, transitions: &TransitionCache) -> Frame {
+        transitions.machine.frames[transitions.state(self.counters.state).frame]
     }
 
     /// Acts on the effects that concern only this window.
-    pub fn react(&mut self, moves: &mut Moves, stop: &Stop) {
+    pub fn react(&mut self, transitions: &mut TransitionCache, stop: &EffectPoint) {
         match stop.effect {
             Effect::BodyEntered => self.body = Body::Running,
             Effect::BodyLeft => self.body = Body::Returned,
-            Effect::HandlerLeft => self.leave_handler(moves, Some(stop.address)),
+            Effect::HandlerLeft => self.leave_handler(transitions, Some(stop.address)),
             _ => {}
         }
     }
 
-    pub fn interrupt(&mut self, moves: &mut Moves, at: u64, class: Class) {
+    pub fn interrupt(&mut self, transitions: &mut TransitionCache, at: u64, class: Class) {
         if self.interrupted.len() == MAX_NESTING {
-            self.leave_handler(moves, None);
-            self.lose(moves, Cause::Mismatch.into());
+            self.leave_handler(transitions, None);
+            self.lose(transitions, Cause::Mismatch.into());
         }
-        // A handler starts on a stack of its own, so that its moves are the same wherever it hits.
-        let node = if class == Class::Fault { self.top(moves).node } else { NO_NODE };
-        let frame = moves.machine.frames.id(Frame::bottom(Kind::Handler, class, Goal::None, node));
-        self.interrupted.push(Interrupted { state: self.tally.state, at, has_hole: false });
-        self.tally.state = moves.state_id(State { frame, pending: Pending::Direct });
+        // A handler starts on a stack of its own, so that its transitions are the same wherever it hits.
+        let node = if class == Class::Fault { self.top(transitions).node } else { NO_NODE };
+        let frame = transitions.machine.frames.id(Frame::bottom(
+            FrameKind::Handler,
+            class,
+            BodyStart::None,
+            node,
+        ));
+        self.interrupted.push(Interrupted { state: self.counters.state, at, has_hole: false });
+        self.counters.state =
+            transitions.state_id(StackState { frame, pending: PendingBranch::Direct });
     }
 
-    fn leave_handler(&mut self, moves: &mut Moves, to: Option<u64>) {
+    fn leave_handler(&mut self, transitions: &mut TransitionCache, to: Option<u64>) {
         let Some(level) = self.interrupted.pop() else { return };
-        let handler = moves.state(self.tally.state).frame;
-        self.steps.iter_mut().for_each(|steps| steps.moved(&moves.machine, handler, NO_FRAME));
-        self.tally.state = level.state;
+        let handler = transitions.state(self.counters.state).frame;
+        if let Some(steps) = &mut self.steps {
+            steps.stack_changed(&transitions.machine, handler, NO_FRAME);
+        }
+        self.counters.state = level.state;
         let Some(to) = to.filter(|&to| to != level.at) else { return };
         if level.has_hole {
             self.miss(Cause::Untraced);
         }
-        if self.top(moves).class == Class::Own {
+        if self.top(transitions).class == Class::Own {
             // An exception's fixup is a decision too.
-            self.tally.extend_path(moves.machine.sites.at(to).place.mark(to));
+            self.counters
+                .extend_path(transitions.machine.symbolizer.at(to).symbol.hash_address(to));
         }
-        self.go_elsewhere(moves, level.at, to);
+        self.resume_elsewhere(transitions, level.at, to);
     }
 
-    /// In user code that is a signal's handler, which is as good as called.
-    fn go_elsewhere(&mut self, moves: &mut Moves, from: u64, to: u64) {
-        let frame = moves.state(self.tally.state).frame;
-        // Before the body it is the kernel that goes on after stepping a probed instruction.
+    /// The thread goes on at another address than it was interrupted at. In user code that is a
+    /// signal's handler, which counts as called.
+    fn resume_elsewhere(&mut self, transitions: &mut TransitionCache, from: u64, to: u64) {
+        let frame = transitions.state(self.counters.state).frame;
+        // Before the body, it is only the kernel going on after it has stepped a probed instruction.
         let is_signal = !is_kernel(to) && self.body == Body::Running;
-        let frame = if is_signal { moves.machine.call(frame, from) } else { frame };
-        self.move_to(moves, frame, Pending::Direct);
+        let frame = if is_signal { transitions.machine.call(frame, from) } else { frame };
+        self.move_to(transitions, frame, PendingBranch::Direct);
     }
 
-    fn move_to(&mut self, moves: &mut Moves, frame: FrameId, pending: Pending) {
-        let from = moves.state(self.tally.state).frame;
-        self.steps.iter_mut().for_each(|steps| steps.moved(&moves.machine, from, frame));
-        self.tally.state = moves.state_id(State { frame, pending });
+    fn move_to(
+        &mut self,
+        transitions: &mut TransitionCache,
+        frame: FrameId,
+        pending: PendingBranch,
+    ) {
+        let from = transitions.state(self.counters.state).frame;
+        if let Some(steps) = &mut self.steps {
+            steps.stack_changed(&transitions.machine, from, frame);
+        }
+        self.counters.state = transitions.state_id(StackState { frame, pending });
     }
 
     /// The driver stopped the trace, or the CPU changed to another thread.
-    pub fn stop(&mut self, moves: &mut Moves) {
-        let top = moves.state(self.tally.state).frame;
-        if let Some(schedule) = moves.machine.schedule_frame(top) {
-            self.move_to(moves, schedule, Pending::Direct);
-            self.go_away(Away::Asleep);
-        } else if self.top(moves).in_handler && self.top(moves).class != Class::Fault {
-            self.interrupted.iter_mut().rev().take(1).for_each(|level| level.has_hole = true);
-            self.go_away(Away::InHandler);
+    pub fn stop(&mut self, transitions: &mut TransitionCache) {
+        let top = transitions.state(self.counters.state).frame;
+        if let Some(schedule) = transitions.machine.schedule_frame(top) {
+            self.move_to(transitions, schedule, PendingBranch::Direct);
+            self.go_away(Absence::Asleep);
+        } else if self.top(transitions).in_handler && self.top(transitions).class != Class::Fault {
+            if let Some(level) = self.interrupted.last_mut() {
+                level.has_hole = true;
+            }
+            self.go_away(Absence::InHandler);
         } else {
-            self.go_away(Away::Stopped);
+            self.go_away(Absence::Stopped);
         }
     }
 
     /// The thread went into code that isn't traced: by an interrupt before `at`, or by a branch.
-    pub fn leave(&mut self, moves: &mut Moves, at: Option<u64>) {
+    pub fn leave(&mut self, transitions: &mut TransitionCache, at: Option<u64>) {
         if at.is_none() {
-            let State { frame, pending } = moves.state(self.tally.state);
+            let StackState { frame, pending } = transitions.state(self.counters.state);
             match pending {
-                Pending::InterruptReturn { .. } if self.top(moves).in_handler => {
-                    self.leave_handler(moves, None)
+                PendingBranch::InterruptReturn { .. } if self.top(transitions).in_handler => {
+                    self.leave_handler(transitions, None)
                 }
                 // Back in user space, nothing is left of the kernel's stack.
-                Pending::Return | Pending::InterruptReturn { .. }
-                    if self.goal == Goal::Anything =>
+                PendingBranch::Return | PendingBranch::InterruptReturn { .. }
+                    if self.body_start == BodyStart::Anything =>
                 {
-                    let bottom =
-                        moves.machine.frames.down_from(frame).last().map_or(frame, |(id, _)| id);
-                    self.move_to(moves, bottom, Pending::Direct);
+                    let bottom = transitions
+                        .machine
+                        .frames
+                        .down_from(frame)
+                        .last()
+                        .map_or(frame, |(id, _)| id);
+                    self.move_to(transitions, bottom, PendingBranch::Direct);
                 }
-                _ => self.move_to(moves, frame, Pending::Reentry),
+                _ => self.move_to(transitions, frame, PendingBranch::Reentry),
             }
         }
-        self.go_away(Away::Excluded(at));
+        self.go_away(Absence::Excluded(at));
     }
 
-    fn go_away(&mut self, away: Away) {
-        (self.away, self.timing.last) = (Some(away), None);
+    fn go_away(&mut self, absence: Absence) {
+        (self.absence, self.timing.last) = (Some(absence), None);
         self.note(Step::Pause);
     }
 
     pub fn is_asleep(&self) -> bool {
-        self.away == Some(Away::Asleep)
+        self.absence == Some(Absence::Asleep)
     }
 
     pub fn left_by_branch(&self) -> bool {
-        self.away == Some(Away::Excluded(None))
+        self.absence == Some(Absence::Excluded(None))
     }
 
     /// The trace follows the thread again: from `enabled_at`, or after a switch or a gap.
-    pub fn resume(&mut self, moves: &mut Moves, enabled_at: Option<u64>, turn: u32) {
-        let turns = turn.wrapping_sub(std::mem::replace(&mut self.turn, turn));
-        match (self.away.take(), enabled_at) {
-            (Some(Away::Asleep), _) if turns > 1 => self.miss(Cause::Untraced),
-            (Some(Away::Asleep), Some(_)) => {
-                let schedule = moves.state(self.tally.state).frame;
-                let wake = Frame {
+    pub fn resume(
+        &mut self,
+        transitions: &mut TransitionCache,
+        enabled_at: Option<u64>,
+        timeslice: u32,
+    ) {
+        let timeslices = timeslice.wrapping_sub(std::mem::replace(&mut self.timeslice, timeslice));
+        match (self.absence.take(), enabled_at) {
+            (Some(Absence::Asleep), _) if timeslices > 1 => self.miss(Cause::Untraced),
+            (Some(Absence::Asleep), Some(_)) => {
+                let schedule = transitions.state(self.counters.state).frame;
+                let switch_in = Frame {
                     class: Class::Tracer,
-                    ..moves.machine.frames.above(schedule, Kind::Wake)
+                    ..transitions.machine.frames.above(schedule, FrameKind::SwitchIn)
                 };
-                let wake = moves.machine.frames.id(wake);
-                self.move_to(moves, wake, Pending::Direct);
+                let switch_in = transitions.machine.frames.id(switch_in);
+                self.move_to(transitions, switch_in, PendingBranch::Direct);
             }
-            (Some(Away::Excluded(Some(expected))), Some(at)) if at != expected => {
-                if turns > 0 {
+            (Some(Absence::Excluded(Some(expected))), Some(at)) if at != expected => {
+                if timeslices > 0 {
                     self.miss(Cause::Untraced);
                 }
-                self.go_elsewhere(moves, expected, at);
+                self.resume_elsewhere(transitions, expected, at);
             }
-            (Some(Away::Stopped), _) => self.miss(Cause::Untraced),
-            (Some(Away::InHandler), _) if turns > 0 => self.miss(Cause::Untraced),
+            (Some(Absence::Stopped), _) => self.miss(Cause::Untraced),
+            (Some(Absence::InHandler), _) if timeslices > 0 => self.miss(Cause::Untraced),
             _ => {}
         }
     }
@@ -245,11 +299,15 @@ impl Open {
     }
 
     /// The window meets a gap.
-    pub fn lose(&mut self, moves: &mut Moves, problem: Problem) {
+    pub fn lose(&mut self, transitions: &mut TransitionCache, problem: Problem) {
         self.note(Step::Gap(problem.cause));
         self.add_problem(problem);
-        self.move_to(moves, moves.state(self.tally.state).frame, Pending::StrayReturn);
-        (self.has_guessed, self.away, self.timing.last) = (true, None, None);
+        self.move_to(
+            transitions,
+            transitions.state(self.counters.state).frame,
+            PendingBranch::StrayReturn,
+        );
+        (self.has_guessed, self.absence, self.timing.last) = (true, None, None);
     }
 
     pub fn add_problem(&mut self, problem: Problem) {
@@ -268,53 +326,65 @@ impl Open {
         }
     }
 
+    /// Shares out the time since the last reading by instruction count.
     pub fn tick(&mut self, time: u64) {
-        let (total, own) = (self.tally.instructions(), self.tally.counts[Class::Own as usize]);
-        let Timing { last, own_ns, timed_own } = &mut self.timing;
-        match *last {
-            Some((then, ..)) if time <= then => return,
+        let own = self.counters.counts[Class::Own as usize];
+        let now = Reading { time, total: self.counters.instructions(), own };
+        match self.timing.last {
+            Some(last) if time <= last.time => return,
             // Time in which nothing ran belongs to the instructions that end it.
-            Some((_, total_then, _)) if total == total_then => {}
-            Some((then, total_then, own_then)) => {
-                *own_ns +=
-                    (time - then) as f64 * (own - own_then) as f64 / (total - total_then) as f64;
-                *timed_own += own - own_then;
-                *last = Some((time, total, own));
+            Some(last) if now.total == last.total => {}
+            Some(last) => {
+                let (own, total) = (now.own - last.own, now.total - last.total);
+                self.timing.own_ns += (time - last.time) as f64 * own as f64 / total as f64;
+                self.timing.timed_own += own;
+                self.timing.last = Some(now);
             }
-            None => *last = Some((time, total, own)),
+            None => self.timing.last = Some(now),
         }
         self.note(Step::Time(time));
     }
 
-    /// `exit_turn` is the thread's turn at the exit's sample, if there is one.
-    pub fn finish(&mut self, moves: &mut Moves, exit_turn: Option<u32>, has_ticks: bool) {
+    /// `exit_timeslice` is the thread's timeslice at the exit's sample, if there is one.
+    pub fn finish(
+        &mut self,
+        transitions: &mut TransitionCache,
+        exit_timeslice: Option<u32>,
+        config: &PtConfig,
+    ) {
         let stopped_in_own =
-            self.away == Some(Away::Stopped) && self.top(moves).class <= Class::Fault;
-        let missing = match (self.goal, self.body, exit_turn) {
-            (Goal::None, ..) | (_, Body::Returned, _) => None,
+            self.absence == Some(Absence::Stopped) && self.top(transitions).class <= Class::Fault;
+        let missing = match (self.body_start, self.body, exit_timeslice) {
+            (BodyStart::None, ..) | (_, Body::Returned, _) => None,
             (_, Body::Awaited, _) => Some(Cause::NoBody),
             (_, Body::Running, None) => Some(Cause::NoReturn),
-            (Goal::Anything, _, Some(turn)) if turn == self.turn && !stopped_in_own => None,
-            (Goal::Anything, ..) if matches!(self.away, Some(Away::Excluded(_))) => None,
+            (BodyStart::Anything, _, Some(timeslice))
+                if timeslice == self.timeslice && !stopped_in_own =>
+            {
+                None
+            }
+            (BodyStart::Anything, ..) if matches!(self.absence, Some(Absence::Excluded(_))) => None,
             _ => Some(Cause::Untraced),
         };
-        if let Some(cause) = missing.filter(|_| self.window.problems.is_empty()) {
+        if let Some(cause) = missing
+            && self.window.is_complete()
+        {
             self.add_problem(cause.into());
         }
         if self.steps.is_some() {
             while !self.interrupted.is_empty() {
-                self.leave_handler(moves, None);
+                self.leave_handler(transitions, None);
             }
-            self.move_to(moves, NO_FRAME, Pending::Nothing);
+            self.move_to(transitions, NO_FRAME, PendingBranch::Nothing);
         }
-        self.window.instructions.total = self.tally.instructions();
+        self.window.instructions.total = self.counters.instructions();
         if self.body != Body::Awaited && !self.has_guessed && !self.has_problem(Cause::Filtered) {
-            self.fill_in_counts(has_ticks);
+            self.fill_in_counts(config);
         }
     }
 
-    fn fill_in_counts(&mut self, has_ticks: bool) {
-        let (window, counts) = (&mut self.window, &self.tally.counts);
+    fn fill_in_counts(&mut self, config: &PtConfig) {
+        let (window, counts) = (&mut self.window, &self.counters.counts);
         window.instructions.by_class = counts.first_chunk().copied();
         window.branches = Some(Branches {
             conditional: counts[count::CONDITIONAL],
@@ -325,7 +395,11 @@ impl Open {
         });
         let Timing { own_ns, timed_own, .. } = self.timing;
         let scaled = own_ns * counts[Class::Own as usize] as f64 / timed_own as f64;
-        window.own_ns = (has_ticks && timed_own > 0).then(|| scaled.round() as u64);
-        window.path = window.is_complete().then(|| mix(self.tally.path ^ hash_of(&window.name)));
+        if (config.mtc_period.is_some() || config.has_cyc) && timed_own > 0 {
+            window.own_ns = Some(scaled.round() as u64);
+        }
+        if window.is_complete() {
+            window.path = Some(mix(self.counters.path ^ hash_of(&window.name)));
+        }
     }
 }

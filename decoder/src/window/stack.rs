@@ -1,70 +1,58 @@
 //! Call stacks as shared, immutable lists. Equal stacks have equal ids, so a thread's whole state
 //! is one number, and what a run does to it can be looked up.
 
-use super::Class;
-use super::sites::FunctionId;
+use super::context_tree::NodeId;
+use super::symbolizer::FunctionId;
 use crate::memo::Memo;
-use crate::profile::NodeId;
+use crate::model::{Class, Entry};
 
 pub(crate) type FrameId = u32;
 pub(crate) type StateId = u32;
 /// Below the outermost frame; as a state's frame, outside any window.
 pub(crate) const NO_FRAME: FrameId = FrameId::MAX;
 
-/// Anchors and functions take turns: a call pushes an anchor, and the function that it reaches
-/// and those that this one jumps to stand on it.
+/// A call pushes a `Call` frame. On that go a `Function` frame for the callee, and one more for each
+/// function that is then reached by a tail call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
+pub(crate) enum FrameKind {
     /// The bottom of a window's stack.
     Root,
     /// The bottom of an interrupt's or exception's stack.
     Handler,
-    /// Where the trace starts again after a sleep, deep in perf.
-    Wake,
+    /// The bottom of perf's functions in which the trace starts again when a thread is switched in.
+    SwitchIn,
     Call {
         returns_to: u64,
     },
+    /// A retpoline's call, whose return is an indirect jump.
     Retpoline,
     Function(Entry),
 }
 
-/// How a function came to run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Entry {
-    /// It was called.
-    Call,
-    /// Its parent jumped to it.
-    Tail,
-    /// It handles an interrupt or an exception.
-    Interrupt,
-    /// It was already running: the trace started in it or returned into it.
-    Return,
-}
-
 /// What starts a window's own work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Goal {
-    /// It has started, or can't from here.
+pub(crate) enum BodyStart {
+    /// Nothing: it has started already, or can't start under this frame.
     None,
+    /// A system call's body, such as `__x64_sys_read`.
     Syscall,
-    /// The function whose family has this hash.
+    /// The function with this hash of its base name.
     Function(u64),
-    /// Whatever hit the trigger.
+    /// The first function that is not the tracer's.
     Anything,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Frame {
     pub parent: FrameId,
-    pub kind: Kind,
+    pub kind: FrameKind,
     pub depth: u32,
-    /// A call's anchor keeps its caller's function, family and node.
+    /// A `Call` frame repeats its caller's function, base name and node.
     pub function: FunctionId,
-    pub family: u64,
+    pub base_name: u64,
     pub node: NodeId,
     pub class: Class,
-    pub goal: Goal,
+    pub body_start: BodyStart,
     pub in_body: bool,
     pub in_handler: bool,
     pub in_schedule: bool,
@@ -72,43 +60,44 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
-    pub fn bottom(kind: Kind, class: Class, goal: Goal, node: NodeId) -> Self {
+    pub fn bottom(kind: FrameKind, class: Class, body_start: BodyStart, node: NodeId) -> Self {
         Self {
             parent: NO_FRAME,
             kind,
             depth: 0,
             function: FunctionId::MAX,
-            family: 0,
+            base_name: 0,
             node,
             class,
-            goal,
-            in_body: kind == Kind::Root && class == Class::Own,
-            in_handler: kind == Kind::Handler,
+            body_start,
+            in_body: kind == FrameKind::Root && class == Class::Own,
+            in_handler: kind == FrameKind::Handler,
             in_schedule: class == Class::Sched,
             is_32_bit: false,
         }
     }
 
     pub fn is_function(&self) -> bool {
-        matches!(self.kind, Kind::Function(_))
+        matches!(self.kind, FrameKind::Function(_))
     }
 
     /// Whether returns stop here: what lies below was not called from above.
     pub fn is_floor(&self) -> bool {
-        matches!(self.kind, Kind::Root | Kind::Handler | Kind::Wake)
+        matches!(self.kind, FrameKind::Root | FrameKind::Handler | FrameKind::SwitchIn)
     }
 }
 
 /// What the last branch left undone until its target is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Pending {
+pub(crate) enum PendingBranch {
+    /// The target has been reached.
     Nothing,
     Direct,
     Indirect,
     Return,
-    /// A return that matched no call.
+    /// A return that matched no call, or a gap: the stack is a guess.
     StrayReturn,
-    /// An IRET that goes on at `after` is only a barrier.
+    /// An IRET that goes on at `after` only serializes the CPU.
     InterruptReturn {
         after: u64,
     },
@@ -117,9 +106,9 @@ pub(crate) enum Pending {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct State {
+pub(crate) struct StackState {
     pub frame: FrameId,
-    pub pending: Pending,
+    pub pending: PendingBranch,
 }
 
 pub(crate) type Frames = Memo<Frame>;
@@ -127,17 +116,17 @@ pub(crate) type Frames = Memo<Frame>;
 impl Frames {
     /// A frame and those below it.
     pub fn down_from(&self, top: FrameId) -> impl Iterator<Item = (FrameId, &Frame)> {
-        let with_frame = |id| (id != NO_FRAME).then(|| (id, &self[id]));
+        let with_frame = |id| if id == NO_FRAME { None } else { Some((id, &self[id])) };
         std::iter::successors(with_frame(top), move |(_, frame)| with_frame(frame.parent))
     }
 
     /// A frame on `parent` that inherits all but its kind.
-    pub fn above(&self, parent: FrameId, kind: Kind) -> Frame {
+    pub fn above(&self, parent: FrameId, kind: FrameKind) -> Frame {
         Frame { parent, kind, depth: self[parent].depth + 1, ..self[parent] }
     }
 
     /// Copies a stack from another store.
-    pub fn adopt(&mut self, other: &Self, top: FrameId) -> FrameId {
+    pub fn copy_stack(&mut self, other: &Self, top: FrameId) -> FrameId {
         let frames: Vec<_> = other.down_from(top).collect();
         frames
             .iter()

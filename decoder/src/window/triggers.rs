@@ -1,10 +1,11 @@
 //! Which events open and close windows, and what their samples say.
 
-use super::Argument;
-use super::sites::best_name;
-use crate::Error;
+use super::symbolizer::best_name;
 use crate::capture::Capture;
-use crate::code::{Code, View};
+use crate::code::Code;
+use crate::error::Error;
+use crate::model::{Argument, Cut, View};
+use ptslice_kernel::syscall::Syscall;
 use ptslice_perf::layout::{aux_action, pmu};
 use ptslice_perf::notes::Role;
 use ptslice_perf::record::EventInfo;
@@ -13,17 +14,24 @@ use ptslice_perf::tracepoint::{Field, Format};
 
 /// What a pair of triggers encloses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Span {
+pub(crate) enum Scope {
     Syscall,
     Function,
     Anything,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SyscallTracepoint<'a> {
+    /// In `raw_syscalls`, for every call.
+    Raw,
+    /// In `syscalls`, for the call of this name.
+    Named(&'a str),
+}
+
 pub(crate) struct Trigger<'a> {
     pub event: &'a EventInfo,
     pub role: Role,
-    /// For a syscall tracepoint: the call in its name, which a raw one lacks.
-    pub syscall: Option<Option<&'a str>>,
+    pub syscall: Option<SyscallTracepoint<'a>>,
     number: Option<Field>,
     result: Option<Field>,
 }
@@ -32,14 +40,15 @@ pub(crate) struct Triggers<'a> {
     capture: &'a Capture,
     /// By event.
     pub all: Vec<Trigger<'a>>,
-    pub span: Span,
+    pub scope: Scope,
     pub warning: Option<&'static str>,
 }
 
 impl<'a> Triggers<'a> {
-    /// `named` gives the events that start and stop; by default they are those that resumed and
-    /// paused the trace, or else any syscall tracepoints.
-    pub fn new(capture: &'a Capture, named: Option<(&str, &str)>) -> Result<Self, Error> {
+    /// Unless `cut` names the events that start and stop, they are those that resumed and paused
+    /// the trace, or else any syscall tracepoints.
+    pub fn new(capture: &'a Capture, cut: &Cut) -> Result<Self, Error> {
+        let named = if let Cut::Events(on, off) = cut { Some((on, off)) } else { None };
         let events = &capture.data.events;
         let has_actions =
             events.iter().any(|event| event.attr.aux_action > aux_action::START_PAUSED);
@@ -52,7 +61,7 @@ impl<'a> Triggers<'a> {
             (None, None) => syscall_of(event).map_or(Role::Helper, |(role, _)| role),
         };
         let all = events.iter().map(|event| Trigger::new(event, role_of(event))).collect();
-        let mut triggers = Self { capture, all, span: Span::Anything, warning: None };
+        let mut triggers = Self { capture, all, scope: Scope::Anything, warning: None };
         for (name, role) in
             named.iter().flat_map(|&(on, off)| [(on, Role::Start), (off, Role::Stop)])
         {
@@ -65,7 +74,7 @@ impl<'a> Triggers<'a> {
             }
         }
         triggers.guess_lost_formats();
-        triggers.span = triggers.find_span();
+        triggers.scope = triggers.find_scope();
         Ok(triggers)
     }
 
@@ -73,34 +82,41 @@ impl<'a> Triggers<'a> {
         self.all.iter().filter(move |trigger| trigger.role == role)
     }
 
-    /// Whether each call of this name, or of any, has a sample at its entry.
-    pub fn cover(&self, syscall: Option<&str>) -> bool {
-        let covers = |start: &Trigger<'_>| start.syscall == Some(syscall);
-        self.span == Span::Syscall && self.with_role(Role::Start).any(covers)
+    /// Whether the samples mark every traced call among these, or among all if none is named.
+    pub fn can_cut_at(&self, calls: &[Syscall]) -> bool {
+        let starts = || self.with_role(Role::Start);
+        let has_start = |tracepoint| starts().any(|start| start.syscall == Some(tracepoint));
+        let resumes_trace = starts().any(|start| start.event.attr.aux_action != 0);
+        let has_each = calls.iter().all(|call| has_start(SyscallTracepoint::Named(call.name)));
+        self.scope == Scope::Syscall
+            && (resumes_trace || has_start(SyscallTracepoint::Raw) || !calls.is_empty() && has_each)
     }
 
-    fn find_span(&self) -> Span {
+    fn find_scope(&self) -> Scope {
         let (starts, stops) = (|| self.with_role(Role::Start), || self.with_role(Role::Stop));
-        let is_own_end = |trigger: &Trigger<'_>| {
+        let marks_its_own_end = |trigger: &Trigger<'_>| {
             trigger.syscall.is_some()
-                && syscall_of(trigger.event).is_none_or(|s| s.0 == trigger.role)
+                && syscall_of(trigger.event).is_none_or(|(role, _)| role == trigger.role)
         };
         let is_closed = |start: &Trigger<'_>| {
-            let closes =
-                |stop: &Trigger<'_>| stop.syscall == Some(None) || stop.syscall == start.syscall;
-            start.syscall == Some(None) || stops().next().is_none() || stops().any(closes)
+            let closes = |stop: &Trigger<'_>| {
+                stop.syscall == Some(SyscallTracepoint::Raw) || stop.syscall == start.syscall
+            };
+            start.syscall == Some(SyscallTracepoint::Raw)
+                || stops().next().is_none()
+                || stops().any(closes)
         };
         let is_probe = |trigger: &Trigger<'_>, field| {
             trigger.event.function.is_some() || trigger.field(field).is_some()
         };
-        if starts().chain(stops()).all(is_own_end) && starts().all(is_closed) {
-            Span::Syscall
+        if starts().chain(stops()).all(marks_its_own_end) && starts().all(is_closed) {
+            Scope::Syscall
         } else if starts().all(|t| is_probe(t, "__probe_ip"))
             && stops().all(|t| is_probe(t, "__probe_func"))
         {
-            Span::Function
+            Scope::Function
         } else {
-            Span::Anything
+            Scope::Anything
         }
     }
 
@@ -120,12 +136,19 @@ impl<'a> Triggers<'a> {
             return;
         }
         let field = |offset, size| {
-            let (name, c_type) = Default::default();
-            Some(Field { name, c_type, is_array: false, offset, size, signed: true })
+            Some(Field {
+                name: String::new(),
+                c_type: String::new(),
+                is_array: false,
+                offset,
+                size,
+                signed: true,
+            })
         };
         for trigger in &mut self.all {
-            (trigger.syscall, trigger.number, trigger.result) =
-                (Some(None), field(8, 4), field(16, 8));
+            trigger.syscall = Some(SyscallTracepoint::Raw);
+            trigger.number = field(8, 4);
+            trigger.result = field(16, 8);
         }
         self.warning =
             Some("the tracepoints' formats are lost; from their size they are taken for syscalls");
@@ -147,7 +170,7 @@ impl<'a> Triggers<'a> {
     pub fn probed_address(&self, code: &Code, sample: &Sample) -> Option<(u64, View)> {
         let trigger = self.of(sample);
         let field = trigger.field("__probe_func").or(trigger.field("__probe_ip"))?;
-        let space = code.user.space_at(sample.stamp.pid, sample.stamp.time).0;
+        let space = code.user.space_at(sample.stamp.pid, sample.stamp.time).id;
         Some((field.integer(self.capture.data.raw_of(sample))?, View { space, ..View::default() }))
     }
 
@@ -160,7 +183,7 @@ impl<'a> Triggers<'a> {
 
 impl<'a> Trigger<'a> {
     fn new(event: &'a EventInfo, role: Role) -> Self {
-        let syscall = syscall_of(event).map(|(_, name)| name);
+        let syscall = syscall_of(event).map(|(_, tracepoint)| tracepoint);
         let mut trigger = Self { event, role, syscall, number: None, result: None };
         trigger.number =
             trigger.field("__syscall_nr").or(trigger.field("nr")).or(trigger.field("id")).cloned();
@@ -181,8 +204,11 @@ fn is_named(event: &EventInfo, name: &str) -> bool {
 }
 
 fn role_by_action(event: &EventInfo) -> Role {
+    const CONTEXT_SWITCHES: u64 = 3;
+    const CPU_MIGRATIONS: u64 = 4;
     // Migrations and switches resume the trace only to keep it on inside a window.
-    let follows_thread = event.attr.kind == pmu::SOFTWARE && matches!(event.attr.config, 3 | 4);
+    let follows_thread = event.attr.kind == pmu::SOFTWARE
+        && matches!(event.attr.config, CONTEXT_SWITCHES | CPU_MIGRATIONS);
     match event.attr.aux_action {
         aux_action::RESUME if !follows_thread => Role::Start,
         aux_action::PAUSE => Role::Stop,
@@ -190,11 +216,14 @@ fn role_by_action(event: &EventInfo) -> Role {
     }
 }
 
-/// For a syscall tracepoint, which end of a call it marks and the call's name, if it has one.
-fn syscall_of(event: &EventInfo) -> Option<(Role, Option<&str>)> {
+/// For a syscall tracepoint, which end of a call it marks, and of which calls.
+fn syscall_of(event: &EventInfo) -> Option<(Role, SyscallTracepoint<'_>)> {
     let name =
         event.name.strip_prefix("raw_").unwrap_or(&event.name).strip_prefix("syscalls:sys_")?;
-    let (end, call) = name.split_once('_').map_or((name, None), |(end, call)| (end, Some(call)));
+    let (end, call) = match name.split_once('_') {
+        Some((end, call)) => (end, SyscallTracepoint::Named(call)),
+        None => (name, SyscallTracepoint::Raw),
+    };
     Some((if end == "enter" { Role::Start } else { Role::Stop }, call))
 }
 
@@ -202,7 +231,7 @@ fn syscall_of(event: &EventInfo) -> Option<(Role, Option<&str>)> {
 pub(crate) fn arguments(event: &EventInfo, raw: &[u8]) -> Option<Vec<Argument>> {
     let format = event.format.as_ref()?;
     let is_raw = event.name.starts_with("raw_syscalls:");
-    if let Some(registers) = format.field("args").filter(|_| is_raw) {
+    if is_raw && let Some(registers) = format.field("args") {
         let values = registers.bytes(raw)?.chunks_exact(8).map(bytemuck::pod_read_unaligned);
         let argument = |(index, value)| Argument {
             name: format!("arg{}", index + 1),
@@ -222,6 +251,6 @@ fn argument(format: &Format, field: &Field, raw: &[u8]) -> Argument {
     let copy = format.field(&format!("__{}_val", field.name));
     let text =
         copy.unwrap_or(field).text(raw).map(|text| String::from_utf8_lossy(text).into_owned());
-    let value = field.integer(raw).filter(|_| field.text(raw).is_none()).unwrap_or(0);
+    let value = if field.text(raw).is_some() { 0 } else { field.integer(raw).unwrap_or(0) };
     Argument { name: field.name.clone(), c_type: field.c_type.clone(), value, text }
 }

@@ -197,7 +197,8 @@ fn parse_plain(header: u8, bytes: &[u8]) -> Parsed {
         0xd9 => {
             let (flags, sources) = (field(bytes, 1, 2)?, field(bytes, 2, 3)? as u8);
             let length = if flags & 0x40 != 0 { 5 } else { 3 };
-            let instructions = Some(field(bytes, 3, length)? as u16).filter(|_| length == 5);
+            let instructions =
+                if length == 5 { Some(field(bytes, 3, length)? as u16) } else { None };
             Ok((Packet::Trigger { sources, instructions, has_ip: flags & 0x80 != 0 }, length))
         }
         _ if header & 1 == 0 => {

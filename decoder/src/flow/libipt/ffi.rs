@@ -2,9 +2,10 @@
 //! at event-trace events, and can't allow for an erratum on a CPU that libipt doesn't know.
 #![allow(unsafe_code)]
 
-use crate::Cause;
-use crate::capture::settings::Settings;
-use crate::code::{Code, Mode, READ_SIZE, View};
+use crate::capture::pt_config::{CpuModel, PtConfig};
+use crate::code::Code;
+use crate::code::elf::READ_SIZE;
+use crate::model::{Cause, Mode, View};
 use libipt_sys as sys;
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
@@ -51,7 +52,7 @@ impl<'a> Decoder<'a> {
     pub fn new(
         packets: &'a [u8],
         memory: &'a Memory<'a>,
-        settings: &Settings,
+        settings: &PtConfig,
         traced: &[Range<u64>],
     ) -> Result<Self, Failure> {
         let config = configure(packets, settings, traced);
@@ -139,21 +140,21 @@ impl Failure {
     }
 }
 
-fn configure(packets: &[u8], settings: &Settings, traced: &[Range<u64>]) -> sys::pt_config {
+fn configure(packets: &[u8], settings: &PtConfig, traced: &[Range<u64>]) -> sys::pt_config {
     // SAFETY: all zeros are libipt's own default.
     let mut config: sys::pt_config = unsafe { std::mem::zeroed() };
     let bytes = packets.as_ptr_range();
     config.size = size_of_val(&config);
     (config.begin, config.end) = (bytes.start.cast_mut(), bytes.end.cast_mut());
-    if let Some((family, model)) = settings.cpu {
+    if let Some(CpuModel { family, model }) = settings.cpu {
         config.cpu.vendor = sys::pt_cpu_vendor_pcv_intel;
         (config.cpu.family, config.cpu.model) = (family as u16, model as u8);
         // SAFETY: both point into `config`. An unknown CPU leaves the errata empty.
         unsafe { sys::pt_cpu_errata(&mut config.errata, &config.cpu) };
     }
     config.errata.set_bdm70(1);
-    config.cpuid_0x15_ebx = settings.crystal.0 as u32;
-    config.cpuid_0x15_eax = settings.crystal.1 as u32;
+    config.cpuid_0x15_ebx = settings.tsc_per_crystal.numerator as u32;
+    config.cpuid_0x15_eax = settings.tsc_per_crystal.denominator as u32;
     config.mtc_freq = settings.mtc_period.unwrap_or(0) as u8;
     config.nom_freq = settings.nominal_ratio as u8;
     // SAFETY: every member of the union is plain integers.

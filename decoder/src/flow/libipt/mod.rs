@@ -5,25 +5,23 @@ mod ffi;
 mod runs;
 
 use super::errata::Errata;
-use super::header::Header;
-use super::jobs::Source;
-use super::leg::Legs;
-use super::time::Timer;
-use super::{Batch, Event};
+use super::event::{Batch, Event};
+use super::input::{Input, TimedView};
+use super::psb::PsbHeader;
+use super::tnt_path::TntPathCache;
 use crate::capture::stream::Break;
-use crate::code::View;
-use crate::{Cause, Gap};
+use crate::model::{Cause, Gap, View};
 use ffi::{Decoder, Failure, Item, Kind, Memory};
 use ptslice_perf::packet::{PSB, Packet, Parser, find_psb};
-use runs::Runs;
+use runs::RunBuilder;
 
 /// libipt would follow a loop that needs no packet for ever.
 const MAX_WITHOUT_PACKET: u32 = 1 << 22;
 
-pub(super) struct Chunk<'a, 'c> {
-    source: &'a Source<'c>,
+pub(super) struct LibiptDecoder<'a, 'c> {
+    input: &'a Input<'c>,
     stream: usize,
-    runs: Runs<'a>,
+    runs: RunBuilder<'a>,
     view: View,
     view_expires: u64,
     time: u64,
@@ -33,16 +31,30 @@ pub(super) struct Chunk<'a, 'c> {
     last_address: Option<u64>,
 }
 
-impl<'a, 'c> Chunk<'a, 'c> {
-    pub fn new(source: &'a Source<'c>, stream: usize, legs: &'a mut Legs, batch: Batch) -> Self {
-        let mut runs = Runs::new(legs, batch, source.capture.streams[stream].cpu);
-        let view = source.view_at(stream, u64::MAX).0;
+impl<'a, 'c> LibiptDecoder<'a, 'c> {
+    pub fn new(
+        input: &'a Input<'c>,
+        stream: usize,
+        paths: &'a mut TntPathCache,
+        batch: Batch,
+    ) -> Self {
+        let mut runs = RunBuilder::new(paths, batch, input.capture.streams[stream].cpu);
+        let view = input.view_at(stream, u64::MAX).view;
         runs.add_event(Event::View(view));
-        let (view_expires, time, is_on, is_aborting, last_address) = Default::default();
-        Self { source, stream, runs, view, view_expires, time, is_on, is_aborting, last_address }
+        Self {
+            input,
+            stream,
+            runs,
+            view,
+            view_expires: 0,
+            time: 0,
+            is_on: false,
+            is_aborting: false,
+            last_address: None,
+        }
     }
 
-    /// As [`super::chunk::Chunk::decode`].
+    /// As [`super::chunk::ChunkDecoder::decode`].
     pub fn decode(mut self, bytes: &[u8], start: u64, length: usize, breaks: &[Break]) -> Batch {
         let ends = breaks.iter().map(|found| ((found.offset - start) as usize, Some(found.cause)));
         let mut from = 0;
@@ -55,13 +67,13 @@ impl<'a, 'c> Chunk<'a, 'c> {
             while at < to {
                 let next = psb_from(at + PSB.len());
                 let is_cut = next == to && cause.is_some();
-                let goal = Header::read(&bytes[next..], Errata::of(self.source.settings.cpu))
-                    .address
-                    .filter(|_| !is_cut);
-                self.decode_period(&bytes[at..next], start + at as u64, goal);
+                let errata = Errata::of(self.input.config.cpu);
+                let target =
+                    if is_cut { None } else { PsbHeader::read(&bytes[next..], errata).address };
+                self.decode_period(&bytes[at..next], start + at as u64, target);
                 at = next;
             }
-            let is_truncated = to == bytes.len() && self.is_on && !self.source.settings.is_raw;
+            let is_truncated = to == bytes.len() && self.is_on && !self.input.config.is_raw;
             if let Some(cause) = cause.or(is_truncated.then_some(Cause::Truncated)) {
                 self.runs.offset = start + to as u64;
                 self.lose(Gap::new(cause, 0));
@@ -71,14 +83,14 @@ impl<'a, 'c> Chunk<'a, 'c> {
         self.runs.finish()
     }
 
-    /// `goal` is where the next period takes over.
-    fn decode_period(&mut self, packets: &[u8], start: u64, goal: Option<u64>) {
-        let closed = prepare(packets, goal, Errata::of(self.source.settings.cpu));
-        let memory = Memory { code: self.source.code, view: self.view.into() };
-        let traced = self.source.traced_ranges.as_deref().unwrap_or_default();
+    /// `target` is where the next period takes over.
+    fn decode_period(&mut self, packets: &[u8], start: u64, target: Option<u64>) {
+        let closed = prepare(packets, target, Errata::of(self.input.config.cpu));
+        let memory = Memory { code: self.input.code, view: self.view.into() };
+        let traced = self.input.traced_ranges.as_deref().unwrap_or_default();
         (self.is_on, self.runs.offset) = (false, start);
-        let result = Decoder::new(&closed, &memory, self.source.settings, traced)
-            .and_then(|decoder| self.follow(decoder, &memory, start, packets.len() as u64, goal));
+        let result = Decoder::new(&closed, &memory, self.input.config, traced)
+            .and_then(|decoder| self.follow(decoder, &memory, start, packets.len() as u64, target));
         let Err(failure) = result else { return };
         if let Some(cause) = failure.cause() {
             let message = format!("{} (libipt: {})", cause.explanation(), failure.message());
@@ -92,7 +104,7 @@ impl<'a, 'c> Chunk<'a, 'c> {
         memory: &Memory<'_>,
         start: u64,
         length: u64,
-        goal: Option<u64>,
+        target: Option<u64>,
     ) -> Result<(), Failure> {
         let mut idle = 0;
         loop {
@@ -107,13 +119,17 @@ impl<'a, 'c> Chunk<'a, 'c> {
                     self.runs.add_instruction(address);
                     self.last_address = Some(address);
                 }
-                Item::Event(Kind::Stopped { at }, _) if Some(at) == goal && decoder.is_at_end() => {
+                Item::Event(Kind::Stopped { at }, _)
+                    if Some(at) == target && decoder.is_at_end() =>
+                {
                     self.turn_on(at);
                     self.runs.arrive(at);
                     return Ok(());
                 }
                 Item::Event(kind, tsc) => {
-                    tsc.into_iter().for_each(|tsc| self.set_time(tsc));
+                    if let Some(tsc) = tsc {
+                        self.set_time(tsc);
+                    }
                     self.pass(kind);
                     memory.view.set(self.view);
                 }
@@ -128,19 +144,20 @@ impl<'a, 'c> Chunk<'a, 'c> {
                 self.is_on = true;
             }
             Kind::Left { to } => {
-                self.runs.add_event(Event::Leave { to });
+                self.runs.add_event(Event::Disable { to });
                 (self.is_on, self.is_aborting) = (false, false);
             }
             Kind::Stopped { at } => {
                 self.turn_on(at);
-                self.runs.add_event(Event::Stop { at });
+                self.runs.add_event(Event::AsyncDisable { at });
                 (self.is_on, self.is_aborting) = (false, false);
             }
             Kind::Interrupted { from } => {
                 self.turn_on(from);
-                match std::mem::take(&mut self.is_aborting) {
-                    true => self.runs.arrive(from),
-                    false => self.runs.add_event(Event::Interrupt { from }),
+                if std::mem::take(&mut self.is_aborting) {
+                    self.runs.arrive(from);
+                } else {
+                    self.runs.add_event(Event::Interrupt { from });
                 }
             }
             Kind::Aborted => self.is_aborting = true,
@@ -158,15 +175,15 @@ impl<'a, 'c> Chunk<'a, 'c> {
     }
 
     fn set_time(&mut self, low_bits: u64) {
-        let Some(clock) = self.source.settings.clock else { return };
-        let reference = self.source.capture.streams[self.stream].reference_tsc;
-        let time = clock.perf_time(Timer::whole_tsc(low_bits, reference));
+        let Some(clock) = self.input.config.clock else { return };
+        let reference = self.input.capture.streams[self.stream].reference_tsc;
+        let time = clock.perf_time(ptslice_perf::packet::whole_tsc(low_bits, reference));
         if time > self.time {
             self.time = time;
             self.runs.add_event(Event::Time(time));
         }
         if time >= self.view_expires {
-            let (view, expires) = self.source.view_at(self.stream, time);
+            let TimedView { view, expires } = self.input.view_at(self.stream, time);
             self.view_expires = expires;
             self.set_view(View { mode: self.view.mode, ..view });
         }
@@ -179,13 +196,14 @@ impl<'a, 'c> Chunk<'a, 'c> {
     }
 
     fn lose(&mut self, gap: Gap) {
-        self.runs.add_gap(Gap { address: self.last_address.filter(|_| self.is_on), ..gap });
+        let address = if self.is_on { self.last_address } else { None };
+        self.runs.add_gap(Gap { address, ..gap });
         (self.is_on, self.is_aborting) = (false, false);
     }
 }
 
 /// A period's packets as libipt gets them.
-fn prepare(packets: &[u8], goal: Option<u64>, errata: Errata) -> Vec<u8> {
+fn prepare(packets: &[u8], target: Option<u64>, errata: Errata) -> Vec<u8> {
     const FULL_FUP: u8 = 0xdd;
     const BARE_PGD: u8 = 0x01;
     let (mut prepared, mut parser) = (packets.to_vec(), Parser::default());
@@ -199,9 +217,12 @@ fn prepare(packets: &[u8], goal: Option<u64>, errata: Errata) -> Vec<u8> {
         }
         at += length;
     }
-    // Left alone, libipt would stop short of the goal, so it is told that tracing ends there.
-    if let Some(goal) = goal.filter(|_| !is_overflowing && at == packets.len()) {
-        prepared.extend([&[FULL_FUP][..], &goal.to_le_bytes(), &[BARE_PGD]].concat());
+    // Left alone, libipt would stop short of the target, so it is told that tracing ends there.
+    if let Some(target) = target
+        && !is_overflowing
+        && at == packets.len()
+    {
+        prepared.extend([&[FULL_FUP][..], &target.to_le_bytes(), &[BARE_PGD]].concat());
     }
     prepared
 }

@@ -1,16 +1,15 @@
 //! Folds libipt's addresses into runs. A run is cut wherever walking it again would give another
 //! address than libipt's, so our reading of the code can't change them.
 
-use crate::flow::block::Branch;
-use crate::flow::leg::Legs;
+use crate::flow::event::{Batch, Event};
 use crate::flow::run::Run;
-use crate::flow::{Batch, Event};
-use crate::{Cause, Gap};
+use crate::flow::tnt_path::TntPathCache;
+use crate::model::{Branch, Cause, Gap};
 
 const MAX_WAITING: usize = 2048;
 
-pub(super) struct Runs<'a> {
-    legs: &'a mut Legs,
+pub(super) struct RunBuilder<'a> {
+    paths: &'a mut TntPathCache,
     batch: Batch,
     addresses: Vec<u64>,
     /// What came after `addresses`. It waits until the last branch's target is known.
@@ -20,9 +19,9 @@ pub(super) struct Runs<'a> {
     cpu: Option<u32>,
 }
 
-impl<'a> Runs<'a> {
-    pub fn new(legs: &'a mut Legs, batch: Batch, cpu: Option<u32>) -> Self {
-        Self { legs, batch, addresses: Vec::new(), events: Vec::new(), offset: 0, cpu }
+impl<'a> RunBuilder<'a> {
+    pub fn new(paths: &'a mut TntPathCache, batch: Batch, cpu: Option<u32>) -> Self {
+        Self { paths, batch, addresses: Vec::new(), events: Vec::new(), offset: 0, cpu }
     }
 
     pub fn add_instruction(&mut self, address: u64) {
@@ -35,7 +34,9 @@ impl<'a> Runs<'a> {
     pub fn add_event(&mut self, event: Event) {
         self.events.push(event);
         match event {
-            Event::Interrupt { from: at } | Event::Stop { at } | Event::Leave { to: at } => {
+            Event::Interrupt { from: at }
+            | Event::AsyncDisable { at }
+            | Event::Disable { to: at } => {
                 self.arrive(at);
             }
             _ => {}
@@ -71,16 +72,18 @@ impl<'a> Runs<'a> {
         self.addresses = addresses;
         for event in self.events.drain(..) {
             if let Event::View(view) = event {
-                self.legs.set_view(view);
+                self.paths.set_view(view);
             }
             self.batch.events.push(event);
         }
     }
 
     fn longest_run(&mut self, mut rest: &[u64], next: u64) -> Run {
-        let (blocks, mut run) = (&mut self.legs.blocks, Run::empty(rest[0]));
+        let (blocks, mut run) = (&mut self.paths.blocks, Run::empty(rest[0]));
         let mut room = Run::MAX_DECISIONS;
-        while let Some(block) = rest.first().filter(|_| room > 0).and_then(|&at| blocks.at(at)) {
+        while room > 0
+            && let Some(block) = rest.first().and_then(|&at| blocks.at(at))
+        {
             let same = blocks.addresses(&block).zip(rest).take_while(|(a, b)| a == *b).count();
             run.instructions += same as u16;
             rest = &rest[same..];

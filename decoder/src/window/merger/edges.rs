@@ -1,100 +1,126 @@
-//! Where a lane's trace starts, stops, or is lost and found again.
+//! Where a cursor's trace starts, stops, or is lost and found again.
 
-use super::Merger;
-use crate::flow::jobs::Batches;
-use crate::window::Problem;
-use crate::window::lane::{Lane, Status};
+use super::lifetime::Arrival;
+use super::state::{Merger, TimedGap};
+use crate::flow::workers::Batches;
+use crate::model::{Cause, Gap, Problem, is_kernel};
+use crate::window::cursor::{StreamCursor, TraceStatus};
 use crate::window::open::Body;
-use crate::window::stack::Goal;
-use crate::{Cause, Gap};
+use crate::window::stack::BodyStart;
 use ptslice_kernel::roles::Roles;
+
+/// Where tracing went off.
+#[derive(Clone, Copy)]
+pub(super) enum Disable {
+    /// Before the instruction at this address.
+    Before(u64),
+    /// By a branch to this address, which is 0 if it isn't known.
+    ByBranchTo(u64),
+}
 
 impl Merger<'_, '_> {
     pub(super) fn enable(
         &mut self,
-        lane: &mut Lane<'_>,
+        cursor: &mut StreamCursor<'_>,
         address: u64,
         batches: &mut Batches<'_, '_>,
     ) {
-        self.end_gap(lane);
-        lane.find_enabled_thread(batches, &mut self.moves.machine.sites);
-        let came_from_user = self.parked.get(&lane.key()).is_some_and(|open| open.left_by_branch());
-        self.attach(lane, Some(address), true);
-        if let Some(open) = self.current.as_mut().filter(|_| came_from_user) {
-            let class =
-                lane.coming(batches, &mut self.moves.machine.sites, 1, Roles::handler_class);
-            class.into_iter().for_each(|class| open.interrupt(&mut self.moves, 0, class));
+        self.end_gap(cursor);
+        cursor.find_enabled_thread(batches, &mut self.transitions.machine.symbolizer);
+        let came_from_user =
+            self.parked.get(&cursor.key()).is_some_and(|open| open.left_by_branch());
+        self.attach(cursor, Arrival::Enabled(address));
+        if came_from_user && let Some(open) = &mut self.current {
+            let class = cursor.find_in_next_blocks(
+                batches,
+                &mut self.transitions.machine.symbolizer,
+                1,
+                Roles::handler_class,
+            );
+            if let Some(class) = class {
+                open.interrupt(&mut self.transitions, 0, class);
+            }
         }
     }
 
     /// The flow is known again, in the middle of whatever was running.
-    pub(super) fn resync(&mut self, lane: &mut Lane<'_>, batches: &mut Batches<'_, '_>) {
-        let problem = self.end_gap(lane);
-        lane.find_thread();
-        self.attach(lane, None, true);
-        if problem.is_some() && self.source.settings.mtc_period.is_some() {
-            lane.skip_doubtful_samples(batches);
+    pub(super) fn resync(&mut self, cursor: &mut StreamCursor<'_>, batches: &mut Batches<'_, '_>) {
+        let problem = self.end_gap(cursor);
+        cursor.find_thread();
+        self.attach(cursor, Arrival::Resumed);
+        if problem.is_some() && self.input.config.mtc_period.is_some() {
+            cursor.skip_doubtful_samples(batches);
         }
-        if let Some(open) =
-            self.current.as_mut().filter(|open| problem.is_some() || open.goal != Goal::None)
+        if let Some(open) = self
+            .current
+            .as_mut()
+            .filter(|open| problem.is_some() || open.body_start != BodyStart::None)
         {
-            open.lose(&mut self.moves, problem.unwrap_or(Cause::Untraced.into()));
+            open.lose(&mut self.transitions, problem.unwrap_or(Cause::Untraced.into()));
         }
     }
 
-    fn end_gap(&mut self, lane: &mut Lane<'_>) -> Option<Problem> {
-        if let Some((.., until)) = &mut self.last_gaps[lane.index] {
-            *until = lane.time.min(*until);
+    fn end_gap(&mut self, cursor: &mut StreamCursor<'_>) -> Option<Problem> {
+        if let Some(TimedGap { until, .. }) = &mut self.last_gaps[cursor.index] {
+            *until = cursor.time.min(*until);
         }
-        match std::mem::replace(&mut lane.status, Status::On) {
-            Status::Lost(problem) => Some(problem),
+        match std::mem::replace(&mut cursor.status, TraceStatus::On) {
+            TraceStatus::Lost(problem) => Some(problem),
             _ => None,
         }
     }
 
-    /// Tracing goes off before the instruction at `address`, or by a branch to it.
-    pub(super) fn disable(&mut self, lane: &mut Lane<'_>, address: u64, is_async: bool) {
+    pub(super) fn disable(&mut self, cursor: &mut StreamCursor<'_>, disable: Disable) {
+        let (Disable::Before(address) | Disable::ByBranchTo(address)) = disable;
+        let is_async = matches!(disable, Disable::Before(_));
         if address != 0 {
-            self.arrive(lane, address);
+            self.arrive(cursor, address);
         }
-        let settings = self.source.settings;
+        let config = self.input.config;
         // Only the driver stops a trace of the kernel, and it does so in the kernel.
-        let by_driver = is_async && crate::code::is_kernel(address) && settings.filter.is_none();
+        let by_driver = is_async && is_kernel(address) && config.filter.is_none();
         match &mut self.current {
-            Some(open) if by_driver => open.stop(&mut self.moves),
-            Some(open) if open.goal == Goal::Syscall && !is_async && settings.filter.is_none() => {
-                self.close_current(lane)
+            Some(open) if by_driver => open.stop(&mut self.transitions),
+            Some(open)
+                if open.body_start == BodyStart::Syscall
+                    && !is_async
+                    && config.filter.is_none() =>
+            {
+                self.close_current(cursor)
             }
-            Some(open) => open.leave(&mut self.moves, is_async.then_some(address)),
+            Some(open) => open.leave(&mut self.transitions, is_async.then_some(address)),
             None => {}
         }
-        self.park(lane);
-        self.end_gap(lane);
-        lane.status = Status::Off;
+        self.park(cursor);
+        self.end_gap(cursor);
+        cursor.status = TraceStatus::Off;
     }
 
-    pub(super) fn lose(&mut self, lane: &mut Lane<'_>, mut gap: Gap) {
+    pub(super) fn lose(&mut self, cursor: &mut StreamCursor<'_>, mut gap: Gap) {
         let problem = Problem { cause: gap.cause, message: gap.message.clone() };
-        let missing_code = gap.address.filter(|_| gap.cause == Cause::NoCode);
-        missing_code.into_iter().for_each(|address| self.arrive(lane, address));
+        let missing_code = if gap.cause == Cause::NoCode { gap.address } else { None };
+        if let Some(address) = missing_code {
+            self.arrive(cursor, address);
+        }
         gap.window = self.current.as_ref().map(|open| open.window.id);
         match &mut self.current {
-            // A return probe's trampoline.
+            // The body returned into a return probe's trampoline, whose code is never recorded.
             Some(open) if missing_code.is_some() && open.body == Body::Returned => {
-                self.close_current(lane)
+                self.close_current(cursor)
             }
             Some(open) => {
-                open.lose(&mut self.moves, problem.clone());
+                open.lose(&mut self.transitions, problem.clone());
                 // Only a sample can tell when a window ends whose stack is lost.
-                if open.call.is_none() && open.goal != Goal::None {
-                    self.close_current(lane);
+                if open.call.is_none() && open.body_start != BodyStart::None {
+                    self.close_current(cursor);
                 }
             }
             None => {}
         }
-        self.park(lane);
+        self.park(cursor);
         self.report.add_gap(gap);
-        self.last_gaps[lane.index] = Some((problem.clone(), lane.time, u64::MAX));
-        lane.status = Status::Lost(problem);
+        self.last_gaps[cursor.index] =
+            Some(TimedGap { problem: problem.clone(), from: cursor.time, until: u64::MAX });
+        cursor.status = TraceStatus::Lost(problem);
     }
 }

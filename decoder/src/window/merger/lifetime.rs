@@ -1,78 +1,140 @@
 //! Opening windows, putting them aside while their thread is away, and closing them.
 
-use super::Merger;
-use crate::report::{Cut, Verdict};
-use crate::window::lane::Lane;
-use crate::window::ledger::Stage;
-use crate::window::open::{Body, Open};
-use crate::window::stack::Goal;
-use crate::{Cause, Step, Window};
+use super::state::Merger;
+use crate::flow::run::Run;
+use crate::model::{Cause, Cut, Step, Verdict, Window};
+use crate::window::cursor::StreamCursor;
+use crate::window::machine::{Effect, EffectPoint};
+use crate::window::open::{Body, OpenWindow};
+use crate::window::pending::CallStage;
+use crate::window::stack::BodyStart;
 use ptslice_kernel::roles::without_suffixes;
 
+/// How the trace came to follow a thread.
+#[derive(Clone, Copy)]
+pub(super) enum Arrival {
+    /// It followed it all the time.
+    NeverLeft,
+    /// After a switch or a gap.
+    Resumed,
+    /// Tracing was turned on at this address.
+    Enabled(u64),
+}
+
 impl Merger<'_, '_> {
-    /// Makes the window of the lane's thread the current one, and opens it if its time has come.
-    pub(super) fn attach(&mut self, lane: &Lane<'_>, enabled_at: Option<u64>, was_away: bool) {
-        self.current = self.current.take().or_else(|| self.parked.remove(&lane.key()));
+    /// Makes the window of the cursor's thread the current one, and opens it if its time has come.
+    pub(super) fn attach(&mut self, cursor: &StreamCursor<'_>, arrival: Arrival) {
+        self.current = self.current.take().or_else(|| self.parked.remove(&cursor.key()));
         match &mut self.current {
-            Some(open) if was_away => open.resume(&mut self.moves, enabled_at, lane.turn),
-            Some(_) => {}
-            None if *self.cut == Cut::Threads => self.open(lane, None, "thread", Goal::None),
+            Some(open) => match arrival {
+                Arrival::NeverLeft => {}
+                Arrival::Resumed => open.resume(&mut self.transitions, None, cursor.timeslice),
+                Arrival::Enabled(at) => {
+                    open.resume(&mut self.transitions, Some(at), cursor.timeslice)
+                }
+            },
+            None if *self.cut == Cut::Threads => self.open(cursor, None, "thread", BodyStart::None),
             None => {
-                let Some(call) = self.ledger.waiting(lane.key(), lane.time) else { return };
-                self.open(lane, Some(call), "", self.ledger.calls[call].goal);
+                let Some(call) = self.pending.waiting(cursor.key(), cursor.time) else { return };
+                self.open(cursor, Some(call), "", self.pending.calls[call].body_start);
             }
         }
-        if let Some(open) = self.current.as_mut().filter(|_| self.source.settings.has_time()) {
-            open.tick(lane.time);
+        if self.input.config.has_time() {
+            self.tick(cursor.time);
+        }
+    }
+
+    pub(super) fn tick(&mut self, time: u64) {
+        if let Some(open) = &mut self.current {
+            open.tick(time);
+        }
+    }
+
+    /// Finishes the last branch, whose target runs later or never.
+    pub(super) fn arrive(&mut self, cursor: &StreamCursor<'_>, address: u64) {
+        while let Some(open) = &mut self.current {
+            let Some(stop) = open.apply(&mut self.transitions, Run::empty(address), 0) else {
+                return;
+            };
+            self.react_in_window(cursor, &stop);
+        }
+    }
+
+    pub(super) fn react_in_window(&mut self, cursor: &StreamCursor<'_>, stop: &EffectPoint) {
+        let Some(open) = &mut self.current else { return };
+        let is_over = match stop.effect {
+            Effect::BodyLeft => open.call.is_none(),
+            Effect::DispatchLeft | Effect::BodyEntered => open.body == Body::Returned,
+            _ => false,
+        };
+        if !is_over || stop.effect == Effect::BodyLeft {
+            open.react(&mut self.transitions, stop);
+        }
+        if is_over {
+            self.close_current(cursor);
+        } else if stop.effect == Effect::BodyEntered && open.top(&self.transitions).is_32_bit {
+            let name = open.call.and_then(|call| self.pending.name_as_32_bit(call));
+            if let Some(name) = name {
+                open.window.name = name.into();
+            }
         }
     }
 
     /// Outside any window, the trace enters a system call's body or the function to cut at.
-    pub(super) fn open_at_function(&mut self, lane: &Lane<'_>, address: u64) {
-        let place = self.moves.machine.sites.at(address).place;
-        let function = self.moves.machine.sites.functions[place.function as usize].clone();
+    pub(super) fn open_at_function(&mut self, cursor: &StreamCursor<'_>, address: u64) {
+        let symbol = self.transitions.machine.symbolizer.at(address).symbol;
+        let function =
+            self.transitions.machine.symbolizer.functions[symbol.function as usize].clone();
         let name = without_suffixes(&function.name);
-        let syscall = name.split_once("_sys_").map_or(name, |parts| parts.1);
+        let syscall = name.split_once("_sys_").map_or(name, |(_, call)| call);
         match self.cut {
-            Cut::Function(_) => self.open(lane, None, name, Goal::Function(place.family)),
+            Cut::Function(_) => {
+                self.open(cursor, None, name, BodyStart::Function(symbol.base_name))
+            }
             Cut::Syscalls(calls)
                 if calls.is_empty() || calls.iter().any(|call| call.name == syscall) =>
             {
-                self.open(lane, None, syscall, Goal::Syscall);
+                self.open(cursor, None, syscall, BodyStart::Syscall);
             }
             _ => {
-                let waiting = self.ledger.waiting(lane.key(), lane.time);
-                let Some(call) = waiting.filter(|&call| *self.ledger.calls[call].name == *syscall)
+                let waiting = self.pending.waiting(cursor.key(), cursor.time);
+                let Some(call) = waiting.filter(|&call| *self.pending.calls[call].name == *syscall)
                 else {
                     return;
                 };
-                self.open(lane, Some(call), "", Goal::Syscall);
+                self.open(cursor, Some(call), "", BodyStart::Syscall);
             }
         }
-        if let Some(open) = self.current.as_mut().filter(|_| self.source.settings.has_time()) {
-            open.tick(lane.time);
+        if self.input.config.has_time() {
+            self.tick(cursor.time);
         }
     }
 
-    fn open(&mut self, lane: &Lane<'_>, call: Option<usize>, name: &str, goal: Goal) {
+    fn open(
+        &mut self,
+        cursor: &StreamCursor<'_>,
+        call: Option<usize>,
+        name: &str,
+        body_start: BodyStart,
+    ) {
         self.opened += 1;
         let window = call.map_or_else(
-            || self.window_without_samples(lane, name),
-            |call| self.ledger.window(call),
+            || self.window_without_samples(cursor, name),
+            |call| self.pending.window(call),
         );
-        let is_filtered = self.source.settings.filter.is_some();
-        let goal = if is_filtered && call.is_some() { Goal::None } else { goal };
-        let keeps_steps = self.visitor.wants_steps(window.id);
-        let mut open = Box::new(Open::new(&mut self.moves, window, goal, keeps_steps));
-        (open.call, open.turn) = (call, lane.turn);
+        let is_filtered = self.input.config.filter.is_some();
+        let body_start = if is_filtered && call.is_some() { BodyStart::None } else { body_start };
+        let steps = self.visitor.wants_steps(window.id).then(Vec::new);
+        let mut open = Box::new(OpenWindow::new(&mut self.transitions, window, body_start, steps));
+        (open.call, open.timeslice) = (call, cursor.timeslice);
         if is_filtered {
             open.add_problem(Cause::Filtered.into());
         }
         if let Some(call) = call {
-            self.ledger.stages[call] = Stage::Open;
-            if goal == Goal::Anything
-                && self.ledger.turns(call).0 != lane.turn
-                && self.source.settings.traces_kernel
+            self.pending.stages[call] = CallStage::Open;
+            if body_start == BodyStart::Anything
+                && self.pending.entry_timeslice(call) != cursor.timeslice
+                && self.input.config.traces_kernel
             {
                 open.add_problem(Cause::Untraced.into());
             }
@@ -80,89 +142,90 @@ impl Merger<'_, '_> {
         self.current = Some(open);
     }
 
-    fn window_without_samples(&self, lane: &Lane<'_>, name: &str) -> Window {
+    fn window_without_samples(&self, cursor: &StreamCursor<'_>, name: &str) -> Window {
         Window {
-            pid: lane.thread.map(|thread| thread.pid),
-            tid: lane.thread.map(|thread| thread.tid),
-            cpu: lane.stream.cpu,
-            start_ns: self.source.settings.has_time().then_some(lane.time),
+            pid: cursor.thread.map(|thread| thread.pid),
+            tid: cursor.thread.map(|thread| thread.tid),
+            cpu: cursor.stream.cpu,
+            start_ns: self.input.config.has_time().then_some(cursor.time),
             ..Window::blank(self.opened, name.into())
         }
     }
 
-    pub(super) fn park(&mut self, lane: &Lane<'_>) {
+    pub(super) fn park(&mut self, cursor: &StreamCursor<'_>) {
         let Some(open) = self.current.take() else { return };
-        if lane.thread.is_none() && open.is_asleep() && open.goal != Goal::None {
+        if cursor.thread.is_none() && open.is_asleep() && open.body_start != BodyStart::None {
             // Nothing will tell when this thread is back.
             self.close(open, None);
         } else {
-            self.parked.insert(lane.key(), open);
+            self.parked.insert(cursor.key(), open);
         }
     }
 
     /// Closes the windows of the calls that are over at a time.
     #[inline]
     pub(super) fn expire(&mut self, time: u64) {
-        while let Some(call) = self.ledger.due(time) {
-            match self.ledger.stages[call] {
-                Stage::Waiting => self.emit_untraced(call),
-                Stage::Open => {
+        while let Some(call) = self.pending.due(time) {
+            match self.pending.stages[call] {
+                CallStage::Waiting => self.emit_untraced(call),
+                CallStage::Open => {
                     let open = self.current.take_if(|open| open.call == Some(call));
-                    let open = open.or_else(|| self.parked.remove(&self.ledger.calls[call].key));
-                    open.into_iter().for_each(|open| self.close(open, None));
+                    let open = open.or_else(|| self.parked.remove(&self.pending.calls[call].key));
+                    if let Some(open) = open {
+                        self.close(open, None);
+                    }
                 }
-                Stage::Closed => {}
+                CallStage::Closed => {}
             }
         }
     }
 
-    pub(super) fn close_current(&mut self, lane: &Lane<'_>) {
+    pub(super) fn close_current(&mut self, cursor: &StreamCursor<'_>) {
         if let Some(open) = self.current.take() {
-            self.close(open, Some(lane.time).filter(|_| self.source.settings.has_time()));
+            self.close(open, self.input.config.has_time().then_some(cursor.time));
         }
     }
 
-    pub(super) fn close(&mut self, mut open: Box<Open>, time: Option<u64>) {
-        let settings = self.source.settings;
-        let exit_turn = open.call.and_then(|call| self.ledger.turns(call).1);
-        open.finish(&mut self.moves, exit_turn, settings.mtc_period.is_some() || settings.has_cyc);
+    pub(super) fn close(&mut self, mut open: Box<OpenWindow>, time: Option<u64>) {
+        let exit_timeslice = open.call.and_then(|call| self.pending.exit_timeslice(call));
+        open.finish(&mut self.transitions, exit_timeslice, self.input.config);
         match open.call {
-            Some(call) => self.ledger.stages[call] = Stage::Closed,
-            None => open.window.end_ns = time.filter(|_| open.body == Body::Returned),
+            Some(call) => self.pending.stages[call] = CallStage::Closed,
+            None if open.body == Body::Returned => open.window.end_ns = time,
+            None => {}
         }
-        self.outside.state = self.moves.outside();
-        let is_counted = self.emit(open.window, open.steps);
-        self.moves.retire(open.tally, is_counted);
+        self.outside.state = self.transitions.outside();
+        let verdict = self.emit(open.window, open.steps);
+        self.transitions.retire(open.counters, verdict);
     }
 
     fn emit_untraced(&mut self, index: usize) {
-        self.ledger.stages[index] = Stage::Closed;
-        let (mut window, call) = (self.ledger.window(index), &self.ledger.calls[index]);
+        self.pending.stages[index] = CallStage::Closed;
+        let (mut window, call) = (self.pending.window(index), &self.pending.calls[index]);
         let gap = self
             .last_gaps
             .iter()
             .flatten()
-            .find(|gap| gap.1 <= call.deadline && call.start <= gap.2);
-        let cause = match self.source.settings.filter {
-            _ if self.source.capture.data.cut_at.is_some() => Cause::Truncated,
+            .find(|gap| gap.from <= call.deadline && call.start <= gap.until);
+        let cause = match self.input.config.filter {
+            _ if self.input.capture.data.cut_at.is_some() => Cause::Truncated,
             Some(_) => Cause::Filtered,
             None => Cause::Untraced,
         };
         if window.problems.is_empty() {
-            window.problems.push(gap.map_or(cause.into(), |gap| gap.0.clone()));
+            window.problems.push(gap.map_or(cause.into(), |gap| gap.problem.clone()));
         }
         let steps = self.visitor.wants_steps(window.id).then(Vec::new);
         self.emit(window, steps);
     }
 
-    /// Returns whether the window counts for the profile.
-    fn emit(&mut self, window: Window, steps: Option<Vec<Step>>) -> bool {
+    fn emit(&mut self, window: Window, steps: Option<Vec<Step>>) -> Verdict {
         if self.is_stopped {
-            return false;
+            return Verdict::Skip;
         }
         self.report.add_window(&window);
         let verdict = self.visitor.window(window, steps);
         self.is_stopped = verdict == Verdict::Stop;
-        verdict == Verdict::Count
+        verdict
     }
 }

@@ -1,12 +1,9 @@
-//! What to decode, and what comes of it beside the windows.
+//! What to decode, and who gets the windows.
 
-use crate::profile::{Profile, Tree};
-use crate::syscall::Syscall;
-use crate::{Classes, Function, Gap, Step, Window};
-use std::sync::Arc;
-
-/// More gaps than this are only counted.
-const MAX_LISTED_GAPS: usize = 100_000;
+use super::step::Step;
+use super::window::Window;
+use ptslice_kernel::Classes;
+use ptslice_kernel::syscall::Syscall;
 
 /// Where windows begin and end.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -66,8 +63,27 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(8));
-        let (cut, included, engine, only) = Default::default();
-        Self { cut, included, threads, caches: true, engine, only }
+        Self {
+            cut: Cut::default(),
+            included: Classes::default(),
+            threads,
+            caches: true,
+            engine: Engine::default(),
+            only: None,
+        }
+    }
+}
+
+/// [`Options::caches`], as the stages take it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Caching {
+    On,
+    Off,
+}
+
+impl Options {
+    pub(crate) fn caching(&self) -> Caching {
+        if self.caches { Caching::On } else { Caching::Off }
     }
 }
 
@@ -104,87 +120,5 @@ impl Visitor for Vec<Window> {
         let verdict = if window.is_complete() { Verdict::Count } else { Verdict::Skip };
         self.push(window);
         verdict
-    }
-}
-
-/// What holds for a whole trace.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Report {
-    /// Over all windows, counted or not.
-    pub totals: Totals,
-    /// The first 100,000.
-    pub gaps: Vec<Gap>,
-    /// Of the windows that were counted.
-    pub profile: Profile,
-    /// What else was lost or guessed.
-    pub warnings: Vec<String>,
-    /// The first stage's cache, of what TNT bits do from an address. Each thread has its own.
-    pub legs: CacheCounts,
-    /// The second stage's cache, of what a run does to a stack.
-    pub moves: CacheCounts,
-    in_windows: u64,
-}
-
-/// The sums of a [`Report`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Totals {
-    /// All windows.
-    pub windows: u64,
-    /// Those without a problem.
-    pub complete: u64,
-    /// All gaps, listed or not.
-    pub gaps: u64,
-    /// All that were decoded.
-    pub instructions: u64,
-    /// Those of them that are in no window.
-    pub outside_windows: u64,
-}
-
-/// How well a cache did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct CacheCounts {
-    /// How often it was asked.
-    pub lookups: u64,
-    /// How often it didn't know.
-    pub misses: u64,
-}
-
-impl CacheCounts {
-    /// Whether a cache has found almost nothing since it was emptied, at `then`. It is better emptied
-    /// again while it still fits into the CPU's cache, where a miss costs little.
-    pub(crate) fn is_futile_since(self, then: Self) -> bool {
-        let (lookups, misses) = (self.lookups - then.lookups, self.misses - then.misses);
-        misses > 4096 && misses > lookups - lookups / 32
-    }
-}
-
-impl Report {
-    pub(crate) fn add_window(&mut self, window: &Window) {
-        self.totals.windows += 1;
-        self.totals.complete += u64::from(window.is_complete());
-        self.in_windows += window.instructions.total;
-    }
-
-    pub(crate) fn add_gap(&mut self, gap: Gap) {
-        self.totals.gaps += 1;
-        if self.gaps.len() < MAX_LISTED_GAPS {
-            self.gaps.push(gap);
-        }
-    }
-
-    pub(crate) fn add_instructions(&mut self, instructions: u64) {
-        self.totals.instructions += instructions;
-        self.totals.outside_windows = self.totals.instructions.saturating_sub(self.in_windows);
-    }
-
-    pub(crate) fn set_profile(&mut self, tree: Tree, functions: &[Arc<Function>]) {
-        if tree.is_cut {
-            self.warnings
-                .push("there are too many calling contexts; inclusive counts are too low".into());
-        }
-        self.profile = tree.finish(functions);
     }
 }

@@ -1,34 +1,32 @@
-//! Which calls still wait for their trace, and which are due.
+//! The calls that the samples tell of, as they wait for their trace and until they are over.
 
 use super::calls::Call;
 use super::triggers::Triggers;
-use super::{Instructions, Window};
-use crate::Cause;
 use crate::capture::Capture;
+use crate::model::{Cause, Window};
 use ptslice_perf::pairing::ThreadKey;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stage {
+pub(crate) enum CallStage {
     Waiting,
     Open,
     Closed,
 }
 
-pub(crate) struct Ledger<'a> {
+pub(crate) struct PendingCalls<'a> {
     capture: &'a Capture,
     triggers: &'a Triggers<'a>,
     pub calls: &'a [Call],
-    pub stages: Vec<Stage>,
+    pub stages: Vec<CallStage>,
     by_thread: FxHashMap<ThreadKey, VecDeque<u32>>,
-    /// The latest deadline first.
-    by_deadline: Vec<(u64, u32)>,
+    /// Indexes into `calls`, the latest deadline first.
+    by_deadline: Vec<u32>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> PendingCalls<'a> {
     /// Passes over all calls but those with the ids in `only`, if that is given.
     pub fn new(
         capture: &'a Capture,
@@ -49,14 +47,13 @@ impl<'a> Ledger<'a> {
         for &index in &wanted {
             by_thread.entry(calls[index as usize].key).or_default().push_back(index);
         }
-        let mut by_deadline: Vec<_> =
-            wanted.iter().map(|&index| (calls[index as usize].deadline, index)).collect();
-        by_deadline.sort();
+        let mut by_deadline = wanted;
+        by_deadline.sort_by_key(|&index| calls[index as usize].deadline);
         by_deadline.reverse();
         Self {
             capture,
             triggers,
-            stages: vec![Stage::Waiting; calls.len()],
+            stages: vec![CallStage::Waiting; calls.len()],
             calls,
             by_thread,
             by_deadline,
@@ -65,11 +62,8 @@ impl<'a> Ledger<'a> {
 
     /// When the calls ran, in order of start.
     pub fn times(&self) -> Vec<RangeInclusive<u64>> {
-        let mut times: Vec<_> = self
-            .by_deadline
-            .iter()
-            .map(|&(end, call)| self.calls[call as usize].start..=end)
-            .collect();
+        let calls = self.by_deadline.iter().map(|&index| &self.calls[index as usize]);
+        let mut times: Vec<_> = calls.map(|call| call.start..=call.deadline).collect();
         times.sort_by_key(|time| *time.start());
         times
     }
@@ -77,14 +71,18 @@ impl<'a> Ledger<'a> {
     /// The call that a thread is in, if its window has not been opened.
     pub fn waiting(&mut self, key: ThreadKey, time: u64) -> Option<usize> {
         let calls = self.by_thread.get_mut(&key)?;
-        while calls.pop_front_if(|call| self.stages[*call as usize] != Stage::Waiting).is_some() {}
+        while calls.pop_front_if(|call| self.stages[*call as usize] != CallStage::Waiting).is_some()
+        {
+        }
         calls.front().map(|&call| call as usize).filter(|&call| self.calls[call].start <= time)
     }
 
     /// The next call that is over at a time.
     #[inline]
     pub fn due(&mut self, time: u64) -> Option<usize> {
-        self.by_deadline.pop_if(|next| next.0 <= time).map(|next| next.1 as usize)
+        let index =
+            self.by_deadline.pop_if(|index| self.calls[*index as usize].deadline <= time)?;
+        Some(index as usize)
     }
 
     /// What the samples say of a call.
@@ -100,43 +98,25 @@ impl<'a> Ledger<'a> {
             entry: Some(call.entry),
             ..Window::blank(index as u64 + 1, call.name.clone())
         };
-        window.problems.extend(call.lost_records.then(|| Cause::Lost.into()));
+        if call.lost_records {
+            window.problems.push(Cause::Lost.into());
+        }
         window
     }
 
-    /// The thread's turns at a call's entry and exit.
-    pub fn turns(&self, index: usize) -> (u32, Option<u32>) {
-        let turn = |sample: u32| self.capture.schedule.sample_turns[sample as usize];
-        (turn(self.calls[index].entry), self.calls[index].exit.map(turn))
+    /// The thread's timeslice at a call's entry.
+    pub fn entry_timeslice(&self, index: usize) -> u32 {
+        self.capture.schedule.sample_timeslices[self.calls[index].entry as usize]
+    }
+
+    /// The same at its exit, if it has one.
+    pub fn exit_timeslice(&self, index: usize) -> Option<u32> {
+        Some(self.capture.schedule.sample_timeslices[self.calls[index].exit? as usize])
     }
 
     /// The name of a call that turned out to be a 32-bit task's.
     pub fn name_as_32_bit(&self, index: usize) -> Option<&'static str> {
         let entry = &self.capture.sideband.samples[self.calls[index].entry as usize];
-        crate::syscall::i386_name(self.triggers.number(entry)?.try_into().ok()?)
-    }
-}
-
-impl Window {
-    pub(super) fn blank(id: u64, name: Arc<str>) -> Self {
-        let (pid, tid, cpu, ret, start_ns, end_ns, own_ns, branches, path, problems, entry) =
-            Default::default();
-        let instructions = Instructions::default();
-        Self {
-            id,
-            name,
-            pid,
-            tid,
-            cpu,
-            ret,
-            start_ns,
-            end_ns,
-            own_ns,
-            instructions,
-            branches,
-            path,
-            problems,
-            entry,
-        }
+        ptslice_kernel::syscall::i386_name(self.triggers.number(entry)?.try_into().ok()?)
     }
 }

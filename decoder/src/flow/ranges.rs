@@ -1,16 +1,17 @@
-//! Which parts of a stream the jobs take.
+//! Cuts a stream into the ranges of bytes that jobs decode.
 
 use super::errata::Errata;
-use super::header::{Header, MAX_HEADER};
-use super::time::Timer;
-use crate::capture::settings::Settings;
+use super::psb::{MAX_PSB_HEADER, PsbHeader};
+use super::time::TimeTracker;
+use crate::capture::pt_config::PtConfig;
 use crate::capture::stream::Stream;
 use std::ops::{Range, RangeInclusive};
 
-/// Large enough that a thread which does both stages seldom swaps their tables in the CPU's cache.
-const SHARE: u64 = 128 << 10;
+/// One thread may run both stages, whose tables evict each other from the CPU's cache. Jobs are large
+/// so that this is rare.
+const JOB_SIZE: u64 = 128 << 10;
 
-/// All of a stream. Even an empty one has a share, since it may have a gap.
+/// All of a stream. Even an empty one gets a range, since it may have a gap.
 pub(super) fn whole(stream: &Stream) -> Vec<Range<u64>> {
     split(0..stream.length.max(1)).collect()
 }
@@ -18,15 +19,15 @@ pub(super) fn whole(stream: &Stream) -> Vec<Range<u64>> {
 /// The periods between PSBs that hold any of these times, which are in order of start.
 pub(super) fn during(
     stream: &Stream,
-    settings: &Settings,
+    config: &PtConfig,
     times: &[RangeInclusive<u64>],
 ) -> Vec<Range<u64>> {
     let mut parts = Vec::<Range<u64>>::new();
     for time in times {
         let from = parts.last().map_or(0, |last| last.start);
         // A PSB without a time makes the part longer, never shorter.
-        let start = last_psb(stream, settings, from, |at| at.is_some_and(|at| at <= *time.start()));
-        let end = last_psb(stream, settings, start, |at| at.is_none_or(|at| at <= *time.end())) + 1;
+        let start = last_psb(stream, config, from, |at| at.is_some_and(|at| at <= *time.start()));
+        let end = last_psb(stream, config, start, |at| at.is_none_or(|at| at <= *time.end())) + 1;
         match parts.last_mut() {
             Some(last) if start <= last.end => last.end = last.end.max(end),
             _ => parts.push(start..end),
@@ -36,21 +37,21 @@ pub(super) fn during(
 }
 
 fn split(part: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-    part.clone().step_by(SHARE as usize).map(move |start| start..part.end.min(start + SHARE))
+    part.clone().step_by(JOB_SIZE as usize).map(move |start| start..part.end.min(start + JOB_SIZE))
 }
 
 /// The last PSB whose time is early enough, or else `from`, where the search starts.
 fn last_psb(
     stream: &Stream,
-    settings: &Settings,
+    config: &PtConfig,
     from: u64,
     is_early: impl Fn(Option<u64>) -> bool,
 ) -> u64 {
     let is_early = |&psb: &u64| {
-        let (bytes, errata) = (psb..psb + MAX_HEADER as u64, Errata::of(settings.cpu));
-        let header = Header::read(stream.bytes(bytes, &mut Vec::new()), errata);
-        let tsc = header.tsc(Timer::new(settings, stream.reference_tsc));
-        is_early(tsc.zip(settings.clock).map(|(tsc, clock)| clock.perf_time(tsc)))
+        let (bytes, errata) = (psb..psb + MAX_PSB_HEADER as u64, Errata::of(config.cpu));
+        let header = PsbHeader::read(stream.bytes(bytes, &mut Vec::new()), errata);
+        let tsc = header.tsc(TimeTracker::new(config, stream.reference_tsc));
+        is_early(tsc.and_then(|tsc| config.perf_time(tsc)))
     };
     // A call mostly ends in the period in which it began.
     let next = stream.find_psb(from + 1..stream.length).filter(is_early);

@@ -1,16 +1,16 @@
-//! The status packets after a PSB, and looking ahead past packets that don't move the flow.
+//! PSB+, the status packets after a PSB, and looking ahead past packets that don't move the flow.
 
 use super::errata::Errata;
-use super::time::{Tick, Timer};
-use crate::code::Mode;
+use super::time::{TimeTracker, Timestamp};
+use crate::model::Mode;
 use ptslice_perf::packet::{PSB, Packet, Parser};
 use smallvec::SmallVec;
 
 /// Far more than a header with its padding takes.
-pub(super) const MAX_HEADER: usize = 1024;
+pub(super) const MAX_PSB_HEADER: usize = 1024;
 
 #[derive(Default)]
-pub(crate) struct Header {
+pub(crate) struct PsbHeader {
     /// Where the flow is, unless tracing is off.
     pub address: Option<u64>,
     /// What the next address is compressed against.
@@ -19,13 +19,14 @@ pub(crate) struct Header {
     pub timing: SmallVec<[Packet; 4]>,
     /// Up to the PSBEND, or to the overflow or damage that came instead.
     pub length: usize,
+    /// Whether it ended in a PSBEND.
     pub is_whole: bool,
 }
 
-impl Header {
+impl PsbHeader {
     /// Is empty unless `bytes` start with a PSB.
     pub fn read(all: &[u8], errata: Errata) -> Self {
-        let bytes = &all[..all.len().min(MAX_HEADER)];
+        let bytes = &all[..all.len().min(MAX_PSB_HEADER)];
         if !bytes.starts_with(&PSB) {
             return Self::default();
         }
@@ -36,9 +37,7 @@ impl Header {
             match packet {
                 Packet::PsbEnd => header.is_whole = true,
                 Packet::Fup(ip) => header.address = ip.expand(0),
-                Packet::ModeExec { long, default_32, .. } => {
-                    header.mode = Some(mode_of(long, default_32))
-                }
+                Packet::ModeExec { .. } => header.mode = mode_of(packet),
                 Packet::Tsc(_) | Packet::Tma { .. } | Packet::Cbr(_) | Packet::Mtc(_) => {
                     header.timing.push(packet);
                 }
@@ -52,36 +51,40 @@ impl Header {
         }
         header.last_ip = header.address.unwrap_or(0);
         // Erratum BDM70: a FUP that is followed by an enable came while tracing was off.
-        header.address.take_if(|_| {
-            matches!(next_flow_packet(&all[header.length..], errata), Some(Packet::Enable(_)))
-        });
+        if header.address.is_some()
+            && matches!(next_flow_packet(&all[header.length..], errata), Some(Packet::Enable(_)))
+        {
+            header.address = None;
+        }
         header
     }
 
     /// The header of a PSB that comes before the flow next moves.
     pub fn at_next_psb(bytes: &[u8], errata: Errata) -> Option<Self> {
         let (packet, offset) = seek_flow_packet(bytes, errata)?;
-        (packet == Packet::Psb).then(|| Self::read(&bytes[offset..], errata))
+        if packet == Packet::Psb { Some(Self::read(&bytes[offset..], errata)) } else { None }
     }
 
-    pub fn tsc(&self, mut timer: Timer) -> Option<u64> {
+    pub fn tsc(&self, mut timer: TimeTracker) -> Option<u64> {
         self.timing.iter().find_map(|&packet| match timer.update(packet)? {
-            Tick::Firm(tsc) => Some(tsc),
-            Tick::Estimate(_) => None,
+            Timestamp::Measured(tsc) => Some(tsc),
+            Timestamp::Estimate(_) => None,
         })
     }
 }
 
-pub(super) fn mode_of(long: bool, default_32: bool) -> Mode {
-    match (long, default_32) {
-        (true, _) => Mode::Bits64,
-        (false, true) => Mode::Bits32,
-        (false, false) => Mode::Bits16,
+/// The mode that a MODE.Exec packet sets.
+pub(super) fn mode_of(packet: Packet) -> Option<Mode> {
+    match packet {
+        Packet::ModeExec { long: true, .. } => Some(Mode::Bits64),
+        Packet::ModeExec { default_32: true, .. } => Some(Mode::Bits32),
+        Packet::ModeExec { .. } => Some(Mode::Bits16),
+        _ => None,
     }
 }
 
 pub(super) fn next_flow_packet(bytes: &[u8], errata: Errata) -> Option<Packet> {
-    seek_flow_packet(bytes, errata).map(|found| found.0)
+    seek_flow_packet(bytes, errata).map(|(packet, _)| packet)
 }
 
 fn seek_flow_packet(bytes: &[u8], errata: Errata) -> Option<(Packet, usize)> {

@@ -1,64 +1,93 @@
 //! Follows the code as far as the packets so far prove, and writes down the runs.
 
-use super::block::{Block, Branch};
-use super::idle::Idle;
-use super::leg::{End, Leg, Legs, Reach};
-use super::returns::Returns;
+use super::block::CodeBlock;
+use super::event::{Batch, Event};
+use super::loop_detector::LoopDetector;
+use super::return_stack::ReturnStack;
 use super::run::Run;
-use super::{Batch, Event};
-use crate::Cause;
+use super::tnt_path::{Limit, PathEnd, TntPath, TntPathCache};
+use crate::model::{Branch, Cause};
 use std::ops::Range;
 
-/// How many bits a byte holds, and those bits, if it is a short TNT packet or a PAD. Any other byte
-/// has more than there is ever room for.
-const SHORT_PACKETS: [(u8, u8); 256] = {
-    let (mut packets, mut byte) = ([(u64::BITS as u8, 0); 256], 4usize);
-    packets[0] = (0, 0);
+#[derive(Clone, Copy)]
+struct ShortTnt {
+    count: u8,
+    bits: u8,
+}
+
+/// Each byte as a short TNT packet; a PAD has no bits. Any other byte claims 64 bits, for which
+/// there is never room, so one test stops the loop both at other packets and when it is full.
+const SHORT_PACKETS: [ShortTnt; 256] = {
+    let mut packets = [ShortTnt { count: u64::BITS as u8, bits: 0 }; 256];
+    packets[0].count = 0;
+    let mut byte = 4usize;
     while byte < 256 {
         let count = byte.ilog2() as u8 - 1;
-        packets[byte] = (count, (byte >> 1) as u8 ^ 1 << count);
+        packets[byte] = ShortTnt { count, bits: (byte >> 1) as u8 ^ 1 << count };
         byte += 2;
     }
     packets
 };
 
-/// Why the flow was lost. [`Follower::address`] says where.
-pub(super) type Followed = Result<(), Cause>;
+/// Why the flow was lost. [`FlowWalker::address`] says where.
+pub(super) type WalkResult = Result<(), Cause>;
 
-pub(super) struct Follower<'a> {
-    pub legs: &'a mut Legs,
+pub(super) struct FlowWalker<'a> {
+    pub paths: &'a mut TntPathCache,
     pub batch: Batch,
     pub address: u64,
     /// TNT bits that wait to be used, oldest first, under a leading 1. They are saved up until
     /// another packet comes, so that runs don't depend on where TNT packets happen to end.
     waiting: u64,
+    /// How many bits wait.
     count: u32,
-    /// A time that comes after this many of the waiting bits.
-    late_time: Option<(u64, u32)>,
-    returns: Returns,
-    /// The latest legs that took no bit, and how many events there were after them.
-    idle: (Idle, usize),
+    late_time: Option<LateTime>,
+    returns: ReturnStack,
+    /// Watches the latest paths that took no bit.
+    loop_detector: LoopDetector,
+    /// How many events the batch had after the last of those paths.
+    events_after_loop_step: usize,
+}
+
+/// A time that is written once the bits before it have been used.
+struct LateTime {
+    time: u64,
+    bits_before: u32,
+}
+
+/// What becomes of the instructions that a walk passed, if it misses its target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OnMiss {
+    Keep,
+    Discard,
 }
 
 /// Where a walk without bits stops.
-pub(super) enum Goal<'a> {
+pub(super) enum Target<'a> {
     /// Before the instruction at this address.
-    Reach(u64),
+    Address(u64),
     /// At the branch that turned tracing off.
-    Leave { to: Option<u64>, traced: Option<&'a [Range<u64>]>, page_switches: Option<u32> },
+    Disable {
+        to: Option<u64>,
+        /// The ranges of the address filter.
+        traced: Option<&'a [Range<u64>]>,
+        /// How many writes to CR3 had a PIP. The next turned tracing off. `None` if none can have.
+        page_switches: Option<u32>,
+    },
 }
 
-impl<'a> Follower<'a> {
-    pub fn new(legs: &'a mut Legs, batch: Batch) -> Self {
+impl<'a> FlowWalker<'a> {
+    pub fn new(paths: &'a mut TntPathCache, batch: Batch) -> Self {
         Self {
-            legs,
+            paths,
             batch,
             address: 0,
             waiting: 1,
             count: 0,
             late_time: None,
-            returns: Returns::new(),
-            idle: Default::default(),
+            returns: ReturnStack::new(),
+            loop_detector: LoopDetector::default(),
+            events_after_loop_step: 0,
         }
     }
 
@@ -69,20 +98,20 @@ impl<'a> Follower<'a> {
 
     /// Notes a time at the end of the run in which it falls. Cutting the run there would be more
     /// exact, but would make runs that are never seen again, and those cost a hundred times more.
-    /// Where times come thicker than runs, they do cut them.
-    pub fn pass_time(&mut self, time: u64) -> Followed {
+    /// Only a second time within one run does cut it.
+    pub fn pass_time(&mut self, time: u64) -> WalkResult {
         if self.late_time.is_some() {
             self.use_bits_above(0)?;
         }
         match self.count {
             0 => self.batch.events.push(Event::Time(time)),
-            bits => self.late_time = Some((time, bits)),
+            bits => self.late_time = Some(LateTime { time, bits_before: bits }),
         }
         Ok(())
     }
 
     /// Takes a TNT packet's bits, under their leading 1.
-    pub fn add_bits(&mut self, marked: u64) -> Followed {
+    pub fn add_bits(&mut self, marked: u64) -> WalkResult {
         let count = marked.ilog2();
         if self.count + count >= u64::BITS {
             self.use_all_bits()?;
@@ -97,7 +126,7 @@ impl<'a> Follower<'a> {
     pub fn add_short_packets(&mut self, bytes: &[u8]) -> usize {
         let (mut waiting, mut count, mut taken) = (self.waiting, self.count, 0);
         for &byte in bytes {
-            let (more, bits) = SHORT_PACKETS[usize::from(byte)];
+            let ShortTnt { count: more, bits } = SHORT_PACKETS[usize::from(byte)];
             if count + u32::from(more) >= u64::BITS {
                 break;
             }
@@ -110,28 +139,28 @@ impl<'a> Follower<'a> {
 
     /// Goes as far as the bits do, unless a deferred TIP holds them up.
     #[inline(always)]
-    pub fn use_bits_above(&mut self, keep: u32) -> Followed {
+    pub fn use_bits_above(&mut self, keep: u32) -> WalkResult {
         while self.count > keep {
-            let leg = self.take_leg(Reach::Bits)?;
-            if leg.end == End::Stalled {
+            let path = self.take_path(Limit::LastBit)?;
+            if path.end == PathEnd::Stalled {
                 break;
             }
         }
         Ok(())
     }
 
-    pub fn use_all_bits(&mut self) -> Followed {
+    pub fn use_all_bits(&mut self) -> WalkResult {
         self.use_bits_above(0)?;
         if self.waiting == 1 { Ok(()) } else { Err(Cause::Mismatch) }
     }
 
     /// Goes through the next branch that needs a TIP. Bits may be left, if the TIP was deferred.
     #[inline(always)]
-    pub fn branch_to(&mut self, target: u64) -> Followed {
+    pub fn branch_to(&mut self, target: u64) -> WalkResult {
         loop {
-            match self.take_leg(Reach::Branch)?.end {
-                End::Indirect { .. } => break,
-                End::Undecided => return Err(Cause::Mismatch),
+            match self.take_path(Limit::NextTip)?.end {
+                PathEnd::Indirect | PathEnd::UncompressedReturn => break,
+                PathEnd::Undecided => return Err(Cause::Mismatch),
                 _ => {}
             }
         }
@@ -140,62 +169,67 @@ impl<'a> Follower<'a> {
     }
 
     #[inline(always)]
-    fn take_leg(&mut self, mut reach: Reach) -> Result<Leg, Cause> {
+    fn take_path(&mut self, mut limit: Limit) -> Result<TntPath, Cause> {
         let count = self.count;
         let beyond = count.saturating_sub(Run::MAX_DECISIONS);
-        let mut leg = self.legs.find(self.address, self.waiting >> beyond, reach);
-        if beyond > 0 && reach == Reach::Branch && u32::from(leg.used) == Run::MAX_DECISIONS {
-            // It would go on as if no more bits were waiting.
-            reach = Reach::Bits;
-            leg = self.legs.find(self.address, self.waiting >> beyond, reach);
+        let mut path = self.paths.find(self.address, self.waiting >> beyond, limit);
+        if beyond > 0 && limit == Limit::NextTip && u32::from(path.used) == Run::MAX_DECISIONS {
+            // That path saw only the first bits, and went on as if no more were waiting.
+            limit = Limit::LastBit;
+            path = self.paths.find(self.address, self.waiting >> beyond, limit);
         }
-        let (decisions, instructions) = (leg.decisions, leg.instructions);
+        let (decisions, instructions) = (path.decisions, path.instructions);
         let start = self.address;
         self.write(Run { start, decisions, instructions });
-        self.count = count - u32::from(leg.used);
+        self.count = count - u32::from(path.used);
         let left = 1 << self.count;
         self.waiting = self.waiting & (left - 1) | left;
-        self.address = leg.next;
-        if let Some((time, bits)) = &mut self.late_time {
-            *bits = bits.saturating_sub(leg.used.into());
-            if *bits == 0 {
+        self.address = path.next;
+        if let Some(LateTime { time, bits_before }) = &mut self.late_time {
+            *bits_before = bits_before.saturating_sub(path.used.into());
+            if *bits_before == 0 {
                 self.batch.events.push(Event::Time(*time));
                 self.late_time = None;
             }
         }
-        self.legs.push_calls(&leg, &mut self.returns);
-        match leg.end {
-            End::Indirect { pops: true } => _ = self.returns.pop(),
-            End::Return => self.address = self.returns.pop().ok_or(Cause::Mismatch)?,
-            End::Failed(cause) => return Err(cause),
-            End::Continue if leg.used == 0 => self.check_idle(start, instructions)?,
+        self.paths.push_calls(&path, &mut self.returns);
+        match path.end {
+            PathEnd::UncompressedReturn => _ = self.returns.pop(),
+            PathEnd::CompressedReturn => {
+                self.address = self.returns.pop().ok_or(Cause::Mismatch)?
+            }
+            PathEnd::Failed(cause) => return Err(cause),
+            PathEnd::Continue if path.used == 0 => {
+                self.check_for_endless_loop(start, instructions)?
+            }
             _ => {}
         }
-        Ok(leg)
+        Ok(path)
     }
 
-    /// Uses up the bits, then goes on through direct branches alone. If the goal is not on that
-    /// way, what was passed is in doubt.
-    pub fn walk(&mut self, mut goal: Goal<'_>, keeps_doubtful: bool) -> Followed {
+    /// Uses up the bits, then goes on through direct branches alone. If the target is not on that
+    /// way, nothing proves that what was passed has run.
+    pub fn walk(&mut self, mut target: Target<'_>, on_miss: OnMiss) -> WalkResult {
         self.use_all_bits()?;
         let (events, instructions) = (self.batch.events.len(), self.batch.instructions);
         let (start, mut run) = (self.address, Run::empty(self.address));
-        let (mut idle, mut is_endless) = (Idle::default(), false);
+        let (mut idle, mut is_endless) = (LoopDetector::default(), false);
         let result = loop {
-            if goal.address() == Some(self.address) {
+            if target.address() == Some(self.address) {
                 break Ok(());
             }
-            let Some(block) = self.legs.blocks.at(self.address) else { break Err(Cause::NoCode) };
-            let inside = |address: u64| address.wrapping_sub(block.address) < block.bytes.into();
-            let goal_inside = goal.address().filter(|&address| inside(address));
-            let before =
-                goal_inside.and_then(|at| self.legs.blocks.addresses(&block).position(|a| a == at));
-            if let Some((address, before)) = goal_inside.zip(before) {
-                (self.address, run.instructions) = (address, run.instructions + before as u16);
+            let Some(block) = self.paths.blocks.at(self.address) else { break Err(Cause::NoCode) };
+            if let Some(address) = target.address()
+                && address.wrapping_sub(block.address) < block.bytes.into()
+                && let Some(before) =
+                    self.paths.blocks.addresses(&block).position(|at| at == address)
+            {
+                self.address = address;
+                run.instructions += before as u16;
                 break Ok(());
             }
             run.instructions += u16::from(block.instructions);
-            match self.pass_direct(&block, &mut goal, &mut run) {
+            match self.pass_direct(&block, &mut target, &mut run) {
                 None if idle.step(block.address, self.address, block.instructions.into()) => {
                     is_endless = true;
                     break Err(Cause::Mismatch);
@@ -208,7 +242,7 @@ impl<'a> Follower<'a> {
             }
         };
         self.write(run);
-        if result == Err(Cause::Mismatch) && (is_endless || !keeps_doubtful) {
+        if result == Err(Cause::Mismatch) && (is_endless || on_miss == OnMiss::Discard) {
             self.batch.events.truncate(events);
             (self.batch.instructions, self.address) = (instructions, start);
         }
@@ -218,18 +252,18 @@ impl<'a> Follower<'a> {
     /// Steps over a block, and returns the walk's result if it ends there.
     fn pass_direct(
         &mut self,
-        block: &Block,
-        goal: &mut Goal<'_>,
+        block: &CodeBlock,
+        target: &mut Target<'_>,
         run: &mut Run,
-    ) -> Option<Followed> {
+    ) -> Option<WalkResult> {
         let is_direct = matches!(block.branch, Branch::Jump | Branch::Call);
         let falls_through = matches!(block.branch, Branch::None | Branch::PageSwitch);
         self.address = if is_direct { block.target } else { block.end() };
         if block.pushes() {
             self.returns.push(&[block.end()], 1);
         }
-        let Goal::Leave { to, traced, page_switches } = goal else {
-            return (!is_direct && !falls_through).then_some(Err(Cause::Mismatch));
+        let Target::Disable { to, traced, page_switches } = target else {
+            return if is_direct || falls_through { None } else { Some(Err(Cause::Mismatch)) };
         };
         let leaves = match block.branch {
             Branch::None => false,
@@ -255,26 +289,30 @@ impl<'a> Follower<'a> {
         leaves.then_some(Ok(()))
     }
 
-    /// Fails if the leg just written, which took no bit, is part of an endless loop.
+    /// Fails if the path just written, which took no bit, is part of an endless loop.
     #[cold]
-    fn check_idle(&mut self, start: u64, instructions: u16) -> Followed {
-        let (events, (earlier, then)) = (self.batch.events.len(), std::mem::take(&mut self.idle));
-        let mut idle = if then + 1 == events { earlier } else { Idle::default() };
+    fn check_for_endless_loop(&mut self, start: u64, instructions: u16) -> WalkResult {
+        let events = self.batch.events.len();
+        let mut idle = std::mem::take(&mut self.loop_detector);
+        if std::mem::take(&mut self.events_after_loop_step) + 1 != events {
+            idle = LoopDetector::default();
+        }
         if idle.step(start, self.address, instructions) {
             self.take_back(idle.instructions);
             return Err(Cause::Mismatch);
         }
-        self.idle = (idle, events);
+        self.loop_detector = idle;
+        self.events_after_loop_step = events;
         Ok(())
     }
 
-    /// Unwrites the last runs: nothing proves how often a loop without packets went round.
+    /// Removes the last runs: nothing proves how often a loop without packets went round.
     fn take_back(&mut self, mut count: u32) {
         while let Some(&Event::Run { instructions, .. }) = self.batch.events.last() {
             let Some(left) = count.checked_sub(instructions.into()) else { return };
             self.batch.events.pop();
-            (count, self.batch.instructions) =
-                (left, self.batch.instructions - u64::from(instructions));
+            self.batch.instructions -= u64::from(instructions);
+            count = left;
         }
     }
 
@@ -287,11 +325,11 @@ impl<'a> Follower<'a> {
     }
 }
 
-impl Goal<'_> {
+impl Target<'_> {
     fn address(&self) -> Option<u64> {
         match *self {
-            Self::Reach(address) => Some(address),
-            Self::Leave { to, .. } => to,
+            Self::Address(address) => Some(address),
+            Self::Disable { to, .. } => to,
         }
     }
 }

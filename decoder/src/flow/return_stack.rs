@@ -4,14 +4,14 @@ const DEPTH: usize = 64;
 /// Far more than the depth, so that the entries are seldom moved down.
 const SLOTS: usize = 4 * DEPTH;
 
-pub(super) struct Returns {
+pub(super) struct ReturnStack {
     slots: [u64; SLOTS],
     /// What lies below is forgotten.
     floor: usize,
     top: usize,
 }
 
-impl Returns {
+impl ReturnStack {
     pub fn new() -> Self {
         Self { slots: [0; SLOTS], floor: 0, top: 0 }
     }
@@ -20,7 +20,7 @@ impl Returns {
         (self.floor, self.top) = (0, 0);
     }
 
-    /// Pushes the first `count` addresses. Copying a few too many spares a loop of unknown length.
+    /// Pushes the first `count` addresses. Up to four are copied as exactly four, which needs no loop.
     #[inline(always)]
     pub fn push(&mut self, addresses: &[u64], count: usize) {
         match (self.slots[self.top..].first_chunk_mut::<4>(), addresses.first_chunk()) {
@@ -44,7 +44,10 @@ impl Returns {
 
     #[inline]
     pub fn pop(&mut self) -> Option<u64> {
-        self.top = (self.top > self.floor).then(|| self.top - 1)?;
+        if self.top <= self.floor {
+            return None;
+        }
+        self.top -= 1;
         Some(self.slots[self.top % SLOTS])
     }
 }
@@ -55,7 +58,7 @@ mod tests {
 
     #[test]
     fn the_newest_64_addresses_come_back() {
-        let (mut returns, mut model) = (Returns::new(), Vec::new());
+        let (mut returns, mut model) = (ReturnStack::new(), Vec::new());
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             let most = random.choice([4, 4, 4, 8, 100]).unwrap();

@@ -1,12 +1,14 @@
 //! Which code and symbols any view of a trace can ask for. Every function that the decoder looked
 //! into is kept whole, with the names of all that its instructions refer to.
 
-use crate::code::elf::Image;
-use crate::code::excerpt::{Excerpt, FileExcerpt, Index, KernelExcerpt, Question, Witness};
-use crate::code::{READ_SIZE, View};
-use crate::disassembly;
-use crate::flow::block::Blocks;
-use crate::{Location, Trace, records};
+use crate::code::access_log::{Access, AccessKind, AccessLog};
+use crate::code::elf::{Image, READ_SIZE};
+use crate::code::excerpt::{Excerpt, FileExcerpt, Index, KernelExcerpt};
+use crate::code::user::Resolved;
+use crate::flow::block::BlockCache;
+use crate::model::{Location, View};
+use crate::trace::Trace;
+use crate::{disassembly, records};
 use ptslice_kernel::symbols::Symbol;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
@@ -16,14 +18,23 @@ const PAGE: u64 = 4096;
 /// A symbol without a size may reach over megabytes, so it is kept in stretches of this size.
 const STRETCH: u64 = 64 << 10;
 
-pub(super) struct Survey<'a> {
+pub(super) struct UsedCode<'a> {
     trace: &'a Trace,
     kernel: Wanted<'a>,
     /// By index of the user file.
     files: BTreeMap<u32, Wanted<'a>>,
-    /// Functions and instructions are known by their file and address, whichever process ran them.
-    functions: FxHashSet<(Option<u32>, u32, u64)>,
-    instructions: BTreeMap<(Option<u32>, u64), (View, u64)>,
+    /// The starts of the functions that were kept, by version of the kernel's text.
+    functions: FxHashSet<(u32, FileAddress)>,
+    /// Each instruction that ran, with one view and address at which it did.
+    instructions: BTreeMap<FileAddress, (View, u64)>,
+}
+
+/// Names code in the same way whichever process ran it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct FileAddress {
+    /// The index of a user file, or `None` for the kernel.
+    file: Option<u32>,
+    linked: u64,
 }
 
 #[derive(Default)]
@@ -32,47 +43,54 @@ struct Wanted<'a> {
     symbols: BTreeMap<u64, Symbol<'a>>,
 }
 
-impl<'a> Survey<'a> {
-    pub fn of(trace: &'a Trace, witness: Witness) -> Self {
-        let (kernel, files, functions, instructions) = Default::default();
-        let mut survey = Self { trace, kernel, files, functions, instructions };
-        let mut blocks = Blocks::new(&trace.code);
-        for (question, view, address) in witness.into_questions() {
-            survey.keep_name(view, address);
-            if question == Question::Bytes {
-                survey.keep_bytes(view, address, address..address.saturating_add(READ_SIZE as u64));
+impl<'a> UsedCode<'a> {
+    pub fn of(trace: &'a Trace, access_log: AccessLog) -> Self {
+        let mut used = Self {
+            trace,
+            kernel: Wanted::default(),
+            files: BTreeMap::new(),
+            functions: FxHashSet::default(),
+            instructions: BTreeMap::new(),
+        };
+        let mut blocks = BlockCache::new(&trace.code);
+        for Access { kind, view, address } in access_log.into_sorted() {
+            used.keep_name(view, address);
+            if kind == AccessKind::Bytes {
+                used.keep_bytes(view, address, address..address.saturating_add(READ_SIZE as u64));
                 blocks.set_view(view);
                 let Some(block) = blocks.decode(address, u64::MAX) else { continue };
-                survey.keep_names_in(view, address..block.end());
-                blocks.addresses(&block).for_each(|address| survey.keep_function(view, address));
+                used.keep_names_in(view, address..block.end());
+                blocks.addresses(&block).for_each(|address| used.keep_function(view, address));
             }
         }
-        // A profile tells by this whether the recording has a kernel of its own.
-        survey
-            .kernel
-            .ranges
-            .extend(trace.code.kernel.text.map(|text| text..text.saturating_add(1)));
+        // A profile looks for code at `_text` to tell whether the recording has its kernel.
+        if let Some(text) = trace.code.kernel.text {
+            used.kernel.ranges.push(text..text.saturating_add(1));
+        }
         let sampled =
             records::samples(trace).flat_map(|s| Vec::from_iter(s.call_chain().chain([s.ip])));
         for address in FxHashSet::from_iter(sampled) {
-            survey.keep_name(View::default(), address);
+            used.keep_name(View::default(), address);
         }
-        survey
+        used
     }
 
     pub fn locations(&self) -> Vec<Location> {
         self.instructions.values().filter_map(|&(view, at)| self.trace.locate(view, at)).collect()
     }
 
-    /// The user file at an address, if there is one, and the address in that file or the kernel.
-    fn place(&self, view: View, address: u64) -> (Option<u32>, u64) {
-        let found = self.trace.code.user.resolve(view.space, address);
-        found.map_or((None, address), |(region, _, linked)| (Some(region.file), linked))
+    fn file_address(&self, view: View, address: u64) -> FileAddress {
+        match self.trace.code.user.resolve(view.space, address) {
+            Some(Resolved { region, linked, .. }) => {
+                FileAddress { file: Some(region.file), linked }
+            }
+            None => FileAddress { file: None, linked: address },
+        }
     }
 
     fn keep_function(&mut self, view: View, address: u64) {
-        let (file, linked) = self.place(view, address);
-        self.instructions.entry((file, linked)).or_insert((view, address));
+        let in_file = self.file_address(view, address);
+        self.instructions.entry(in_file).or_insert((view, address));
         let around = |size: u64| address & !(size - 1)..(address | (size - 1)).saturating_add(1);
         let range = match self.trace.code.symbol(view, address).map(|symbol| symbol.range) {
             Some(range) if range.end - range.start <= STRETCH => range,
@@ -81,7 +99,9 @@ impl<'a> Survey<'a> {
             }
             None => around(PAGE),
         };
-        if self.functions.insert((file, view.version, linked.wrapping_sub(address - range.start))) {
+        let start =
+            FileAddress { linked: in_file.linked.wrapping_sub(address - range.start), ..in_file };
+        if self.functions.insert((view.version, start)) {
             self.keep_name(view, address);
             self.keep_bytes(view, address, range.clone());
             self.keep_names_in(view, range);
@@ -90,7 +110,7 @@ impl<'a> Survey<'a> {
 
     /// Keeps a range of the file that `address` lies in.
     fn keep_bytes(&mut self, view: View, address: u64, range: Range<u64>) {
-        let (file, linked) = self.place(view, address);
+        let FileAddress { file, linked } = self.file_address(view, address);
         let start = linked.saturating_sub(address - range.start);
         let wanted = file.map_or(&mut self.kernel, |file| self.files.entry(file).or_default());
         wanted.ranges.push(start..linked.saturating_add(range.end - address));
@@ -99,7 +119,7 @@ impl<'a> Survey<'a> {
     fn keep_name(&mut self, view: View, address: u64) {
         let code = &self.trace.code;
         let (wanted, symbol) = match code.user.resolve(view.space, address) {
-            Some((region, found, linked)) => {
+            Some(Resolved { region, found, linked }) => {
                 let wanted = self.files.entry(region.file).or_default();
                 // A user address is resolved through the piece of code that holds it.
                 wanted.ranges.push(linked..linked.saturating_add(1));
@@ -132,21 +152,22 @@ impl<'a> Survey<'a> {
     /// The index, and the bytes that it refers to.
     pub fn excerpts(&self) -> (Index, Vec<u8>) {
         let (kernel, mut code) = (&self.trace.code.kernel, Vec::new());
-        let kernel = kernel.image().map(|(image, slide)| KernelExcerpt {
+        let kernel = kernel.image().map(|image| KernelExcerpt {
             text: kernel.text,
             is_from_disk: kernel.is_from_disk(),
-            code: self.kernel.cut_from(image, slide, &mut code),
+            code: self.kernel.cut_from(image, kernel.slide(), &mut code),
         });
         let files = self.trace.code.user.files.iter().zip(0..).filter_map(|(file, index)| {
-            let (found, wanted) = (file.outcome()?, self.files.get(&index));
-            let cut = found.as_ref().ok().zip(wanted);
+            let found = file.outcome()?;
+            let excerpt = match (found, self.files.get(&index)) {
+                (Ok(found), Some(wanted)) => wanted.cut_from(&found.image, 0, &mut code),
+                _ => Excerpt::default(),
+            };
             Some(FileExcerpt {
                 name: file.name.clone(),
                 build_id: file.build_id.clone(),
                 is_guess: found.as_ref().is_ok_and(|found| found.is_guess),
-                code: cut
-                    .map(|(f, wanted)| wanted.cut_from(&f.image, 0, &mut code))
-                    .unwrap_or_default(),
+                code: excerpt,
                 problem: found.as_ref().err().cloned(),
             })
         });
@@ -181,7 +202,9 @@ fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     ranges.sort_unstable_by_key(|range| range.start);
     ranges.dedup_by(|next, kept| {
         let touches = next.start <= kept.end;
-        kept.end = if touches { kept.end.max(next.end) } else { kept.end };
+        if touches {
+            kept.end = kept.end.max(next.end);
+        }
         touches
     });
     ranges

@@ -1,25 +1,15 @@
 //! What each packet means for the flow, given the state that the packets before it left.
 
-use super::{Chunk, State};
-use crate::Cause;
-use crate::code::{READ_SIZE, View};
-use crate::flow::Event;
-use crate::flow::follower::{Followed, Goal};
-use crate::flow::header::{Header, mode_of, next_flow_packet};
+use super::state::{ChunkDecoder, Fup, State};
+use crate::code::elf::READ_SIZE;
+use crate::flow::event::Event;
+use crate::flow::psb::{PsbHeader, mode_of, next_flow_packet};
+use crate::flow::walker::{OnMiss, Target, WalkResult};
+use crate::model::{Cause, View};
 use ptslice_perf::packet::{Ip, Packet};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fup {
-    Interrupt,
-    Abort,
-    /// It only says where the packet before it happened.
-    Status,
-    /// As `Status`, and the instruction there has run.
-    Ptwrite,
-}
-
-impl Chunk<'_, '_> {
-    pub(super) fn apply(&mut self, packet: Packet, rest: &[u8]) -> Followed {
+impl ChunkDecoder<'_, '_> {
+    pub(super) fn apply(&mut self, packet: Packet, rest: &[u8]) -> WalkResult {
         if let Some(tick) = self.timer.update(packet) {
             return self.set_time(tick);
         }
@@ -31,8 +21,8 @@ impl Chunk<'_, '_> {
             Packet::Enable(_) => self.enable(address),
             Packet::Disable(_) => self.disable(address),
             Packet::Overflow => self.lose_packets(Cause::Overflow),
-            Packet::ModeExec { long, default_32, .. } => {
-                self.next_mode = Some(mode_of(long, default_32));
+            Packet::ModeExec { .. } => {
+                self.next_mode = mode_of(packet);
                 if self.fup == Fup::Interrupt {
                     self.fup = Fup::Status;
                 }
@@ -42,7 +32,7 @@ impl Chunk<'_, '_> {
             }
             Packet::Pip { .. } => self.page_switches += 1,
             Packet::Ptwrite { value, .. } if self.state == State::On => {
-                let result = self.follower.use_bits_above(0);
+                let result = self.walker.use_bits_above(0);
                 self.check(result);
                 self.push(Event::Ptwrite(value));
             }
@@ -56,14 +46,18 @@ impl Chunk<'_, '_> {
     }
 
     fn expand(&mut self, ip: Ip) -> Option<u64> {
-        let address = ip.expand(self.last_ip).filter(|_| !(self.doubts_last_ip && ip.form == 1))?;
+        const LOW_16_BITS: u8 = 1;
+        if self.doubts_last_ip && ip.form == LOW_16_BITS {
+            return None;
+        }
+        let address = ip.expand(self.last_ip)?;
         (self.last_ip, self.doubts_last_ip) = (address, false);
         Some(address)
     }
 
-    fn pass_bits(&mut self, marked: u64) -> Followed {
+    fn pass_bits(&mut self, marked: u64) -> WalkResult {
         match self.state {
-            State::On => self.follower.add_bits(marked),
+            State::On => self.walker.add_bits(marked),
             State::Lost => Ok(()),
             _ => Err(Cause::Mismatch),
         }
@@ -71,19 +65,19 @@ impl Chunk<'_, '_> {
 
     fn pass_tip(&mut self, address: Option<u64>) {
         let result = match (self.state, address) {
-            (State::On, Some(target)) => self.follower.branch_to(target),
-            (State::Interrupted { is_abort }, Some(target)) => {
-                if !is_abort {
-                    self.push(Event::Interrupt { from: self.follower.address });
+            (State::On, Some(target)) => self.walker.branch_to(target),
+            (State::Interrupted | State::Aborted, Some(target)) => {
+                if self.state == State::Interrupted {
+                    self.push(Event::Interrupt { from: self.walker.address });
                 }
-                (self.state, self.follower.address) = (State::On, target);
+                (self.state, self.walker.address) = (State::On, target);
                 Ok(())
             }
             (State::Lost, _) => Ok(()),
             _ => Err(Cause::Mismatch),
         };
         self.check(result);
-        self.settle();
+        self.end_compound_event();
         self.resume_if_lost(address);
     }
 
@@ -93,18 +87,19 @@ impl Chunk<'_, '_> {
         let next = next_flow_packet(rest, self.errata);
         if self.state == State::On {
             let may_be_astray = meaning == Fup::Abort && self.errata.bdm64;
-            let keeps_doubtful = self.source.settings.is_raw && !may_be_astray;
-            match self.follower.walk(Goal::Reach(address), keeps_doubtful) {
+            let on_miss = if may_be_astray { OnMiss::Discard } else { self.on_miss() };
+            match self.walker.walk(Target::Address(address), on_miss) {
                 Err(cause) if !may_be_astray => self.check(Err(cause)),
-                _ => self.follower.address = address,
+                _ => self.walker.address = address,
             }
         } else if self.state == State::Lost && self.is_after_overflow() {
             // Errata BDM70 and APL12: tracing is off, whatever the FUP suggests.
             let is_off = matches!(next, Some(Packet::Enable(_)))
                 || self.errata.apl12
-                    && Header::at_next_psb(rest, self.errata).is_some_and(|h| h.address.is_none());
+                    && PsbHeader::at_next_psb(rest, self.errata)
+                        .is_some_and(|h| h.address.is_none());
             if !is_off {
-                self.settle();
+                self.end_compound_event();
                 self.resume_if_lost(Some(address));
             }
             // Erratum SKD010: the overflow's own FUP is missing, and this one may be an abort's.
@@ -114,7 +109,7 @@ impl Chunk<'_, '_> {
         }
         match meaning {
             Fup::Status | Fup::Ptwrite => {
-                self.settle();
+                self.end_compound_event();
                 if !matches!(next, Some(Packet::Enable(_))) {
                     self.resume_if_lost(Some(address));
                 }
@@ -126,38 +121,39 @@ impl Chunk<'_, '_> {
             // Erratum SKD022: a VM entry that turns tracing off looks like an interrupt before it.
             Fup::Interrupt if matches!(next, Some(Packet::Disable(_))) && self.is_at_vm_entry() => {
             }
-            _ => self.state = State::Interrupted { is_abort: meaning == Fup::Abort },
+            Fup::Interrupt => self.state = State::Interrupted,
+            Fup::Abort => self.state = State::Aborted,
         }
     }
 
-    /// So that a loop around it, which needs no other packet, is counted each time.
+    /// Steps over a PTWRITE. A loop around it may need no other packet, and still must count each round.
     fn pass_instruction(&mut self) {
-        let blocks = &mut self.follower.legs.blocks;
-        if let Some(block) = blocks.at(self.follower.address) {
+        let blocks = &mut self.walker.paths.blocks;
+        if let Some(block) = blocks.at(self.walker.address) {
             let end = blocks.head(&block, 1).end();
-            let result = self.walk(Goal::Reach(end));
+            let result = self.walk(Target::Address(end));
             self.check(result);
         }
     }
 
     fn is_at_vm_entry(&self) -> bool {
-        let (view, mut code) = (self.follower.legs.blocks.view(), [0; READ_SIZE]);
-        self.source.code.read(view, self.follower.address, &mut code);
+        let (view, mut code) = (self.walker.paths.blocks.view(), [0; READ_SIZE]);
+        self.input.code.read(view, self.walker.address, &mut code);
         // VMLAUNCH or VMRESUME.
         matches!(code, [0x0f, 0x01, 0xc2 | 0xc3, ..])
     }
 
     /// The first FUP after an overflow says where tracing goes on. Any later one is an interrupt.
     fn is_after_overflow(&self) -> bool {
-        let gap = self.follower.batch.gaps.last();
-        gap.is_some_and(|gap| gap.cause == Cause::Overflow) && self.follower.address == 0
+        let gap = self.walker.batch.gaps.last();
+        gap.is_some_and(|gap| gap.cause == Cause::Overflow) && self.walker.address == 0
     }
 
     fn enable(&mut self, address: Option<u64>) {
-        if matches!(self.state, State::On | State::Interrupted { .. }) {
+        if self.state.is_enabled() {
             self.check(Err(Cause::Mismatch));
         }
-        self.settle();
+        self.end_compound_event();
         match address {
             Some(address) => self.start(Event::Enable { address }, address),
             None => self.check(Err(Cause::Mismatch)),
@@ -167,25 +163,27 @@ impl Chunk<'_, '_> {
     fn disable(&mut self, to: Option<u64>) {
         match self.state {
             State::On => {
-                let traced = self.source.traced_ranges.as_deref();
+                let traced = self.input.traced_ranges.as_deref();
                 // perf never filters by CR3, and no PIP need follow a write that changes nothing.
-                let page_switches = self.source.settings.is_raw.then_some(self.page_switches);
-                let result = self.walk(Goal::Leave { to, traced, page_switches });
+                let page_switches = self.input.config.is_raw.then_some(self.page_switches);
+                let result = self.walk(Target::Disable { to, traced, page_switches });
                 self.check(result);
-                self.push(Event::Leave { to: to.unwrap_or(0) });
+                self.push(Event::Disable { to: to.unwrap_or(0) });
             }
-            State::Interrupted { .. } => self.push(Event::Stop { at: self.follower.address }),
-            State::Lost => self.push(Event::Leave { to: 0 }),
+            State::Interrupted | State::Aborted => {
+                self.push(Event::AsyncDisable { at: self.walker.address })
+            }
+            State::Lost => self.push(Event::Disable { to: 0 }),
             State::Off => {}
         }
         self.state = State::Off;
-        self.settle();
+        self.end_compound_event();
     }
 
     fn resume_if_lost(&mut self, address: Option<u64>) {
-        let Some(address) = address.filter(|_| self.state == State::Lost) else { return };
-        self.follower.address = address;
-        if self.follower.legs.blocks.at(address).is_some() {
+        let (Some(address), State::Lost) = (address, self.state) else { return };
+        self.walker.address = address;
+        if self.walker.paths.blocks.at(address).is_some() {
             self.start(Event::Sync { address }, address);
         }
     }
@@ -195,14 +193,14 @@ impl Chunk<'_, '_> {
             self.push(Event::Time(time));
         }
         self.push(event);
-        (self.state, self.follower.address) = (State::On, address);
+        (self.state, self.walker.address) = (State::On, address);
     }
 
     /// The flow has moved by a packet with an address, which ends what earlier packets announced.
-    pub(super) fn settle(&mut self) {
+    pub(super) fn end_compound_event(&mut self) {
         (self.fup, self.page_switches) = (Fup::Interrupt, 0);
         if let Some(mode) = self.next_mode.take() {
-            self.set_view(View { mode, ..self.follower.legs.blocks.view() });
+            self.set_view(View { mode, ..self.walker.paths.blocks.view() });
         }
     }
 }

@@ -1,0 +1,253 @@
+//! One stream as the window stage reads it: its events, its time, and the thread that runs on it.
+
+use super::machine::Effect;
+use super::symbolizer::Symbolizer;
+use crate::capture::schedule::{RecordKind, Thread, ThreadRecord, running_thread};
+use crate::capture::stream::Stream;
+use crate::flow::event::{Batch, Event};
+use crate::flow::run::{Replay, Run};
+use crate::flow::workers::Batches;
+use crate::model::{Problem, View};
+use ptslice_kernel::roles::{Role, Roles};
+use ptslice_perf::pairing::ThreadKey;
+use std::collections::VecDeque;
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum TraceStatus {
+    Off,
+    On,
+    /// After a gap.
+    Lost(Problem),
+}
+
+/// A run in the middle of which the cursor learned an exact time. The other streams catch up first.
+#[derive(Clone, Copy)]
+pub(super) struct UnfinishedRun {
+    pub run: Run,
+    pub done: u16,
+    /// What gave the time: a switch, or a sample.
+    pub effect: Effect,
+}
+
+pub(super) struct StreamCursor<'a> {
+    pub index: usize,
+    pub stream: &'a Stream,
+    records: &'a [ThreadRecord],
+    /// How many of the records lie behind.
+    passed: usize,
+    pub batch: Batch,
+    pub position: usize,
+    /// Batches that were fetched to look ahead.
+    ahead: VecDeque<Batch>,
+    /// Whatever comes next happened later.
+    pub time: u64,
+    pub view: View,
+    pub status: TraceStatus,
+    pub thread: Option<Thread>,
+    pub timeslice: u32,
+    pub rest: Option<UnfinishedRun>,
+    pub instructions: u64,
+}
+
+impl<'a> StreamCursor<'a> {
+    pub fn new(index: usize, stream: &'a Stream, records: &'a [ThreadRecord]) -> Self {
+        let thread = stream.tid.map(|tid| {
+            records.first().map_or(Thread { pid: tid, tid, identity: tid }, |m| m.thread)
+        });
+        Self {
+            index,
+            stream,
+            records,
+            passed: 0,
+            batch: Batch::default(),
+            position: 0,
+            ahead: VecDeque::new(),
+            time: 0,
+            view: View::default(),
+            status: TraceStatus::Off,
+            thread,
+            timeslice: 0,
+            rest: None,
+            instructions: 0,
+        }
+    }
+
+    /// Names the running thread; an unknown one by the cursor.
+    pub fn key(&self) -> ThreadKey {
+        self.thread.map_or(ThreadKey::unknown_on(self.index), |thread| thread.key(self.stream.cpu))
+    }
+
+    /// Goes on to the next batch. Returns false at the end of the stream.
+    pub fn refill(&mut self, batches: &mut Batches<'_, '_>) -> bool {
+        let used = std::mem::take(&mut self.batch);
+        let Some(next) = self.ahead.pop_front().or_else(|| batches.next(self.index, Some(used)))
+        else {
+            return false;
+        };
+        self.instructions += next.instructions;
+        (self.batch, self.position) = (next, 0);
+        true
+    }
+
+    /// Shows `look` the coming events, to the end of the next batch, until it returns something.
+    fn look_ahead<T>(
+        &mut self,
+        batches: &mut Batches<'_, '_>,
+        mut look: impl FnMut(Event) -> Option<T>,
+    ) -> Option<T> {
+        if let Some(found) = self.batch.events[self.position..].iter().copied().find_map(&mut look)
+        {
+            return Some(found);
+        }
+        while self.ahead.back().is_none_or(|batch| batch.events.is_empty()) {
+            self.ahead.push_back(batches.next(self.index, None)?);
+        }
+        self.ahead.back()?.events.iter().copied().find_map(look)
+    }
+
+    /// A time that has surely not come yet. That is the second one ahead, since a time may be
+    /// written a run late.
+    fn next_time(&mut self, batches: &mut Batches<'_, '_>) -> u64 {
+        let (mut latest, mut seen) = (self.time, 0);
+        let second = |event| {
+            let Event::Time(time) = event else { return None };
+            seen += u32::from(time > latest);
+            latest = latest.max(time);
+            (seen == 2).then_some(time)
+        };
+        self.look_ahead(batches, second).unwrap_or(u64::MAX)
+    }
+
+    /// The first answer that `ask` has for the functions of the next `reach` blocks.
+    pub fn find_in_next_blocks<T>(
+        &mut self,
+        batches: &mut Batches<'_, '_>,
+        symbolizer: &mut Symbolizer,
+        reach: u32,
+        ask: impl Fn(Roles) -> Option<T>,
+    ) -> Option<T> {
+        let mut blocks = 0;
+        let look = |event| {
+            let (start, decisions, instructions) = match event {
+                Event::Run { start, decisions, instructions } => (start, decisions, instructions),
+                // An NMI may come before the handler's first instruction.
+                Event::Interrupt { from } => return Some(ask(symbolizer.at(from).symbol.roles)),
+                Event::Gap(_) | Event::AsyncDisable { .. } | Event::Disable { .. } => {
+                    return Some(None);
+                }
+                _ => return None,
+            };
+            let mut replay = Replay::new(Run { start, decisions, instructions });
+            while replay.left > 0 {
+                let located = symbolizer.at(replay.address);
+                blocks += 1;
+                match (ask(located.symbol.roles), located.block) {
+                    (None, Some(block)) if blocks < reach => {
+                        replay
+                            .pass(&symbolizer.blocks.head(&block, replay.instructions_in(&block)));
+                    }
+                    (answer, _) => return Some(answer),
+                }
+            }
+            None
+        };
+        self.look_ahead(batches, look).flatten()
+    }
+
+    /// Finds the thread for which tracing was turned on. A thread that is preempted while it exits
+    /// leaves no record of its switch out. Then only the code shows that the next is switched in.
+    pub fn find_enabled_thread(
+        &mut self,
+        batches: &mut Batches<'_, '_>,
+        symbolizer: &mut Symbolizer,
+    ) {
+        const REACH: u32 = 24;
+        self.find_thread();
+        let next = self.records[self.passed..]
+            .iter()
+            .take(2)
+            .find(|record| record.kind != RecordKind::ItraceStart);
+        let Some(&next) = next.filter(|record| {
+            record.kind == RecordKind::SwitchIn && Some(record.thread) != self.thread
+        }) else {
+            return;
+        };
+        if self
+            .find_in_next_blocks(batches, symbolizer, REACH, |roles| {
+                roles.has(Role::StartsTrace).then_some(())
+            })
+            .is_some()
+        {
+            (self.thread, self.timeslice) = (Some(next.thread), next.timeslice);
+        }
+    }
+
+    /// Finds the thread by the time.
+    pub fn find_thread(&mut self) {
+        self.passed += self.records_behind();
+        if let Some(record) = running_thread(self.records, self.passed) {
+            (self.thread, self.timeslice) = (Some(record.thread), record.timeslice);
+        }
+    }
+
+    /// The trace runs through a switch, so the thread is the one that is switched in next.
+    pub fn follow_switch(&mut self) {
+        let is_next =
+            |record: &ThreadRecord| record.kind == RecordKind::SwitchIn && record.time >= self.time;
+        match self.records[self.passed..].iter().position(is_next) {
+            Some(ahead) => self.pass_to(self.passed + ahead),
+            None => (self.thread, self.passed) = (None, self.records.len()),
+        }
+    }
+
+    /// The trace runs through the writing of a sample, whose time stamp then gives the exact time.
+    /// Samples are matched by order, since many may fall between two timing packets. Returns false
+    /// if the recording has no such sample, as when it is another tool's.
+    pub fn follow_sample(&mut self, batches: &mut Batches<'_, '_>, before: u64) -> bool {
+        let behind = self.records_behind();
+        let next = self.passed + behind;
+        let is_sample = |index| self.is_own_sample(index) && self.records[index].time < before;
+        let index = if behind > 0 && is_sample(next - 1) {
+            next - 1
+        } else if is_sample(next) {
+            next
+        } else {
+            return false;
+        };
+        let is_due = self.records[index].time <= self.time
+            || self.records[index].time <= self.next_time(batches);
+        if is_due {
+            self.pass_to(index);
+        }
+        is_due
+    }
+
+    /// After a gap, passes the samples that may have been written in it. Otherwise later samples
+    /// would be matched with their records.
+    pub fn skip_doubtful_samples(&mut self, batches: &mut Batches<'_, '_>) {
+        let until = self.next_time(batches);
+        while self.is_own_sample(self.passed) && self.records[self.passed].time <= until {
+            self.passed += 1;
+        }
+    }
+
+    /// How many records are older than the cursor's time and not yet passed: few, except after a skip.
+    fn records_behind(&self) -> usize {
+        let (rest, is_behind) =
+            (&self.records[self.passed..], |record: &ThreadRecord| record.time <= self.time);
+        let near = rest.iter().take(8).position(|record| !is_behind(record));
+        near.unwrap_or_else(|| rest.partition_point(is_behind))
+    }
+
+    fn is_own_sample(&self, index: usize) -> bool {
+        self.records.get(index).is_some_and(|m| {
+            m.kind == RecordKind::Sample && m.thread.key(self.stream.cpu) == self.key()
+        })
+    }
+
+    fn pass_to(&mut self, index: usize) {
+        let record = self.records[index];
+        (self.thread, self.timeslice) = (Some(record.thread), record.timeslice);
+        (self.passed, self.time) = (index + 1, self.time.max(record.time));
+    }
+}

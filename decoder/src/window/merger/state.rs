@@ -1,0 +1,81 @@
+//! What the merger keeps while it reads the streams.
+
+use crate::flow::input::Input;
+use crate::model::{Cut, Options, Problem, Report, Visitor};
+use crate::window::context_tree::ContextTree;
+use crate::window::machine::StackMachine;
+use crate::window::open::OpenWindow;
+use crate::window::pending::PendingCalls;
+use crate::window::stack::Frames;
+use crate::window::symbolizer::{Symbolizer, base_name_hash};
+use crate::window::transitions::{Counters, TransitionCache};
+use ptslice_perf::pairing::ThreadKey;
+use rustc_hash::FxHashMap;
+
+pub(crate) struct Merger<'a, 'b> {
+    pub(super) input: &'a Input<'a>,
+    pub(super) cut: &'b Cut,
+    pub(super) visitor: &'b mut dyn Visitor,
+    pub(super) transitions: TransitionCache,
+    pub(super) pending: PendingCalls<'a>,
+    /// The window of the thread that runs on the cursor being read.
+    pub(super) current: Option<Box<OpenWindow>>,
+    /// The other threads' windows.
+    pub(super) parked: FxHashMap<ThreadKey, Box<OpenWindow>>,
+    /// Takes the runs that belong to no window.
+    pub(super) outside: Counters,
+    /// By stream.
+    pub(super) last_gaps: Vec<Option<TimedGap>>,
+    /// How many windows were opened.
+    pub(super) opened: u64,
+    pub(super) is_stopped: bool,
+    pub(super) report: Report,
+}
+
+/// A gap, and the times between which it lies.
+#[derive(Clone)]
+pub(super) struct TimedGap {
+    pub problem: Problem,
+    pub from: u64,
+    pub until: u64,
+}
+
+impl<'a, 'b> Merger<'a, 'b> {
+    pub fn new(
+        input: &'a Input<'a>,
+        pending: PendingCalls<'a>,
+        symbolizer: Symbolizer,
+        cut: &'b Cut,
+        options: &Options,
+        visitor: &'b mut dyn Visitor,
+    ) -> Self {
+        let cut_function =
+            if let Cut::Function(name) = cut { Some(base_name_hash(name)) } else { None };
+        let machine = StackMachine {
+            symbolizer,
+            frames: Frames::default(),
+            tree: ContextTree::default(),
+            included: options.included,
+            cut_function,
+        };
+        let mut transitions = TransitionCache::new(machine, options.caching());
+        let mut outside = Counters::default();
+        outside.state = transitions.outside();
+
+        let last_gaps = vec![None; input.capture.streams.len()];
+        Self {
+            input,
+            cut,
+            visitor,
+            transitions,
+            pending,
+            current: None,
+            parked: FxHashMap::default(),
+            outside,
+            last_gaps,
+            opened: 0,
+            is_stopped: false,
+            report: Report::default(),
+        }
+    }
+}

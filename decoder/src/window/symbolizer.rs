@@ -1,0 +1,214 @@
+//! Blocks of code together with the function that they lie in.
+
+use crate::code::Code;
+use crate::flow::block::{BlockCache, CodeAddress, CodeBlock};
+use crate::memo::Memo;
+use crate::model::{Branch, Function, View, is_kernel};
+use ptslice_kernel::roles::{Roles, without_suffixes};
+use ptslice_kernel::sampled::UNKNOWN;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub(crate) type FunctionId = u32;
+
+#[derive(Clone, Copy)]
+pub(crate) struct SymbolizedBlock {
+    /// `None` where there is no code.
+    pub block: Option<CodeBlock>,
+    pub symbol: SymbolInfo,
+}
+
+/// A symbol, at the address where it ran.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct SymbolInfo {
+    pub function: FunctionId,
+    pub start: u64,
+    end: u64,
+    pub roles: Roles,
+    name_hash: u64,
+    /// A hash of the name without the compiler's suffixes.
+    pub base_name: u64,
+    /// A `.cold` part, which is still the function that jumped there.
+    pub is_cold: bool,
+}
+
+impl SymbolInfo {
+    fn new(function: FunctionId, name: &str, range: Range<u64>) -> Self {
+        Self {
+            function,
+            start: range.start,
+            end: range.end,
+            roles: Roles::default(),
+            name_hash: hash_of(name),
+            base_name: base_name_hash(name),
+            is_cold: name.contains(".cold"),
+        }
+    }
+
+    /// A hash of an address in the symbol, which neither KASLR nor ASLR changes.
+    pub fn hash_address(&self, address: u64) -> u64 {
+        mix(self.name_hash ^ address.wrapping_sub(self.start) << 1)
+    }
+}
+
+pub(crate) struct Symbolizer {
+    code: Arc<Code>,
+    pub blocks: BlockCache,
+    known: Memo<CodeAddress, KnownBlock>,
+    by_index: Memo<SymbolInfo>,
+    /// By start. A function has many blocks, and searching kallsyms takes a microsecond.
+    symbols: BTreeMap<CodeAddress, SymbolInfo>,
+    pub functions: Vec<Arc<Function>>,
+    ids: FxHashMap<FunctionKey, FunctionId>,
+}
+
+struct KnownBlock {
+    block: CodeBlock,
+    /// An index, so that the entries stay small.
+    symbol: u32,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct FunctionKey {
+    function: Arc<Function>,
+    /// The kernel has static functions of the same name, which their addresses tell apart.
+    kernel_address: Option<u64>,
+}
+
+impl Symbolizer {
+    pub fn new(code: &Arc<Code>) -> Self {
+        Self {
+            code: code.clone(),
+            blocks: BlockCache::new(code),
+            known: Memo::default(),
+            by_index: Memo::default(),
+            symbols: BTreeMap::new(),
+            functions: Vec::new(),
+            ids: FxHashMap::default(),
+        }
+    }
+
+    /// Returns whether code that was looked at differs in the new view.
+    pub fn set_view(&mut self, view: View) -> bool {
+        let is_stale = self.blocks.set_view(view);
+        if is_stale {
+            self.clear();
+        }
+        is_stale
+    }
+
+    pub fn clear(&mut self) {
+        self.blocks.clear();
+        self.known.clear();
+        self.by_index.clear();
+        self.symbols.clear();
+    }
+
+    pub fn len(&self) -> usize {
+        self.known.len()
+    }
+
+    pub fn at(&mut self, address: u64) -> SymbolizedBlock {
+        match self.find(false, address).map(|index| self.get(index)) {
+            Some((&block, &symbol)) => SymbolizedBlock { block: Some(block), symbol },
+            None => self.learn(address),
+        }
+    }
+
+    /// The index of a known block that the last one led to, by a branch that was `taken` or not.
+    #[inline(always)]
+    pub fn find(&mut self, taken: bool, address: u64) -> Option<u32> {
+        self.known.find_after_branch(taken, &self.blocks.code_address(address))
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: u32) -> (&CodeBlock, &SymbolInfo) {
+        let KnownBlock { block, symbol } = self.known.value(index);
+        (block, &self.by_index[*symbol])
+    }
+
+    #[cold]
+    fn learn(&mut self, address: u64) -> SymbolizedBlock {
+        let key = self.blocks.code_address(address);
+        let mut symbol =
+            match self.symbols.range(CodeAddress { address: 0, ..key }..=key).next_back() {
+                Some((_, &symbol)) if address < symbol.end => symbol,
+                _ => self.look_up_symbol(key),
+            };
+        let block = self.blocks.decode(address, symbol.end);
+        let is_lone_jump =
+            block.is_some_and(|b| b.instructions == 1 && b.branch == Branch::IndirectJump);
+        if symbol.end == u64::MAX && is_lone_jump {
+            // A PLT entry, or one of the thunks against ITS, which the kernel makes without symbols.
+            symbol.roles = Roles::of(&["__x86_indirect_thunk"]);
+        }
+        // Missing code isn't cached: a text poke may add it without making the cache stale.
+        if let Some(block) = block {
+            self.known.add(key, KnownBlock { block, symbol: self.by_index.id(symbol) });
+        }
+        SymbolizedBlock { block, symbol }
+    }
+
+    fn look_up_symbol(&mut self, at: CodeAddress) -> SymbolInfo {
+        const PAGE: u64 = 4096;
+        let (code, view, address) = (self.code.clone(), self.blocks.view(), at.address);
+        let Some(found) = code.symbol(view, address) else {
+            let function = self.function_id(UNKNOWN, code.file_name(view, address), None);
+            return SymbolInfo::new(function, UNKNOWN, address & !(PAGE - 1)..u64::MAX);
+        };
+        let (name, start) = (best_name(&found.names), found.range.start);
+        let function = self.function_id(name, found.module, is_kernel(address).then_some(start));
+        let mut symbol = SymbolInfo::new(function, name, found.range);
+        symbol.roles = Roles::of(&found.names);
+        if found.module.is_some() && !is_kernel(address) {
+            symbol.roles = symbol.roles.in_user_code();
+        }
+        self.symbols.insert(CodeAddress { address: start, ..at }, symbol);
+        symbol
+    }
+
+    fn function_id(
+        &mut self,
+        name: &str,
+        module: Option<&str>,
+        kernel_address: Option<u64>,
+    ) -> FunctionId {
+        let function = Arc::new(Function { name: name.into(), module: module.map(Into::into) });
+        *self.ids.entry(FunctionKey { function, kernel_address }).or_insert_with_key(|key| {
+            self.functions.push(key.function.clone());
+            self.functions.len() as FunctionId - 1
+        })
+    }
+}
+
+/// The alias that a reader expects.
+pub(crate) fn best_name<'a>(names: &[&'a str]) -> &'a str {
+    let rank = |name: &&&str| {
+        let is_marker =
+            name.ends_with("text") || name.ends_with("_start") || name.ends_with("_end");
+        let is_copy = name.starts_with("__pi_") || name.starts_with("__pfx_");
+        let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
+        let is_entry = name.starts_with("__x64_sys_");
+        (!is_entry, is_copy, is_marker, underscores)
+    };
+    names.iter().rev().min_by_key(rank).copied().unwrap_or(UNKNOWN)
+}
+
+pub(crate) fn base_name_hash(name: &str) -> u64 {
+    hash_of(without_suffixes(name))
+}
+
+/// FNV-1a. Path ids are made from it, so it must not change with a dependency.
+pub(crate) fn hash_of(name: &str) -> u64 {
+    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    mix(name.bytes().fold(0xcbf2_9ce4_8422_2325, step))
+}
+
+/// SplitMix64's finaliser: each bit of the input changes every bit of the result.
+pub(crate) fn mix(mut value: u64) -> u64 {
+    value = (value ^ value >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    value = (value ^ value >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    value ^ value >> 31
+}

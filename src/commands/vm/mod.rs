@@ -5,7 +5,6 @@ mod options;
 
 pub use command::{Args, run};
 pub use options::VmOptions;
-pub use ptslice_system::guest::in_guest;
 
 use anyhow::{Context, Result};
 use std::path::Path;

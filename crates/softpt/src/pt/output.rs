@@ -26,7 +26,7 @@ pub enum Scheme {
 
 /// The end of a trace, which never reached the guest's memory.
 pub struct Unstored {
-    /// The physical address of the current output region.
+    /// The physical address of the current output region, or 0 if software has just set a position.
     pub region: u64,
     pub offset: u64,
     pub packets: Vec<u8>,
@@ -38,6 +38,8 @@ pub struct Output {
     mask: u64,
     offset: u64,
     scheme: Scheme,
+    /// Software has set a position, which `open` has yet to look up.
+    is_repositioned: bool,
     region: u64,
     size: u64,
     flags: u64,
@@ -50,13 +52,19 @@ impl Output {
         self.offset << 32 | self.mask | LOWER_MASK
     }
 
+    pub fn set_base(&mut self, value: u64) {
+        (self.base, self.is_repositioned) = (value, true);
+    }
+
     pub fn set_mask_ptrs(&mut self, value: u64) {
+        self.is_repositioned = true;
         (self.offset, self.mask) = (value >> 32, value & 0xffff_ffff & !LOWER_MASK);
     }
 
     /// `packets`, with the place where they would go.
     pub fn unstored(&self, packets: Vec<u8>) -> Unstored {
-        Unstored { region: self.region, offset: self.offset, packets }
+        let region = if self.is_repositioned { 0 } else { self.region };
+        Unstored { region, offset: self.offset, packets }
     }
 
     /// Bytes left in the current region.
@@ -66,6 +74,7 @@ impl Output {
 
     pub fn open(&mut self, machine: &mut impl Machine, scheme: Scheme) -> Result<(), Halt> {
         self.scheme = scheme;
+        self.is_repositioned = false;
         self.load_region(machine)
     }
 

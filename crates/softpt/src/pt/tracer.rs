@@ -84,7 +84,7 @@ impl Tracer {
 
     pub fn write_msr(&mut self, machine: &mut impl Machine, msr: u32, value: u64, wrmsr: u64) {
         match msr {
-            OUTPUT_BASE => self.output.base = value,
+            OUTPUT_BASE => self.output.set_base(value),
             OUTPUT_MASK_PTRS => self.output.set_mask_ptrs(value),
             CTL => {
                 if value & TRACE_EN == 0 && self.triggered {

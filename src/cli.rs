@@ -1,7 +1,8 @@
 //! The list of commands. Each command's flags and help live beside its code.
 
-use crate::commands::{clock, doctor, list, record, stat, vm};
-use crate::{decode, dump, export, manual, pack, views};
+use crate::commands::{
+    clock, decode, diff, doctor, dump, export, list, manual, pack, record, show, stat, vm, why,
+};
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
 
@@ -24,9 +25,9 @@ Examples:
 enum Command {
     Record(Box<record::Args>),
     Decode(Box<decode::Args>),
-    Show(Box<views::show::Args>),
-    Why(Box<views::why::Args>),
-    Diff(Box<views::diff::Args>),
+    Show(Box<show::Args>),
+    Why(Box<why::Args>),
+    Diff(Box<diff::Args>),
     Export(Box<export::Args>),
     Pack(Box<pack::Args>),
     Dump(Box<dump::Args>),
@@ -45,9 +46,9 @@ impl Cli {
             Command::Record(args) => record::run(*args),
             Command::Decode(args) => decode::run(*args),
             Command::Dump(args) => dump::run(*args),
-            Command::Show(args) => views::show::run(*args),
-            Command::Why(args) => views::why::run(*args),
-            Command::Diff(args) => views::diff::run(*args),
+            Command::Show(args) => show::run(*args),
+            Command::Why(args) => why::run(*args),
+            Command::Diff(args) => diff::run(*args),
             Command::Export(args) => export::run(*args),
             Command::Pack(args) => pack::run(*args),
             Command::Stat(args) => stat::run(*args),

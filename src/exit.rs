@@ -1,7 +1,6 @@
 //! Exit codes, and how an error picks one.
 
 pub use ptslice_system::Unsupported;
-pub use ptslice_system::process::code_of;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
@@ -17,7 +16,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     if error.chain().any(|cause| io_kind(cause) == Some(ErrorKind::BrokenPipe)) {
         return ExitCode::SUCCESS;
     }
-    crate::terminal::error(format_args!("{error:#}"));
+    crate::render::terminal::error(format_args!("{error:#}"));
     let unsupported = error.is::<Unsupported>() || error.chain().any(|c| c.is::<Unsupported>());
     ExitCode::from(if unsupported { UNSUPPORTED } else { BAD_INPUT })
 }

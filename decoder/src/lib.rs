@@ -56,9 +56,11 @@ pub use ptslice_kernel::roles::class_by_name;
 
 pub use capture::files::Search;
 pub use error::Error;
+#[doc(hidden)]
+pub use model::Piece;
 pub use model::{
     Argument, Block, Branch, Branches, CacheCounts, Cause, Class, Classes, Context, Cut, Engine,
-    Entry, Function, Gap, HotFunction, Instructions, Location, Object, Options, Problem, Profile,
-    Report, Step, Totals, Verdict, View, Visitor, Window,
+    Entry, FoldedSteps, Function, Gap, HotFunction, Instructions, Location, Object, Options,
+    Problem, Profile, Report, Step, Totals, Verdict, View, Visitor, Window,
 };
 pub use trace::{Origin, RawSetup, Symbol, Trace};

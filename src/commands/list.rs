@@ -1,6 +1,7 @@
 //! `ptslice list`: the names that `-s`, `-f`, `--start` and `--where` take on this machine.
 
-use crate::{render, terminal};
+use crate::render;
+use crate::render::terminal;
 use anyhow::Result;
 use ptslice_live::list;
 use std::io::{BufWriter, Write};

@@ -1,10 +1,10 @@
 //! `ptslice stat`: counters, times and hot functions inside chosen system calls.
 
-use super::syscalls::SyscallArgs;
-use super::target::{TargetArgs, chosen_syscalls};
+use super::flags::syscalls::SyscallArgs;
+use super::flags::target::{TargetArgs, chosen_syscalls};
 use super::vm::{self, VmOptions};
 use crate::render::stat::Format;
-use crate::terminal;
+use crate::render::terminal;
 use anyhow::{Context, Result};
 use clap::value_parser;
 use ptslice_clock::duration::parse_duration;

@@ -1,6 +1,6 @@
 //! The findings of `ptslice doctor`, a line for each.
 
-use crate::terminal::{BAD, CAUTION, GOOD, HEADING};
+use crate::render::terminal::{BAD, CAUTION, GOOD, HEADING};
 use ptslice_live::doctor::findings::{Finding, Status};
 use ptslice_text::printable;
 use std::io::{self, Write};

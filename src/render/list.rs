@@ -1,6 +1,6 @@
 //! A line of `ptslice list`.
 
-use crate::terminal::{DIM, NAME};
+use crate::render::terminal::{DIM, NAME};
 use ptslice_live::list::Entry;
 use ptslice_text::printable;
 use std::io::Write;

@@ -1,7 +1,20 @@
 //! Turning the libraries' data into text, JSON and other files.
 
 pub mod clock;
+pub mod decode;
+pub mod diff;
 pub mod doctor;
+pub mod export;
+mod head;
+pub mod json;
 pub mod list;
+mod objects;
+mod place;
+pub mod progress;
 pub mod sampled;
+pub mod show;
 pub mod stat;
+mod table;
+pub mod terminal;
+pub mod why;
+pub mod wording;

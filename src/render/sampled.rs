@@ -1,11 +1,43 @@
 //! The hot functions of a sampled profile, for a live run and for a recording alike.
 
-use crate::table::Table;
-use crate::terminal::HEADING;
+use super::json;
+use crate::render::table::Table;
+use crate::render::terminal::HEADING;
+use anyhow::Result;
+use ptslice_analysis::Recording;
+use ptslice_analysis::profile::sampled::SampledProfile;
 use ptslice_kernel::sampled::{EventProfile, Profile, Weight};
-use ptslice_text::{grouped, percent, printable};
+use ptslice_text::{counted, grouped, percent, printable};
 use serde_json::{Value, json};
 use std::io::{self, Write};
+
+pub fn write_recorded_json(
+    recording: &Recording,
+    found: &SampledProfile,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let object = json!({
+        "schema": json::SCHEMA,
+        "kernel": recording.trace.origin().kernel,
+        "totals": {"windows": found.calls, "complete": found.complete},
+        "profile": to_json(&found.profile),
+        "warnings": found.warnings,
+    });
+    json::write_line(&object, out)
+}
+
+pub fn write_recorded_text(
+    found: &SampledProfile,
+    top: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (calls, complete) = (counted(found.calls, "call"), grouped(found.complete));
+    writeln!(
+        out,
+        "{HEADING}{calls}{HEADING:#}, {complete} of them complete; sampled, without Intel PT"
+    )?;
+    write_text(&found.profile, out, top)
+}
 
 pub fn to_json(profile: &Profile) -> Value {
     profile.events.iter().map(event_json).collect()

@@ -1,1 +1,58 @@
 //! Call trees, causes of failure, differences and profiles from decoded system calls.
+//!
+//! Plain data goes in and comes out. Nothing here prints or reads a command line.
+//!
+//! ```no_run
+//! use ptslice_analysis::{Recording, Sources, why};
+//!
+//! let recording = Recording::open("ptslice.data".as_ref())?;
+//! let mut sources = Sources::new(&recording.trace, &Default::default())?;
+//! let answer = why::explain(&recording.trace, &mut sources, &recording.call(1)?)?;
+//! for origin in &answer.origins {
+//!     println!("errno {} was made at {}", origin.errno, origin.made.place.name);
+//! }
+//! # Ok::<(), anyhow::Error>(())
+//! ```
+//!
+//! The analyses recurse over call trees. The kernel's are shallow, but a traced program's can be
+//! tens of thousands of calls deep: run those through [`on_deep_stack`].
+
+#![warn(missing_docs)]
+
+pub mod call;
+mod code;
+mod place;
+mod recording;
+mod source;
+pub mod why;
+
+// For the ptslice command alone, and so without a promise to stay as they are.
+#[doc(hidden)]
+pub mod diff;
+#[doc(hidden)]
+pub mod fetch;
+#[doc(hidden)]
+pub mod histogram;
+#[doc(hidden)]
+pub mod interest;
+#[doc(hidden)]
+pub mod pace;
+#[doc(hidden)]
+pub mod parting;
+#[doc(hidden)]
+pub mod profile;
+#[doc(hidden)]
+pub mod select;
+#[doc(hidden)]
+pub mod show;
+#[doc(hidden)]
+pub mod summary;
+#[doc(hidden)]
+pub mod timeline;
+
+pub use call::on_deep_stack;
+pub use place::{Place, SourceLine};
+pub use recording::Recording;
+#[doc(hidden)]
+pub use recording::{ShowProgress, named};
+pub use source::{Frame, SourceSearch, Sources};

@@ -1,6 +1,7 @@
 //! The types that several stages share, and that the crate's users see. They depend on no stage.
 
 mod branch;
+mod folded;
 mod gap;
 mod location;
 mod options;
@@ -11,6 +12,7 @@ mod view;
 mod window;
 
 pub use branch::Branch;
+pub use folded::{FoldedSteps, Piece};
 pub use gap::{Cause, Gap};
 pub use location::{Location, Object};
 pub use options::{Cut, Engine, Options, Verdict, Visitor};

@@ -1,7 +1,7 @@
 //! The flags of `record`.
 
-use crate::commands::syscalls::SyscallArgs;
-use crate::commands::target::{TargetArgs, chosen_syscalls};
+use crate::commands::flags::syscalls::SyscallArgs;
+use crate::commands::flags::target::{TargetArgs, chosen_syscalls};
 use crate::commands::vm::VmOptions;
 use ptslice_clock::duration::parse_duration;
 use ptslice_kernel::syscall::parse_errno;

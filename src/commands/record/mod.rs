@@ -4,8 +4,9 @@ mod args;
 
 pub use args::Args;
 
+use crate::commands::decode;
 use crate::commands::vm;
-use crate::{decode, terminal};
+use crate::render::terminal;
 use anyhow::{Context, Result, ensure};
 use ptslice_live::linux::rights;
 use ptslice_live::record::{self, settings::Settings};

@@ -1,7 +1,7 @@
 //! The report for people: a block for each of a few calls, or one table for many.
 
-use crate::table::{Cell, Table};
-use crate::terminal::{CAUTION, DIM, HEADING, NAME};
+use crate::render::table::{Cell, Table};
+use crate::render::terminal::{CAUTION, DIM, HEADING, NAME};
 use ptslice_live::stat::figures::{Line, Ratio, Setup, Unit};
 use ptslice_live::stat::{Bar, FIRST_COUNTER, Method, ON_CPU, Outcome, Tally, WALL};
 use ptslice_text::{counted, duration, grouped, percent, printable};

@@ -1,0 +1,14 @@
+//! What differs between two calls, or between two recordings. In each pair, the first is the one before.
+
+pub mod calls;
+pub mod edits;
+pub mod forks;
+pub mod functions;
+mod gate;
+mod listed;
+pub mod recordings;
+mod tokens;
+pub mod usual;
+
+pub use gate::{Gate, Outcome};
+pub use listed::Listed;

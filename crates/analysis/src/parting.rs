@@ -1,0 +1,47 @@
+//! Where one path first leaves another.
+
+use crate::Recording;
+use anyhow::Result;
+use ptslice_decoder::{Block, Branch, Class, FoldedSteps};
+use rustc_hash::FxHashMap;
+
+/// The steps of a few windows.
+pub struct Partings(FxHashMap<u64, FoldedSteps>);
+
+impl Partings {
+    pub fn between(recording: &Recording, ids: &[u64]) -> Result<Self> {
+        let mut steps_by_id = FxHashMap::default();
+        recording.replay(ids, |window, steps| {
+            steps_by_id.insert(window.id, steps);
+            Ok(())
+        })?;
+        Ok(Self(steps_by_id))
+    }
+
+    /// The branch at which two windows first go different ways, as `function+0x12`.
+    pub fn place(&self, one: u64, other: u64) -> Option<String> {
+        let mut parting = None;
+        for (ours, theirs) in self.own_branches(one)?.zip(self.own_branches(other)?) {
+            // At different branches, it was the one before that had different targets.
+            if offset(ours) != offset(theirs) || ours.symbol != theirs.symbol {
+                break;
+            }
+            parting = Some(ours);
+            if ours.taken != theirs.taken {
+                break;
+            }
+        }
+        parting.map(|branch| format!("{}+{:#x}", branch.symbol.name, offset(branch)))
+    }
+
+    fn own_branches(&self, id: u64) -> Option<impl Iterator<Item = &Block>> {
+        let is_own_branch = |block: &&Block| {
+            block.class == Class::Own && !block.is_thunk && block.branch != Branch::None
+        };
+        Some(self.0.get(&id)?.blocks().filter(is_own_branch))
+    }
+}
+
+fn offset(branch: &Block) -> u64 {
+    branch.last.wrapping_sub(branch.symbol_start)
+}

@@ -1,0 +1,9 @@
+//! One call as the rows of a tree, or step by step.
+
+pub mod flow;
+mod notes;
+mod scope;
+pub mod tree;
+
+pub use notes::Remark;
+pub use scope::{Label, Scope};

@@ -1,0 +1,95 @@
+//! The source files themselves.
+
+use super::frame::Frame;
+use rustc_hash::FxHashMap;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+/// Debug information may name any file, and no source file is larger.
+const MAX_SIZE: u64 = 32 << 20;
+
+pub struct Texts {
+    roots: Vec<PathBuf>,
+    /// When the code from each path was linked.
+    built: FxHashMap<String, SystemTime>,
+    files: FxHashMap<String, Option<(PathBuf, Vec<String>)>>,
+    pub warnings: Vec<String>,
+}
+
+impl Texts {
+    pub fn new(roots: Vec<PathBuf>) -> Self {
+        let (built, files, warnings) = Default::default();
+        Self { roots, built, files, warnings }
+    }
+
+    /// A kernel is built in its source tree, or has a link to it.
+    pub fn look_beside(&mut self, vmlinux: &Path) {
+        let tree = vmlinux.parent().filter(|tree| tree.join("Makefile").exists());
+        self.roots.extend(tree.into_iter().flat_map(|tree| [tree.into(), tree.join("source")]));
+    }
+
+    /// Warns of a kernel tree whose Makefile has another version than the traced release.
+    pub fn check_versions(&mut self, release: &str) {
+        for root in &self.roots {
+            let makefile = std::fs::read_to_string(root.join("Makefile")).unwrap_or_default();
+            let part = |name: &str| makefile.lines().find_map(|line| line.strip_prefix(name));
+            let parts = ["VERSION = ", "PATCHLEVEL = ", "SUBLEVEL = "].map(part);
+            let Some(version) = parts.into_iter().collect::<Option<Vec<_>>>() else { continue };
+            let traced: Vec<_> = release.split(|c: char| !c.is_ascii_digit()).take(3).collect();
+            // Some distributions write 0 for every sublevel.
+            let known = if traced.get(2) == Some(&"0") { 2 } else { 3 };
+            if !traced.starts_with(&version[..known]) {
+                let (root, version) = (root.display(), version.join("."));
+                self.warnings.push(format!(
+                    "{root} is Linux {version}, not {release}, so its text may not fit"
+                ));
+            }
+        }
+    }
+
+    pub fn note_build(&mut self, frame: &Frame, built: Option<SystemTime>) {
+        if let Some(built) = built
+            && !self.built.contains_key(&frame.path)
+        {
+            self.built.insert(frame.path.clone(), built);
+        }
+    }
+
+    pub fn line(&mut self, frame: &Frame) -> Option<&str> {
+        Some(self.file(frame)?.1.get(frame.line.checked_sub(1)? as usize)?)
+    }
+
+    pub fn path(&mut self, frame: &Frame) -> Option<&Path> {
+        Some(&self.file(frame)?.0)
+    }
+
+    fn file(&mut self, frame: &Frame) -> Option<&(PathBuf, Vec<String>)> {
+        if !self.files.contains_key(&frame.path) {
+            let file = self.read(frame);
+            self.files.insert(frame.path.clone(), file);
+        }
+        self.files[&frame.path].as_ref()
+    }
+
+    fn read(&mut self, frame: &Frame) -> Option<(PathBuf, Vec<String>)> {
+        // A kernel's file has its place in the tree. Of any other, the longest tail that exists is it.
+        let mut tails = vec![frame.file.trim_start_matches('/')];
+        if frame.file == frame.path {
+            tails.extend(frame.file.match_indices('/').map(|(at, _)| &frame.file[at + 1..]));
+        }
+        let moved =
+            tails.into_iter().flat_map(|tail| self.roots.iter().map(move |root| root.join(tail)));
+        let is_source =
+            |path: &PathBuf| path.metadata().is_ok_and(|m| m.is_file() && m.len() < MAX_SIZE);
+        let path = moved.chain([PathBuf::from(&frame.path)]).find(is_source)?;
+        let changed = path.metadata().and_then(|metadata| metadata.modified()).ok();
+        // A copy's time tells nothing about when it was edited.
+        let is_original = path.canonicalize().ok() == Path::new(&frame.path).canonicalize().ok();
+        if is_original && self.built.get(&frame.path).is_some_and(|&built| changed > Some(built)) {
+            let name = path.display();
+            self.warnings.push(format!("{name} changed after the build, so its text may not fit"));
+        }
+        let bytes = std::fs::read(&path).ok()?;
+        Some((path, String::from_utf8_lossy(&bytes).lines().map(Into::into).collect()))
+    }
+}

@@ -1,0 +1,195 @@
+//! The selected windows, summed by name and by path.
+
+use crate::select::Selection;
+use anyhow::Result;
+use ptslice_decoder::{Branches, Cause, Class, Report, Verdict, Window};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// A trace, decoded to its end.
+pub struct Decoded {
+    pub report: Report,
+    pub summary: Summary,
+    /// The selected ones by id, if they were kept.
+    pub windows: Vec<Window>,
+}
+
+impl Decoded {
+    /// Keeps the selected windows.
+    pub fn with_windows(selection: &Selection<'_>) -> Result<Self> {
+        let mut windows = Vec::new();
+        let decoded = Self::streaming(selection, |window| {
+            windows.push(window);
+            Ok(())
+        })?;
+        windows.sort_by_key(|window| window.id);
+        Ok(Self { windows, ..decoded })
+    }
+
+    /// Gives each selected window to `each` as it ends, and keeps none.
+    pub fn streaming(
+        selection: &Selection<'_>,
+        mut each: impl FnMut(Window) -> Result<()>,
+    ) -> Result<Self> {
+        let (mut summary, mut result) = (Summary::default(), Ok(()));
+        let report = selection.recording.scan(|window| {
+            if result.is_err() || !selection.matches(&window) {
+                return Verdict::Skip;
+            }
+            summary.add(&window);
+            let mut verdict = Verdict::Skip;
+            if selection.counts(&window) {
+                summary.add_to_statistics(&window);
+                verdict = Verdict::Count;
+            }
+            result = each(window);
+            if result.is_ok() { verdict } else { Verdict::Stop }
+        })?;
+        result?;
+        selection.check_ids(&report)?;
+        Ok(Self { report, summary, windows: Vec::new() })
+    }
+
+    /// The kept windows that go into statistics and profiles.
+    pub fn counted(&self, selection: &Selection<'_>) -> impl Iterator<Item = &Window> {
+        self.windows.iter().filter(|window| selection.counts(window))
+    }
+
+    /// The kept window with this id.
+    pub fn window(&self, id: u64) -> Option<&Window> {
+        Some(&self.windows[self.windows.binary_search_by_key(&id, |window| window.id).ok()?])
+    }
+}
+
+#[derive(Default)]
+pub struct Summary {
+    pub selected: u64,
+    pub complete: u64,
+    calls: FxHashMap<Arc<str>, CallSummary>,
+    paths: FxHashMap<u64, PathSummary>,
+    pub problems: BTreeMap<Cause, ProblemSummary>,
+}
+
+/// All windows of one name. Only `calls`, `incomplete` and `errors` take in those that aren't counted.
+#[derive(Default)]
+pub struct CallSummary {
+    pub name: Arc<str>,
+    pub calls: u64,
+    pub incomplete: u64,
+    pub errors: BTreeMap<u32, u64>,
+    pub own: Vec<u64>,
+    pub durations: Vec<u64>,
+    pub own_times: Vec<u64>,
+    /// In the order of [`Class::ALL`].
+    pub classes: [u64; Class::ALL.len()],
+    pub branches: Branches,
+}
+
+pub struct PathSummary {
+    pub id: u64,
+    pub name: Arc<str>,
+    pub count: u64,
+    pub own: u64,
+    /// The first window on it.
+    pub example: u64,
+    pub errno: Option<u32>,
+}
+
+/// The windows that have one kind of problem.
+pub struct ProblemSummary {
+    pub count: u64,
+    pub example: u64,
+    /// The example's.
+    pub message: String,
+}
+
+impl Summary {
+    fn add(&mut self, window: &Window) {
+        self.selected += 1;
+        self.complete += u64::from(window.is_complete());
+        for problem in &window.problems {
+            let first = || ProblemSummary {
+                count: 0,
+                example: window.id,
+                message: problem.message.clone(),
+            };
+            self.problems.entry(problem.cause).or_insert_with(first).count += 1;
+        }
+        let call = self.call_of(window);
+        call.calls += 1;
+        call.incomplete += u64::from(!window.is_complete());
+        if let Some(errno) = window.errno() {
+            *call.errors.entry(errno).or_default() += 1;
+        }
+        if let Some((id, own)) = window.path.zip(window.instructions.of(Class::Own)) {
+            let (example, errno) = (window.id, window.errno());
+            let first =
+                || PathSummary { id, name: window.name.clone(), count: 0, own, example, errno };
+            let path = self.paths.entry(id).or_insert_with(first);
+            path.count += 1;
+            if example < path.example {
+                *path = PathSummary { count: path.count, ..first() };
+            }
+        }
+    }
+
+    fn add_to_statistics(&mut self, window: &Window) {
+        let Some((own, branches)) = window.instructions.of(Class::Own).zip(window.branches) else {
+            return;
+        };
+        let call = self.call_of(window);
+        call.own.push(own);
+        call.durations.extend(window.duration_ns());
+        call.own_times.extend(window.own_ns);
+        for (sum, &class) in call.classes.iter_mut().zip(Class::ALL) {
+            *sum += window.instructions.of(class).unwrap_or(0);
+        }
+        call.branches.conditional += branches.conditional;
+        call.branches.taken += branches.taken;
+        call.branches.calls += branches.calls;
+        call.branches.returns += branches.returns;
+        call.branches.indirect += branches.indirect;
+    }
+
+    fn call_of(&mut self, window: &Window) -> &mut CallSummary {
+        let empty = || CallSummary { name: window.name.clone(), ..CallSummary::default() };
+        self.calls.entry(window.name.clone()).or_insert_with(empty)
+    }
+
+    /// Those with the most own work first.
+    pub fn calls(&self) -> Vec<&CallSummary> {
+        let mut calls: Vec<_> = self.calls.values().collect();
+        calls.sort_by_key(|call| (Reverse(call.classes[Class::Own as usize]), &call.name));
+        calls
+    }
+
+    /// The most common first.
+    pub fn paths(&self) -> Vec<&PathSummary> {
+        let mut paths: Vec<_> = self.paths.values().collect();
+        paths.sort_unstable_by_key(|path| (Reverse(path.count), path.example));
+        paths
+    }
+
+    /// Orders windows by how rare their paths are, those without one last.
+    pub fn rarity(&self, window: &Window) -> impl Ord + use<> {
+        let path = window.path.and_then(|id| self.paths.get(&id));
+        path.map_or((u64::MAX, 0), |path| (path.count, path.example))
+    }
+}
+
+pub struct Spread {
+    pub least: u64,
+    /// Of two middle values the lower, so that it is one that occurred.
+    pub median: u64,
+    pub greatest: u64,
+}
+
+impl Spread {
+    pub fn of(values: &[u64]) -> Option<Self> {
+        let (&least, &greatest) = values.iter().min().zip(values.iter().max())?;
+        let median = *values.to_vec().select_nth_unstable((values.len() - 1) / 2).1;
+        Some(Self { least, median, greatest })
+    }
+}

@@ -1,0 +1,116 @@
+//! `ptslice show`: one call as a tree, or step by step.
+
+use super::flags::{InputArgs, LineArgs, PagerArgs, SelectArgs};
+use crate::render;
+use crate::render::terminal;
+use anyhow::Result;
+use ptslice_analysis::fetch::{self, Fetched, First};
+use ptslice_analysis::on_deep_stack;
+use ptslice_analysis::select::Selection;
+use ptslice_analysis::show::Scope;
+use ptslice_analysis::show::flow::Detail;
+use ptslice_analysis::show::tree::Folding;
+use ptslice_text::counted;
+use render::show::Form;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Show one call: its call tree, source lines, branches or instructions
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ptslice show -w 1                            the call tree
+  ptslice show -w slowest --depth 3            only its top
+  ptslice show -w 1 --function vfs_read        only what ran in and under a function
+  ptslice show --errno ENOENT --source         the lines that the first such call ran
+  ptslice show -w 1 --insns --include all      every instruction, the tracer's too")]
+pub struct Args {
+    /// A recording, a pack, or - for stdin [default: ptslice.data, then perf.data]
+    trace: Option<PathBuf>,
+    /// Show the source lines that ran, with inlined functions
+    #[arg(long, group = "detail")]
+    source: bool,
+    /// Show every instruction
+    #[arg(long, group = "detail")]
+    insns: bool,
+    /// Show every conditional and indirect branch, and which way it went
+    #[arg(long, group = "detail")]
+    branches: bool,
+    /// Show only this many levels of functions
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    depth: Option<u32>,
+    /// Show only this function's runs, with all below them
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    /// Open the tree's faults, and spell out its repeats
+    #[arg(long)]
+    expand: bool,
+    #[command(flatten)]
+    pager: PagerArgs,
+    #[command(flatten)]
+    select: SelectArgs,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    lines: LineArgs,
+}
+
+impl Args {
+    fn form(&self) -> Form {
+        if self.source {
+            Form::Flow(Detail::Source)
+        } else if self.insns {
+            Form::Flow(Detail::Instructions)
+        } else if self.branches {
+            Form::Flow(Detail::Branches)
+        } else if self.expand {
+            Form::Tree(Folding::Expanded)
+        } else {
+            Form::Tree(Folding::Folded)
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    on_deep_stack(|| show(&args))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show(args: &Args) -> Result<()> {
+    let recording = args.input.open(args.trace.as_deref())?;
+    let selection = Selection::new(&recording, args.select.filter())?;
+    let ids =
+        if selection.ids.is_empty() { vec![first(&selection)?] } else { selection.ids.clone() };
+    let Fetched { calls, report } = fetch::calls(&selection, &ids, recording.options.included)?;
+    let mut sources = args.lines.sources(&recording.trace, &args.input.source)?;
+    let depth = args.depth.map_or(usize::MAX, |depth| depth as usize);
+    let scopes =
+        calls.iter().map(|call| Scope::new(&recording, call, args.function.as_deref(), depth));
+    let scopes = scopes.collect::<Result<Vec<_>>>()?;
+    if args.input.source.vmlinux.is_some()
+        && let Some((block, _)) = calls[0].blocks().next()
+    {
+        // A vmlinux of another build is refused before anything is printed.
+        sources.frames(block.view, block.address)?;
+    }
+    let mut warnings = Vec::new();
+    args.pager
+        .page(|out| render::show::write(&scopes, args.form(), &mut sources, &mut warnings, out))?;
+    recording
+        .warnings(&report)
+        .chain(sources.warnings())
+        .chain(warnings.first())
+        .for_each(terminal::warn);
+    Ok(())
+}
+
+fn first(selection: &Selection<'_>) -> Result<u64> {
+    let First { id, among } = fetch::first(selection)?;
+    if among > 1 {
+        terminal::note(format_args!(
+            "this is the first of {}; name another with -w",
+            counted(among, "window")
+        ));
+    }
+    Ok(id)
+}

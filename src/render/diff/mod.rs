@@ -1,0 +1,5 @@
+//! Comparisons, as text and as JSON.
+
+pub mod calls;
+mod changes;
+pub mod recordings;

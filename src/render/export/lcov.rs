@@ -1,0 +1,69 @@
+//! lcov's trace file.
+
+use super::subject::Subject;
+use anyhow::{Result, ensure};
+use ptslice_analysis::Sources;
+use ptslice_analysis::profile::coverage::{Coverage, File, FunctionCount, JumpCount};
+use ptslice_text::{counted, printable};
+use std::io::{self, Write};
+
+pub fn write(
+    subject: &mut Subject<'_>,
+    sources: &mut Sources<'_>,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let ids: Vec<_> = subject.counted().map(|window| window.id).collect();
+    let coverage = Coverage::of(subject.recording, &ids, sources)?;
+    sources.warnings().for_each(|warning| subject.warn(warning));
+    if coverage.files.is_empty() {
+        subject.tell();
+        ensure!(coverage.without_lines > 0, "no instruction is selected, so there is no coverage");
+        anyhow::bail!(
+            "coverage needs source lines, and no debug information was found; name it with --vmlinux \
+             or --debug-dir"
+        );
+    }
+    explain(subject, &coverage);
+    subject.remarks().iter().try_for_each(|remark| writeln!(out, "# {remark}"))?;
+    Ok(coverage.files.iter().try_for_each(|(path, file)| write_file(path, file, out))?)
+}
+
+fn explain(subject: &mut Subject<'_>, coverage: &Coverage) {
+    subject.note("only functions that ran are listed, so the shares are of their lines");
+    if coverage.without_lines > 0 {
+        let functions = counted(coverage.without_lines, "function");
+        subject.warn(format!("left out: {functions} without debug information"));
+    }
+    let absent = coverage.files.values().filter(|file| file.on_disk.is_none()).count() as u64;
+    if absent > 0 {
+        let files = counted(absent, "source file");
+        subject.warn(format!("genhtml won't find {files}; name their tree with --source-dir"));
+    }
+}
+
+fn write_file(path: &str, file: &File, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "TN:\nSF:{}", printable(file.on_disk.as_deref().unwrap_or(path)))?;
+    for (name, FunctionCount { first_line, entered }) in &file.functions {
+        // A comma would end the name.
+        let name = printable(name).replace(',', "_");
+        writeln!(out, "FN:{first_line},{name}\nFNDA:{entered},{name}")?;
+    }
+    writeln!(out, "FNF:{0}\nFNH:{0}", file.functions.len())?;
+    let (mut found, mut hit) = (0, 0);
+    for (line, jumps) in &file.branches {
+        for (jump, &JumpCount { taken, not_taken }) in jumps.iter().enumerate() {
+            for (way, times) in [taken, not_taken].into_iter().enumerate() {
+                let count = if taken + not_taken == 0 { "-".into() } else { times.to_string() };
+                writeln!(out, "BRDA:{line},{jump},{way},{count}")?;
+                found += 1;
+                hit += usize::from(times > 0);
+            }
+        }
+    }
+    writeln!(out, "BRF:{found}\nBRH:{hit}")?;
+    for (line, times) in &file.lines {
+        writeln!(out, "DA:{line},{times}")?;
+    }
+    let hit = file.lines.values().filter(|&&times| times > 0).count();
+    writeln!(out, "LF:{}\nLH:{hit}\nend_of_record", file.lines.len())
+}

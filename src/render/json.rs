@@ -1,0 +1,133 @@
+//! Writes JSON that is safe on a terminal and inside a web page.
+
+use anyhow::Result;
+use serde::{Serialize, Serializer};
+use serde_json::ser::Formatter;
+use std::io::{self, BufWriter, Write};
+
+pub const SCHEMA: u32 = 1;
+
+/// One value on one line.
+pub fn write_line(value: &impl Serialize, out: &mut dyn Write) -> Result<()> {
+    let mut line = Vec::with_capacity(1024);
+    serialize(value, Safe::default(), &mut line)?;
+    line.push(b'\n');
+    Ok(out.write_all(&line)?)
+}
+
+/// One object, with each object in its lists on a line of its own. So is each key after the first few.
+pub fn write_rows(
+    value: &impl Serialize,
+    keys_on_first_line: usize,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let mut out = BufWriter::new(out);
+    let formatter = Safe { keys_on_first_line: Some(keys_on_first_line), ..Safe::default() };
+    serialize(value, formatter, &mut out)?;
+    writeln!(out)?;
+    Ok(out.flush()?)
+}
+
+/// Without `<`, nothing in the data can end its element.
+pub fn for_script(value: &impl Serialize) -> Result<String> {
+    let mut text = Vec::new();
+    serialize(value, Safe::default(), &mut text)?;
+    Ok(String::from_utf8(text)?.replace('<', "\\u003c"))
+}
+
+fn serialize(value: &impl Serialize, formatter: Safe, out: impl Write) -> io::Result<()> {
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, formatter))?)
+}
+
+/// A list that is written as its iterator goes, so that it is never held whole.
+pub struct List<I>(pub I);
+
+impl<I: Iterator<Item: Serialize> + Clone> Serialize for List<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.clone())
+    }
+}
+
+#[derive(Default)]
+struct Safe {
+    /// How many keys are still to go on the first line; `None` if there is to be only one line.
+    keys_on_first_line: Option<usize>,
+    open_objects: usize,
+    open_arrays: usize,
+}
+
+impl Formatter for Safe {
+    /// JSON lets DEL and the C1 controls stand as they are, and a terminal would obey them.
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        if text.bytes().all(|byte| byte < 0x7f) {
+            return out.write_all(text.as_bytes());
+        }
+        text.chars().try_for_each(|c| {
+            if c.is_control() { write!(out, "\\u{:04x}", c as u32) } else { write!(out, "{c}") }
+        })
+    }
+
+    fn begin_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        let is_row =
+            self.keys_on_first_line.is_some() && (self.open_objects, self.open_arrays) == (1, 1);
+        self.open_objects += 1;
+        out.write_all(if is_row { b"\n{" } else { b"{" })
+    }
+
+    fn end_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        self.open_objects -= 1;
+        out.write_all(b"}")
+    }
+
+    fn begin_array<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        self.open_arrays += 1;
+        out.write_all(b"[")
+    }
+
+    fn end_array<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        self.open_arrays -= 1;
+        out.write_all(b"]")
+    }
+
+    fn begin_object_key<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        is_first: bool,
+    ) -> io::Result<()> {
+        if !is_first {
+            out.write_all(b",")?;
+        }
+        match &mut self.keys_on_first_line {
+            Some(0) if self.open_objects == 1 => out.write_all(b"\n")?,
+            Some(left) if self.open_objects == 1 => *left -= 1,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{Value, json};
+
+    #[test]
+    fn no_form_lets_a_control_character_through_and_each_reads_back() {
+        let value = json!({"a": "\u{9b}2J\u{7f}é</script>", "rows": [{"b": [{}]}, {"\u{85}": 1}]});
+        let (mut line, mut rows) = (Vec::new(), Vec::new());
+        write_line(&value, &mut line).unwrap();
+        write_rows(&value, 1, &mut rows).unwrap();
+        let script = for_script(&value).unwrap();
+        assert!(!script.contains('<'));
+        for (text, lines) in [(line, 1), (rows, 4), (script.into_bytes(), 1)] {
+            let text = String::from_utf8(text).unwrap();
+            assert_eq!(text.lines().count(), lines, "{text}");
+            assert!(!text.replace('\n', "").contains(char::is_control), "{text:?}");
+            assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), value);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The call tree as a table.
+
+use super::phrases;
+use crate::render::table::{Cell, Columns, styled};
+use crate::render::terminal::{CAUTION, DIM};
+use crate::render::wording;
+use anstyle::Style;
+use ptslice_analysis::show::Scope;
+use ptslice_analysis::show::tree::{Folding, FunctionRow, Repeat, Row, Sibling, Tree};
+use ptslice_decoder::Entry;
+use ptslice_text::{counted, duration, grouped};
+use std::io::{self, Write};
+
+/// Deeper levels are numbered instead of indented further.
+const MAX_INDENT: usize = 64;
+
+/// The tree is walked twice, first for the columns' widths, so that no row needs to be kept.
+pub fn write(scope: &Scope<'_>, folding: Folding, out: &mut dyn Write) -> io::Result<()> {
+    let tree = Tree::new(scope, folding);
+    let mut columns = Columns::new(&[">self", ">inclusive", ">time", "function"]);
+    tree.rows(&mut |_, row| {
+        let [own, inclusive, time] = numbers(&row);
+        columns.fit(&[own, inclusive, time, "function".into()]);
+        Ok(())
+    })?;
+    columns.write_headings(out, 0)?;
+    tree.rows(&mut |path, row| {
+        let [own, inclusive, time] = numbers(&row);
+        let text = match row {
+            Row::Function(row) => function(path, &row),
+            Row::Remark(remark) => {
+                let (text, style) = phrases::remark(scope, remark);
+                let bar = if path.is_empty() { "" } else { "│ " };
+                styled(format!("{}{bar}{text}", stem(path)), style)
+            }
+        };
+        columns.write_row(&[own, inclusive, time, text], out, 0)
+    })
+}
+
+fn numbers(row: &Row<'_>) -> [Cell; 3] {
+    let Row::Function(FunctionRow { first, count, time, .. }) = row else {
+        return [""; 3].map(Cell::from);
+    };
+    let sum = |each: u64| if each > 0 { grouped(each * count) } else { String::new() };
+    [
+        sum(if first.is_covered() { first.self_instructions } else { 0 }).into(),
+        sum(first.inclusive).into(),
+        styled(time.map(duration).unwrap_or_default(), DIM),
+    ]
+}
+
+/// The lines of the row's callers.
+fn stem(path: &[Sibling]) -> String {
+    let callers = &path[..path.len().min(MAX_INDENT).saturating_sub(1)];
+    callers.iter().map(|&caller| if caller == Sibling::Last { "  " } else { "│ " }).collect()
+}
+
+fn function(path: &[Sibling], row: &FunctionRow<'_>) -> Cell {
+    let mut text = stem(path);
+    match path.last() {
+        _ if path.len() >= MAX_INDENT => text += &format!("({}) ", path.len()),
+        Some(Sibling::MoreFollow) => text += "├ ",
+        Some(Sibling::Last) => text += "└ ",
+        None => {}
+    }
+    text.extend(row.label.map(|label| format!("[{}] ", label.name())));
+    text += &wording::function(&row.first.function);
+    text += match row.first.entry {
+        Entry::Tail if !path.is_empty() => " (tail call)",
+        Entry::Return => " (already running)",
+        _ => "",
+    };
+    if let Some(Repeat { rounds, period, member }) = row.repeat {
+        text += &format!("  ×{}", grouped(rounds as u64));
+        if period > 1 {
+            text += &format!(" ({} of {period} in turn)", member + 1);
+        }
+    }
+    if !row.first.is_covered() {
+        let each = if row.count > 1 { " each" } else { "" };
+        return styled(format!("{text}  ({}{each})", phrases::left_out(row.first)), DIM);
+    }
+    text.extend(row.hidden_calls.map(|calls| format!("  (+{})", counted(calls, "call"))));
+    styled(text, if row.label.is_some() { CAUTION } else { Style::new() })
+}

@@ -8,6 +8,7 @@ pub mod guest;
 pub mod output;
 pub mod process;
 pub mod procfs;
+pub mod stash;
 
 use std::fmt;
 

@@ -9,6 +9,8 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, readlinkat, renameat};
 use nix::sys::stat::{FileStat, Mode, SFlag, fstat, fstatat, mkdirat};
 use nix::unistd::{AccessFlags, UnlinkatFlags, access, fchown, geteuid, unlinkat};
+use signal_hook::consts::SIGXFSZ;
+use std::sync::{Arc, Once};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Write;
@@ -38,7 +40,7 @@ pub fn write_whole<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -
         Destination::Stream(mut file) => return write(&mut file),
         Destination::Name(parent, name) => (parent, name),
     };
-    let draft = OsString::from(format!(".ptslice-{}.part", std::process::id()));
+    let draft = unused_draft_name(&parent);
     let mut file = new_file(parent.as_fd(), &draft).with_context(|| cannot_write(path))?;
     let result = write(&mut file).and_then(|value| {
         renameat(&parent, &*draft, &parent, name).with_context(|| cannot_write(path))?;
@@ -48,6 +50,20 @@ pub fn write_whole<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -
         let _ = unlinkat(&parent, &*draft, UnlinkatFlags::NoRemoveDir);
     }
     result
+}
+
+/// Makes a write past `ulimit -f` an error. By default SIGXFSZ would kill us before we can clean up.
+pub fn survive_file_size_limit() {
+    static HANDLER: Once = Once::new();
+    // Programs that we start would inherit an ignored signal, but not a handler.
+    HANDLER.call_once(|| drop(signal_hook::flag::register(SIGXFSZ, Arc::default())));
+}
+
+/// A killed run may have left a draft, and in a container it may have had our process id.
+fn unused_draft_name(parent: &OwnedFd) -> OsString {
+    let name = |attempt: u32| OsString::from(format!(".ptslice-{}-{attempt}.part", std::process::id()));
+    let is_unused = |name: &OsString| within(parent, name).symlink_metadata().is_err();
+    (0..).map(name).find(is_unused).expect("a directory has fewer entries")
 }
 
 fn cannot_write(path: &Path) -> String {
@@ -83,26 +99,54 @@ impl<'a> Destination<'a> {
 }
 
 /// A private directory, written only through its descriptor.
-pub struct Directory(OwnedFd);
+///
+/// It begins as a draft beside its place. Whatever is in that place stays until [`Self::publish`],
+/// and a draft that is dropped before then is removed.
+pub struct Directory {
+    descriptor: OwnedFd,
+    parent: OwnedFd,
+    place: PathBuf,
+    /// Its name in `parent`, until it is published.
+    draft_name: Option<OsString>,
+}
 
 impl Directory {
-    /// Creates the directory, after [`make_room`].
-    pub fn replace(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result<Self> {
-        let replace = || {
-            let (parent, name) = vacate(path, is_replaceable)?;
-            mkdirat(&parent, name, Mode::S_IRWXU)?;
-            let directory = open_directory(parent.as_fd(), name)?;
-            give_to_user(&directory);
-            anyhow::Ok(Self(directory))
+    pub fn draft(place: &Path) -> Result<Self> {
+        let draft = || {
+            let (parent, _) = locate(place)?;
+            let name = unused_draft_name(&parent);
+            mkdirat(&parent, &*name, Mode::S_IRWXU)?;
+            let descriptor = open_directory(parent.as_fd(), &name)?;
+            give_to_user(&descriptor);
+            anyhow::Ok(Self { descriptor, parent, place: place.into(), draft_name: Some(name) })
         };
-        replace().with_context(|| cannot_write(path))
+        draft().with_context(|| cannot_write(place))
+    }
+
+    /// Moves the draft to its place, and what was there to `NAME.old`, in place of the one before.
+    /// Both must pass `is_replaceable`, so that a mistyped name destroys nothing.
+    pub fn publish(&mut self, is_replaceable: impl Fn(&Path) -> bool) -> Result<()> {
+        let Some(draft) = &self.draft_name else { return Ok(()) };
+        let publish = || {
+            let name = self.place.file_name().context("it names no file")?;
+            vacate(&self.parent, name, is_replaceable)?;
+            anyhow::Ok(renameat(&self.parent, &**draft, &self.parent, name)?)
+        };
+        publish().with_context(|| cannot_write(&self.place))?;
+        self.draft_name = None;
+        Ok(())
+    }
+
+    /// A path for reading it, which holds while this is open.
+    pub fn path(&self) -> PathBuf {
+        within(&self.descriptor, "".as_ref())
     }
 
     /// Holds disk space until the returned file is dropped.
     pub fn reserve(&self, bytes: usize) -> Result<File> {
         let name = OsStr::new(".reserve");
-        let mut file = new_file(self.0.as_fd(), name)?;
-        unlinkat(&self.0, name, UnlinkatFlags::NoRemoveDir)?;
+        let mut file = new_file(self.descriptor.as_fd(), name)?;
+        unlinkat(&self.descriptor, name, UnlinkatFlags::NoRemoveDir)?;
         file.write_all(&vec![0; bytes])?;
         Ok(file)
     }
@@ -111,7 +155,7 @@ impl Directory {
     pub fn create(&self, path: impl AsRef<Path>) -> Result<File> {
         let path = path.as_ref();
         let create = || {
-            let mut parent = self.0.try_clone()?;
+            let mut parent = self.descriptor.try_clone()?;
             for part in path.parent().into_iter().flat_map(Path::components) {
                 let Component::Normal(name) = part else { bail!("it lies outside the directory") };
                 let made = mkdirat(&parent, name, Mode::S_IRWXU).is_ok();
@@ -126,13 +170,15 @@ impl Directory {
     }
 }
 
-/// Renames what is at `path` to `NAME.old`, in place of the one before. Both must pass
-/// `is_replaceable`, so that a mistyped name destroys nothing.
-pub fn make_room(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result<()> {
-    vacate(path, is_replaceable).map(drop).with_context(|| cannot_write(path))
+impl Drop for Directory {
+    fn drop(&mut self) {
+        if let Some(draft) = &self.draft_name {
+            let _ = std::fs::remove_dir_all(within(&self.parent, draft));
+        }
+    }
 }
 
-/// Fails if [`make_room`] would, and changes nothing.
+/// Fails if [`Directory::publish`] would, and changes nothing.
 pub fn check_room(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result<()> {
     let check = || {
         let (parent, name) = locate(path)?;
@@ -142,19 +188,18 @@ pub fn check_room(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result
     check().with_context(|| cannot_write(path))
 }
 
-fn vacate(path: &Path, is_replaceable: impl Fn(&Path) -> bool) -> Result<(OwnedFd, &OsStr)> {
-    let (parent, name) = locate(path)?;
-    if is_taken(&parent, name, is_replaceable)? {
+fn vacate(parent: &OwnedFd, name: &OsStr, is_replaceable: impl Fn(&Path) -> bool) -> Result<()> {
+    if is_taken(parent, name, is_replaceable)? {
         let old = old_name(name);
-        match within(&parent, &old) {
+        match within(parent, &old) {
             path if path.is_symlink() || path.is_file() => std::fs::remove_file(path),
             path if path.is_dir() => std::fs::remove_dir_all(path),
             _ => Ok(()),
         }
         .with_context(|| format!("can't remove {}", old.display()))?;
-        renameat(&parent, name, &parent, &*old)?;
+        renameat(parent, name, parent, &*old)?;
     }
-    Ok((parent, name))
+    Ok(())
 }
 
 /// Whether something must be moved aside. It is an error if it may not be.
@@ -230,6 +275,7 @@ fn open_directory(parent: BorrowedFd<'_>, name: &OsStr) -> nix::Result<OwnedFd> 
 }
 
 fn new_file(parent: BorrowedFd<'_>, name: &OsStr) -> Result<File> {
+    survive_file_size_limit();
     let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
     let file = openat(parent, name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?;
     give_to_user(&file);
@@ -266,7 +312,7 @@ mod tests {
         symlink(&victim, &soft).unwrap();
         fs::hard_link(&victim, &hard).unwrap();
         assert!(format!("{:#}", create(&soft).unwrap_err()).contains("symbolic link"));
-        assert!(Directory::replace(&soft, |_| true).is_err());
+        assert!(Directory::draft(&soft).unwrap().publish(|_| true).is_err());
         create(&hard).unwrap().write_all(b"result").unwrap();
         assert_eq!(fs::read_to_string(&victim).unwrap(), "precious");
         assert_eq!(fs::metadata(&hard).unwrap().permissions().mode() & 0o777, 0o600);
@@ -283,17 +329,33 @@ mod tests {
     }
 
     #[test]
+    fn a_draft_that_is_dropped_leaves_nothing_and_one_that_was_left_blocks_nothing() {
+        let place = tempfile::tempdir().unwrap();
+        let path = place.path().join("out");
+        fs::write(&path, "earlier").unwrap();
+        let draft = Directory::draft(&path).unwrap();
+        draft.create("sub/data").unwrap();
+        drop(draft);
+        assert_eq!(fs::read_dir(place.path()).unwrap().count(), 1);
+        std::mem::forget(Directory::draft(&path).unwrap());
+        assert_eq!(fs::read_to_string(&path).unwrap(), "earlier");
+        write_whole(&path, |file| Ok(file.write_all(b"later")?)).unwrap();
+        assert_eq!(fs::read_to_string(&path).unwrap(), "later");
+    }
+
+    #[test]
     fn only_a_recording_is_rotated() {
         let place = tempfile::tempdir().unwrap();
         let path = place.path().join("trace");
         let is_recording = |path: &Path| path.join("sub/data").exists();
         for text in ["1", "2", "3"] {
-            let directory = Directory::replace(&path, is_recording).unwrap();
+            let mut directory = Directory::draft(&path).unwrap();
+directory.publish(is_recording).unwrap();
             directory.create("sub/data").unwrap().write_all(text.as_bytes()).unwrap();
             assert!(directory.create("../escape").is_err());
         }
         assert_eq!(fs::read_to_string(place.path().join("trace.old/sub/data")).unwrap(), "2");
-        assert!(Directory::replace(&path.join("sub"), is_recording).is_err());
+        assert!(Directory::draft(&path.join("sub")).unwrap().publish(is_recording).is_err());
         assert_eq!(fs::read_to_string(path.join("sub/data")).unwrap(), "3");
     }
 }

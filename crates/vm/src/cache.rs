@@ -39,7 +39,7 @@ impl Cache {
         Ok(path)
     }
 
-    fn unwritable(&self, error: &std::io::Error) -> Unsupported {
+    pub fn unwritable(&self, error: &std::io::Error) -> Unsupported {
         let root = self.root.display();
         Unsupported(format!("can't write to {root}: {error}; set PTSLICE_CACHE to another place"))
     }
@@ -98,4 +98,14 @@ pub fn key(value: impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     format!("{:016x}", hasher.finish())
+}
+
+/// Removes all but the `kept` entries of `directory` that were modified last.
+pub fn remove_oldest(directory: &Path, kept: usize) {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.sort_by_cached_key(|path| path.metadata().and_then(|file| file.modified()).ok());
+    for path in paths.iter().rev().skip(kept) {
+        let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
+    }
 }

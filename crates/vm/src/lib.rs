@@ -27,7 +27,7 @@ mod tether;
 
 pub use debian::{Flavour, Refresh};
 pub use guest::run_as_init;
-pub use host::run;
+pub use host::{Crash, Finished, Task, run};
 pub use kernel::CONFIG_FRAGMENT;
 pub use settings::Settings;
 pub use setup::{Installed, Setup};

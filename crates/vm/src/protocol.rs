@@ -56,7 +56,7 @@ pub enum Kind {
     Stdin,
     /// From the host: one byte, a signal for the command.
     Signal,
-    /// From the host: is the guest alive? From the guest: it is.
+    /// From the host: do all the guest's CPUs still run? From the guest: they do.
     Alive,
     /// From the guest: one byte, the command's status. The outputs are in the share.
     Exited,

@@ -1,7 +1,7 @@
 //! Child processes that can't outlive us.
 #![allow(unsafe_code)]
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigHandler, SigSet, Signal};
 use nix::unistd::{getpid, getppid};
 use std::io;
 use std::os::fd::RawFd;
@@ -27,6 +27,9 @@ impl Tethered {
                 // SAFETY: clearing close-on-exec touches no memory.
                 nix::errno::Errno::result(unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) })?;
             }
+            // Past `ulimit -f` a write must fail, and not end QEMU with all that it holds.
+            // SAFETY: ignoring a signal installs no handler.
+            unsafe { nix::sys::signal::signal(Signal::SIGXFSZ, SigHandler::SigIgn) }?;
             Ok(SigSet::empty().thread_set_mask()?)
         };
         // SAFETY: `prepare` makes only system calls, and allocates nothing.

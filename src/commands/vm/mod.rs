@@ -6,7 +6,14 @@ mod options;
 pub use command::{Args, run};
 pub use options::VmOptions;
 
+use crate::render::terminal;
 use anyhow::{Context, Result};
+use ptslice_live::record::is_replaceable;
+use ptslice_live::salvage;
+use ptslice_system::guest::StoppedGuest;
+use ptslice_text::counted;
+use ptslice_vm::Task;
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -21,16 +28,55 @@ pub fn run_as_init() -> Option<ExitCode> {
 /// Runs this program again in a guest, with the same arguments, directory and environment, and
 /// returns its exit status. Each of `outputs` that it wrote there comes back.
 pub fn rerun_in_guest(options: &VmOptions, outputs: &[&Path]) -> Result<u8> {
-    rerun_in_guest_with(options, outputs, &mut |_| Ok(()))
+    let task = Task { command: own_command_line()?, outputs, salvage: None };
+    ptslice_vm::run(&options.guest.settings(), task)?.merge_outputs(outputs)
 }
 
-/// As `rerun_in_guest`, and calls `make_room` just before an output is put in its place.
-pub fn rerun_in_guest_with(
-    options: &VmOptions,
-    outputs: &[&Path],
-    make_room: &mut dyn FnMut(&Path) -> Result<()>,
-) -> Result<u8> {
+/// How `record --vm` went.
+pub struct Recorded {
+    /// Whether a new recording is in its place.
+    pub is_there: bool,
+    /// The command's exit status, or why there is none.
+    pub status: Result<u8>,
+}
+
+/// As [`rerun_in_guest`] for `record`. If the guest crashes, what it had recorded is salvaged.
+pub fn record_in_guest(options: &VmOptions, output: &Path) -> Result<Recorded> {
+    let mut salvaged = None;
+    let mut rescue = |guest: &mut dyn StoppedGuest| match salvage::rescue(guest) {
+        Ok(directory) => salvaged = directory,
+        Err(error) => terminal::warn(format_args!("can't salvage the recording: {error:#}")),
+    };
+    let task = Task { command: own_command_line()?, outputs: &[output], salvage: Some(&mut rescue) };
+    let finished = ptslice_vm::run(&options.guest.settings(), task)?;
+    let Some(written) = salvaged.or(finished.output(0)) else {
+        return Ok(Recorded { is_there: false, status: finished.status() });
+    };
+    let calls = salvage::windows_recorded(&finished.stash());
+    if let Some(crash) = &finished.crash
+        && let Err(error) = salvage::mark_crash(&written, &crash.reason, &crash.console)
+    {
+        terminal::warn(format_args!("can't note the crash in the recording: {error}"));
+    }
+    if let Err(error) = finished.replace_directory(&written, output, is_replaceable) {
+        // A crash and its exit status matter more.
+        let Err(crash) = finished.status() else { return Err(error) };
+        terminal::error(format_args!("{error:#}"));
+        return Err(crash);
+    }
+    let place = output.display();
+    match calls {
+        Some(calls) => terminal::note(format_args!("recorded {} in {place}", counted(calls, "call"))),
+        None => terminal::note(format_args!("kept what was recorded in {place}")),
+    }
+    if let Some(crash) = &finished.crash {
+        let console = output.join(salvage::CRASH_FILE);
+        terminal::note(format_args!("{}; its console is in {}", crash.reason, console.display()));
+    }
+    Ok(Recorded { is_there: true, status: finished.status() })
+}
+
+fn own_command_line() -> Result<Vec<OsString>> {
     let program = std::env::current_exe().context("can't find this program's file")?;
-    let command = std::iter::once(program.into()).chain(std::env::args_os().skip(1)).collect();
-    ptslice_vm::run(&options.guest.settings(), command, outputs, make_room)
+    Ok(std::iter::once(program.into()).chain(std::env::args_os().skip(1)).collect())
 }

@@ -171,6 +171,8 @@ fn write_launcher(path: &Path, command: &str) -> Result<()> {
     let script = format!(
         r#"#!/bin/sh
 root=${{0%/*}}
+# These characters would split the list of library directories.
+case $root in *[:\;]*) exec 9<"$root"; root=/proc/self/fd/9 ;; esac
 lib=$root/usr/lib/x86_64-linux-gnu
 exec "$lib/ld-linux-x86-64.so.2" --library-path "$lib" "$root"/usr/bin/{command} "$@"
 "#

@@ -4,8 +4,9 @@
 use super::streams;
 use crate::protocol::{self, CHUNK, Job, Kind, Message, Sender};
 use anyhow::{Context, Result};
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::{Pid, setsid, tcgetpgrp};
+use nix::unistd::{Pid, SysconfVar, setsid, sysconf, tcgetpgrp};
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind};
 use std::os::fd::OwnedFd;
@@ -106,7 +107,14 @@ fn serve_host(
         match kind {
             Kind::Stdin => drop(deliver.send(payload)),
             Kind::Stdout | Kind::Stderr => unread(kind).store(true, Relaxed),
-            Kind::Alive => sender.send(Kind::Alive, &[]),
+            Kind::Alive => {
+let sender = sender.clone();
+// A guest that is too short of memory for a thread doesn't answer.
+let _ = thread::Builder::new().spawn(move || {
+visit_every_cpu();
+sender.send(Kind::Alive, &[]);
+});
+}
             Kind::Signal => {
                 let signal = payload.first().and_then(|&n| Signal::try_from(i32::from(n)).ok());
                 // A terminal sends its signals to the whole foreground job.
@@ -119,5 +127,15 @@ fn serve_host(
             }
             Kind::Started | Kind::Exited | Kind::Failed => {}
         }
+    }
+}
+
+/// Runs this thread on each CPU in turn. If one of them hangs, so does the thread.
+fn visit_every_cpu() {
+    let count = sysconf(SysconfVar::_NPROCESSORS_CONF).ok().flatten().unwrap_or(0);
+    for cpu in 0..count as usize {
+        let mut only = CpuSet::new();
+        // It fails for a CPU that is offline.
+        let _ = only.set(cpu).and_then(|()| sched_setaffinity(Pid::from_raw(0), &only));
     }
 }

@@ -1,4 +1,4 @@
-//! The guest's serial console, of which the end is kept for an error message.
+//! The guest's serial console, which is kept for an error message and for the report of a crash.
 
 use crate::settings::Settings;
 use ptslice_text::printable;
@@ -9,8 +9,10 @@ use std::os::unix::net::UnixStream;
 
 /// What the first process says before it waits for a line.
 const BOOTED: &str = "ptslice: booted";
-const KEPT_LINES: usize = 120;
+const KEPT_LINES: usize = 20_000;
+/// An error message shows this many lines, or up to `MOST_SHOWN_LINES` to reach a crash's start.
 const SHOWN_LINES: usize = 25;
+const MOST_SHOWN_LINES: usize = 120;
 const LONGEST_LINE: usize = 1024;
 
 pub struct Console {
@@ -20,6 +22,8 @@ pub struct Console {
     lines: VecDeque<String>,
     pub has_booted: bool,
     has_warned: bool,
+    pub has_oopsed: bool,
+    pub has_panicked: bool,
 }
 
 impl Console {
@@ -30,7 +34,9 @@ impl Console {
             line: Vec::new(),
             lines: VecDeque::new(),
             has_booted: false,
-            has_warned: false,
+has_warned: false,
+has_oopsed: false,
+has_panicked: false,
         }
     }
 
@@ -53,6 +59,8 @@ impl Console {
         if line.contains(BOOTED) {
             self.has_booted = true;
         } else if !line.is_empty() {
+            self.has_oopsed |= is_oops(&line);
+self.has_panicked |= line.contains("Kernel panic - not syncing");
             if self.echoes {
                 let _ = writeln!(io::stderr(), "{}", printable(&line));
             } else if line.contains("WARNING: ") || line.contains("BUG: ") {
@@ -81,13 +89,41 @@ impl Console {
         self.end_line();
         let is_crash = |line: &String| ["BUG", "Oops", "panic"].iter().any(|w| line.contains(w));
         let usual = self.lines.len().saturating_sub(SHOWN_LINES);
-        let start = self.lines.iter().position(is_crash).map_or(usual, |crash| crash.min(usual));
+        let earliest = self.lines.len().saturating_sub(MOST_SHOWN_LINES);
+        let start = (earliest..usual).find(|&index| is_crash(&self.lines[index])).unwrap_or(usual);
         self.lines.range(start..).cloned().collect()
     }
+
+    /// All the lines that were kept.
+    pub fn text(&mut self) -> String {
+        self.end_line();
+        self.lines.iter().map(|line| format!("{}\n", printable(line))).collect()
+    }
+}
+
+/// The first line of an oops ends its error code with a count: `Oops: 0002 [#1] SMP`.
+fn is_oops(line: &str) -> bool {
+    let Some((before, after)) = line.split_once(" [#") else { return false };
+    let is_code = |code: &str| code.len() >= 4 && u64::from_str_radix(code, 16).is_ok();
+    before.rsplit_once(": ").is_some_and(|(_, code)| is_code(code))
+        && after.split_once(']').is_some_and(|(count, _)| count.parse::<u32>().is_ok())
 }
 
 impl AsFd for Console {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_oops_is_told_from_a_warning() {
+        assert!(is_oops("[ 9.1] Oops: Oops: 0002 [#1] SMP PTI"));
+        assert!(is_oops("[ 9.1] invalid opcode: 0000 [#12] PREEMPT SMP"));
+        assert!(!is_oops("[ 9.1] WARNING: fs/open.c:12 at f+0x1/0x2, CPU#0: cat/77"));
+        assert!(!is_oops("[ 9.1] my driver: request [#1] failed"));
     }
 }

@@ -6,7 +6,7 @@
 use super::tsc;
 use crate::cache::{self, Cache, Scratch};
 use crate::kernel::{Kernel, modules::Modules};
-use crate::qemu::PLUGIN_FILE;
+use crate::qemu::{self, PLUGIN_FILE};
 use crate::settings::Settings;
 use crate::stamp::Stamp;
 use anyhow::{Context, Result, ensure};
@@ -18,15 +18,22 @@ use std::process::Command;
 
 const FIRST_PROCESS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/first"));
 
-/// A panic or an oops ends QEMU. The watchdogs and timer checks would misjudge an emulator's pace.
+/// A panic or an oops resets the machine, which stops it.
+/// The watchdogs and timer checks would misjudge an emulator's pace.
 const KERNEL_PARAMETERS: &str =
     "loglevel=5 panic=-1 oops=panic nowatchdog tsc=reliable no_timer_check cryptomgr.notests";
+
+/// Names in the scratch directory. The guest gets a stash if its directory exists.
+pub const SHARE: &str = "share";
+pub const STASH: &str = "stash";
 
 pub struct Launch<'a> {
     pub settings: &'a Settings,
     pub kernel: &'a Kernel,
     qemu: PathBuf,
-    scratch: Scratch,
+    /// The path to QEMU from the scratch directory.
+    linked_qemu: PathBuf,
+    pub scratch: Scratch,
     tsc_khz: u64,
 }
 
@@ -37,9 +44,11 @@ impl<'a> Launch<'a> {
         kernel: &'a Kernel,
         settings: &'a Settings,
     ) -> Result<Self> {
-        let launch =
-            Self { settings, kernel, qemu, scratch: cache.scratch()?, tsc_khz: tsc::khz() };
-        fs::write(launch.path(PLUGIN_FILE), ptslice_softpt::PLUGIN)?;
+        let scratch = cache.scratch()?;
+        let linked_qemu = qemu::link(&qemu, scratch.path())?;
+        let launch = Self { settings, kernel, qemu, linked_qemu, scratch, tsc_khz: tsc::khz() };
+        fs::write(launch.path(PLUGIN_FILE), ptslice_softpt::PLUGIN)
+            .map_err(|error| cache.unwritable(&error))?;
         fs::create_dir(launch.share())?;
         symlink(std::env::current_exe()?, launch.share().join("ptslice"))?;
         symlink(&kernel.image, launch.path("kernel"))?;
@@ -61,7 +70,7 @@ impl<'a> Launch<'a> {
 
     /// The only directory that the guest can write to.
     pub fn share(&self) -> PathBuf {
-        self.path("share")
+        self.path(SHARE)
     }
 
     /// The name of the saved boot. It changes with everything that a boot depends on.
@@ -86,8 +95,11 @@ impl<'a> Launch<'a> {
         if self.settings.execution_log.is_some() {
             plugin.push("log=log".into());
         }
+        if self.path(STASH).exists() {
+plugin.push(format!("stash={STASH}"));
+}
         plugin.extend(self.settings.softpt.iter().cloned());
-        let mut command = Command::new(&self.qemu);
+        let mut command = Command::new(&self.linked_qemu);
         command.current_dir(self.scratch.path()).env("TMPDIR", self.scratch.path());
         // Debian's QEMU is started through its ld.so, and `ps` would show that name.
         command.args(["-name", "ptslice,process=qemu-ptslice"]);
@@ -117,7 +129,7 @@ impl<'a> Launch<'a> {
              -serial chardev:console -device virtio-serial-pci,max_ports=2 \
              -device virtserialport,chardev=port,nr=1 \
              {share},mount_tag=host,path=/,readonly=on,multidevs=remap \
-             {share},mount_tag=session,path=share"
+             {share},mount_tag=session,path={SHARE}"
         );
         if self.settings.disk.is_some() {
             line += " -drive file=disk,format=raw,if=virtio,snapshot=on";

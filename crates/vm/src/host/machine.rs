@@ -1,15 +1,17 @@
 //! One running QEMU.
 
 use super::console::Console;
-use super::launch::Launch;
+use super::launch::{Launch, STASH};
 use super::monitor::Monitor;
 use super::signals::Signals;
 use super::wait::{Seconds, wait_a_second};
 use crate::tether::Tethered;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use ptslice_system::Unsupported;
+use ptslice_system::guest::{StoppedGuest, UnstoredTrace};
+use std::path::PathBuf;
 use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
@@ -22,7 +24,8 @@ pub struct Machine<'a> {
     process: Tethered,
     pub console: Console,
     pub monitor: Monitor,
-    pub port: File,
+    pub port: UnixStream,
+    has_ended: bool,
 }
 
 impl<'a> Machine<'a> {
@@ -37,7 +40,7 @@ impl<'a> Machine<'a> {
             if console && !machine.console.read() {
                 return Err(machine.failure("the guest stopped while it booted"));
             } else if waited >= machine.hang_timeout() {
-                return Err(machine.hang());
+                return Err(machine.failure(&machine.describe_hang()));
             }
         }
         Ok(machine)
@@ -71,7 +74,7 @@ impl<'a> Machine<'a> {
         let monitor = Monitor::connect(monitor)
             .map_err(|_| anyhow!("QEMU does not start: {}", messages_of(launch).join("\n")))?;
         let console = Console::new(console, launch.settings);
-        Ok(Self { launch, process, console, monitor, port: OwnedFd::from(port).into() })
+        Ok(Self { launch, process, console, monitor, port, has_ended: false })
     }
 
     pub fn hang_timeout(&self) -> u32 {
@@ -79,7 +82,10 @@ impl<'a> Machine<'a> {
     }
 
     /// Ends QEMU in good order, so that the plugin closes its logs and reports any holes.
-    pub fn shut_down(mut self) {
+    pub fn shut_down(&mut self) {
+        if std::mem::replace(&mut self.has_ended, true) {
+            return;
+        }
         self.monitor.quit();
         for _ in 0..u64::from(self.hang_timeout()) * 200 {
             if !matches!(self.process.child.try_wait(), Ok(None)) {
@@ -95,13 +101,13 @@ impl<'a> Machine<'a> {
         }
     }
 
-    pub fn hang(self) -> anyhow::Error {
+    pub fn describe_hang(&self) -> String {
         let seconds = self.hang_timeout();
-        self.failure(&format!("the guest hangs: no sign of life for {seconds} s (--hang-timeout)"))
+        format!("the guest hangs: no sign of life for {seconds} s (--hang-timeout)")
     }
 
     /// Ends QEMU, and says what it and the guest's console said last.
-    pub fn failure(mut self, what: &str) -> anyhow::Error {
+    pub fn failure(&mut self, what: &str) -> anyhow::Error {
         let _ = self.process.child.kill();
         while self.console.read() {}
         let mut lines = vec![what.to_owned()];
@@ -118,6 +124,37 @@ impl<'a> Machine<'a> {
             lines.push("Check the kernel's options against `ptslice vm config`.".into());
         }
         Unsupported(lines.join("\n")).into()
+    }
+}
+
+impl StoppedGuest for Machine<'_> {
+    fn stash(&self) -> PathBuf {
+        self.launch.path(STASH)
+    }
+
+    fn read_physical(&mut self, address: u64, length: usize) -> Result<Vec<u8>> {
+        const FILE: &str = "memory";
+        self.monitor.save_memory(address, length, FILE)?;
+        let bytes = fs::read(self.launch.path(FILE))?;
+        // Some file systems write a file to disk at once if it replaced another's contents.
+        fs::remove_file(self.launch.path(FILE))?;
+        ensure!(bytes.len() == length, "QEMU can't copy the guest's memory");
+        Ok(bytes)
+    }
+
+    fn shut_down(&mut self) {
+        Machine::shut_down(self);
+    }
+
+    fn unstored_trace(&self, cpu: u32) -> Option<UnstoredTrace> {
+        let bytes = fs::read(self.stash().join(format!("unstored.cpu{cpu}"))).ok()?;
+        let (region, rest) = bytes.split_first_chunk()?;
+        let (offset, packets) = rest.split_first_chunk()?;
+        Some(UnstoredTrace {
+            region: u64::from_le_bytes(*region),
+            offset: u64::from_le_bytes(*offset),
+            packets: packets.to_vec(),
+        })
     }
 }
 

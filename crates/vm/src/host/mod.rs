@@ -1,6 +1,8 @@
 //! The host's side of one run: prepare a session, bring a guest up, relay, and take the outputs.
 
+mod checksum;
 mod console;
+mod finished;
 mod launch;
 mod machine;
 mod monitor;
@@ -11,32 +13,43 @@ mod signals;
 mod tsc;
 mod wait;
 
+pub use finished::{Crash, Finished};
+
 use crate::cache::Cache;
 use crate::kernel::Kernel;
 use crate::protocol::{self, Job};
 use crate::settings::Settings;
 use crate::setup;
-use anyhow::{Context, Result, ensure};
-use launch::Launch;
-use ptslice_system::guest::{GUEST_VARIABLE, VMLINUX_VARIABLE, in_guest};
+use anyhow::{Context, Result, anyhow, ensure};
+use launch::{Launch, STASH};
+use machine::Machine;
+use relay::End;
+use ptslice_system::guest::{GUEST_VARIABLE, StoppedGuest, VMLINUX_VARIABLE, in_guest};
 use signals::{Interrupted, Signals};
 use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
 
-/// Runs `command` in a guest, with our directory, environment and streams, and returns its exit status.
+/// What a guest is to do.
+pub struct Task<'a> {
+    pub command: Vec<OsString>,
+    /// What the command writes at or below these paths is handed to the host.
+    pub outputs: &'a [&'a Path],
+    /// With this, the command gets a [stash](ptslice_system::stash). It is called if the guest ends
+    /// without handing its outputs over.
+    pub salvage: Option<Salvage<'a>>,
+}
+
+type Salvage<'a> = &'a mut dyn FnMut(&mut dyn StoppedGuest);
+
+/// Runs a command in a guest, with our directory, environment and streams.
 ///
-/// What it wrote at or below each of `outputs` comes back. `make_room` is called just before an output
-/// is put in its place.
-pub fn run(
-    settings: &Settings,
-    command: Vec<OsString>,
-    outputs: &[&Path],
-    make_room: &mut dyn FnMut(&Path) -> Result<()>,
-) -> Result<u8> {
+/// An error means that no guest came up. [`Finished`] has all that happened after that.
+pub fn run(settings: &Settings, task: Task) -> Result<Finished> {
     ensure!(!in_guest(), "this is a guest already, and it can't start another");
-    outputs.iter().try_for_each(|path| outputs::check(path))?;
+    task.outputs.iter().try_for_each(|path| outputs::check(path))?;
+    ptslice_system::output::survive_file_size_limit();
     let cache = Cache::open()?;
     let kernel = match &settings.kernel {
         Some(path) => setup::own_kernel(&cache, path)?,
@@ -50,15 +63,63 @@ pub fn run(
 
     let signals = Signals::catch()?;
     let launch = Launch::new(&cache, qemu, &kernel, settings)?;
-    let status = saved::bring_up(&cache, &launch, &signals).and_then(|machine| {
-        let job = describe_job(settings, &kernel, command, outputs)?;
-        fs::write(launch.share().join(protocol::JOB_FILE), serde_json::to_vec(&job)?)?;
-        relay::run(machine, &signals)
-    });
-    match status {
-        Ok(status) => outputs::bring_back(&launch.share(), outputs, make_room).map(|()| status),
-        Err(error) => error.downcast().map(|Interrupted(signal)| 128 + signal as u8),
+    if task.salvage.is_some() {
+        fs::create_dir(launch.path(STASH))?;
     }
+    let ending = match saved::bring_up(&cache, &launch, &signals) {
+        Ok(mut machine) => {
+            let job = describe_job(settings, &kernel, task.command, task.outputs)?;
+            fs::write(launch.share().join(protocol::JOB_FILE), serde_json::to_vec(&job)?)
+                .map_err(|error| cache.unwritable(&error))?;
+            let end = relay::run(&mut machine, &signals)?;
+if let Some(salvage) = task.salvage && !matches!(end, End::Exited { .. }) {
+                let _ = machine.monitor.stop();
+                // What was handed over is incomplete, and may have filled the disk.
+                let _ = fs::remove_dir_all(launch.share().join(protocol::OUTPUT_DIRECTORY));
+                salvage(&mut machine);
+            }
+            conclude(machine, end)
+        }
+        Err(error) => {
+            let Interrupted(signal) = error.downcast()?;
+            Ending { status: Ok(128 + signal as u8), crash: None, has_handed_over: false }
+        }
+    };
+    let Ending { status, crash, has_handed_over } = ending;
+    Ok(Finished { crash, status, has_handed_over, cache, scratch: launch.scratch, _signals: signals })
+}
+
+struct Ending {
+    status: Result<u8>,
+    crash: Option<Crash>,
+    has_handed_over: bool,
+}
+
+/// Ends QEMU, and works out the status and whether the guest crashed.
+fn conclude(mut machine: Machine, end: End) -> Ending {
+    machine.shut_down();
+    let console = &machine.console;
+    let reason = match &end {
+        _ if console.has_panicked => Some("the guest's kernel panicked".into()),
+        End::Stopped => Some("the guest stopped before its command ended".into()),
+        End::Hung => Some(machine.describe_hang()),
+        End::Interrupted(signal) => Some(format!("the guest was stopped by {signal}")),
+        _ if console.has_oopsed => Some("the guest's kernel oopsed, and went on".into()),
+        End::Exited { .. } | End::Failed(_) => None,
+    };
+    let has_handed_over = matches!(end, End::Exited { .. });
+    let status = match end {
+        End::Exited { status, lost_output: None } => Ok(status),
+        End::Exited { lost_output: Some(errno), .. } => {
+            Err(anyhow!("can't write the output: {}", errno.desc()))
+        }
+        End::Failed(why) => Err(anyhow!("in the guest: {why}")),
+        End::Stopped => Err(machine.failure("the guest stopped before its command ended")),
+        End::Hung => Err(machine.failure(&machine.describe_hang())),
+        End::Interrupted(signal) => Ok(128 + signal as u8),
+    };
+    let crash = reason.map(|reason| Crash { reason, console: machine.console.text() });
+    Ending { status, crash, has_handed_over }
 }
 
 fn describe_job(

@@ -1,8 +1,9 @@
-//! QEMU's machine protocol, QMP, as far as saving and resuming need it.
+//! QEMU's machine protocol, QMP, as far as saving, resuming and reading a stopped guest need it.
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -10,19 +11,20 @@ pub struct Monitor {
     socket: BufReader<UnixStream>,
     /// The status in the latest migration event.
     migration: Value,
+    has_shut_down: bool,
 }
 
 impl Monitor {
     pub fn connect(socket: UnixStream) -> Result<Self> {
         socket.set_read_timeout(Some(Duration::from_secs(120)))?;
-        let mut monitor = Self { socket: BufReader::new(socket), migration: Value::Null };
+        let mut monitor = Self { socket: BufReader::new(socket), migration: Value::Null, has_shut_down: false };
         monitor.execute("qmp_capabilities", json!({}))?;
         Ok(monitor)
     }
 
     /// Stops the machine and writes its state to `file`, a name in QEMU's directory.
     pub fn save(&mut self, file: &str) -> Result<()> {
-        self.execute("stop", json!({}))?;
+        self.stop()?;
         self.execute("migrate-set-parameters", json!({"max-bandwidth": 1u64 << 40}))?;
         self.migrate("migrate", file)
     }
@@ -30,6 +32,30 @@ impl Monitor {
     pub fn resume(&mut self, file: &str) -> Result<()> {
         self.migrate("migrate-incoming", file)?;
         self.execute("cont", json!({}))
+    }
+
+    /// From now on, QEMU stays when the guest resets or powers off, and with it the guest's memory.
+    pub fn outlive_the_guest(&mut self) -> Result<()> {
+        self.execute("set-action", json!({"shutdown": "pause"}))
+    }
+
+    /// Reads the events that have come. False once the guest has shut down, or QEMU is gone.
+    pub fn guest_runs(&mut self) -> bool {
+        while self.receive().is_ok() {
+            if self.socket.buffer().is_empty() {
+                return !self.has_shut_down;
+            }
+        }
+        false
+    }
+
+    pub fn stop(&mut self) -> Result<()> {
+        self.execute("stop", json!({}))
+    }
+
+    /// Copies physical memory to `file`, a name in QEMU's directory.
+    pub fn save_memory(&mut self, address: u64, length: usize, file: &str) -> Result<()> {
+        self.execute("pmemsave", json!({"val": address, "size": length, "filename": file}))
     }
 
     /// QEMU may exit before it answers.
@@ -71,6 +97,13 @@ impl Monitor {
         if message["event"] == "MIGRATION" {
             self.migration = message["data"]["status"].take();
         }
+        self.has_shut_down |= message["event"] == "SHUTDOWN";
         Ok(message)
+    }
+}
+
+impl AsFd for Monitor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.get_ref().as_fd()
     }
 }

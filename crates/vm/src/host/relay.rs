@@ -1,7 +1,7 @@
 //! Standing in for the guest's command: its input, its output, its signals and its status.
 
 use super::machine::Machine;
-use super::signals::{Interrupted, Signals};
+use super::signals::Signals;
 use super::wait::{Seconds, wait_a_second};
 use crate::protocol::{self, CHUNK, Kind, Message, Sender, Streams};
 use anyhow::{Result, anyhow};
@@ -12,7 +12,8 @@ use nix::sys::stat::fstat;
 use nix::unistd;
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal, PipeReader, stderr, stdin, stdout};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::net::Shutdown;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -32,18 +33,36 @@ pub fn describe_streams() -> Streams {
     }
 }
 
+/// How a run ended.
+pub enum End {
+    Exited {
+        status: u8,
+        /// Why some of the command's output could not be written.
+        lost_output: Option<Errno>,
+    },
+    /// The guest's init gave up, for this reason.
+    Failed(String),
+    /// The machine reset or powered off, or QEMU is gone.
+    Stopped,
+    Hung,
+    Interrupted(Signal),
+}
+
 /// What the thread that listens to the guest has seen.
 #[derive(Default)]
 struct Activity {
     started: AtomicBool,
     heard: AtomicBool,
+    /// The guest has said that all its CPUs run.
+    answered: AtomicBool,
     /// We are blocked on our stdout or stderr. The guest must wait for that, so it isn't hanging.
     writing: AtomicBool,
 }
 
-/// Lets the guest run its job, and returns the command's status.
-pub fn run(mut machine: Machine, signals: &Signals) -> Result<u8> {
-    let (port, sender) = (machine.port.try_clone()?, Sender::new(&machine.port)?);
+/// Lets the guest run its job. QEMU is still there afterwards, however that ended.
+pub fn run(machine: &mut Machine, signals: &Signals) -> Result<End> {
+    let port = File::from(OwnedFd::from(machine.port.try_clone()?));
+    let sender = Sender::new(&port)?;
     let activity = Arc::new(Activity::default());
     let (ended, running) = io::pipe()?;
     let (want_input, requests) = mpsc::channel();
@@ -54,37 +73,54 @@ pub fn run(mut machine: Machine, signals: &Signals) -> Result<u8> {
         let _running = running;
         listen(port, &replies, &seen, &want_input)
     });
+    machine.monitor.outlive_the_guest()?;
     machine.console.release();
 
-    let (mut silence, mut forwarder, mut qemu_runs) = (0, Forwarder::default(), true);
+    let (mut silence, mut forwarder) = (0, Forwarder::default());
+    let (mut console_is_open, mut guest_runs) = (true, true);
     let mut seconds = Seconds::new();
     loop {
-        // After QEMU's end, the listener may still have output to deliver.
-        let console = if qemu_runs { machine.console.as_fd() } else { ended.as_fd() };
-        let [said, signalled, done] = wait_a_second([console, signals.as_fd(), ended.as_fd()]);
+        // After the guest's end, the listener may still have output to deliver.
+        let console = if console_is_open { machine.console.as_fd() } else { ended.as_fd() };
+        let monitor = if guest_runs { machine.monitor.as_fd() } else { ended.as_fd() };
+        let [said, has_event, signalled, done] =
+            wait_a_second([console, monitor, signals.as_fd(), ended.as_fd()]);
         if done {
-            break;
+            let end = listener.join().map_err(|_| anyhow!("relaying the guest's output failed"))?;
+            return Ok(end.unwrap_or(End::Stopped));
         }
         let started = activity.started.load(Relaxed);
         if said {
-            qemu_runs = machine.console.read();
+            console_is_open = machine.console.read();
         }
-        if signalled && started {
-            forwarder.forward(signals, &sender)?;
-        } else if signalled {
-            signals.check()?;
+        if has_event && !machine.monitor.guest_runs() {
+            guest_runs = false;
+            // The listener reads what is left, and then finds the port's end.
+            let _ = machine.port.shutdown(Shutdown::Read);
+        }
+        if signalled
+            && let Some(signal) = signals.next()
+            && (!started || forwarder.forward(signal, &sender, &activity) == Verdict::GiveUp)
+        {
+            return Ok(End::Interrupted(signal));
         }
         if !seconds.tick() {
             continue;
         }
+        if let Some(signal) = forwarder.tick(&activity) {
+            return Ok(End::Interrupted(signal));
+        }
         if activity.heard.swap(false, Relaxed) {
             silence = 0;
         } else if activity.writing.load(Relaxed) {
-            forwarder.give_up_on_output()?;
+            // After SIGTERM or SIGHUP, a blocked stdout must not keep us running.
+            if let Some(signal) = forwarder.terminated_by {
+                return Ok(End::Interrupted(signal));
+            }
         } else {
             silence += 1;
             if silence > machine.hang_timeout() {
-                return Err(machine.hang());
+                return Ok(End::Hung);
             }
             // Asking rarely keeps the answers out of most system-wide traces.
             if started && silence == machine.hang_timeout().div_ceil(4) {
@@ -92,38 +128,53 @@ pub fn run(mut machine: Machine, signals: &Signals) -> Result<u8> {
             }
         }
     }
-    match listener.join().map_err(|_| anyhow!("relaying the guest's output failed"))? {
-        Some(status) => {
-            machine.shut_down();
-            status
-        }
-        None => Err(machine.failure("the guest stopped before its command ended")),
-    }
 }
 
+/// Passes signals on, and decides when the user has waited long enough for their effect.
 #[derive(Default)]
 struct Forwarder {
     interrupts: Vec<Instant>,
     terminated_by: Option<Signal>,
+    /// A signal that should end the command, after which the guest has not yet answered.
+    unanswered: Option<Signal>,
+    seconds_unanswered: u32,
+}
+
+#[derive(PartialEq)]
+enum Verdict {
+    Wait,
+    GiveUp,
 }
 
 impl Forwarder {
     /// Three quick Ctrl-Cs end the guest, whatever its command makes of them.
-    fn forward(&mut self, signals: &Signals, sender: &Sender) -> Result<(), Interrupted> {
-        let Some(signal) = signals.next() else { return Ok(()) };
+    fn forward(&mut self, signal: Signal, sender: &Sender, activity: &Activity) -> Verdict {
         sender.send(Kind::Signal, &[signal as u8]);
         match signal {
             Signal::SIGINT => self.interrupts.push(Instant::now()),
             Signal::SIGTERM | Signal::SIGHUP => self.terminated_by = Some(signal),
-            _ => {}
+            _ => return Verdict::Wait,
+        }
+        if self.unanswered.is_none() {
+            (self.unanswered, self.seconds_unanswered) = (Some(signal), 0);
+            activity.answered.store(false, Relaxed);
+            sender.send(Kind::Alive, &[]);
         }
         self.interrupts.retain(|time| time.elapsed() < Duration::from_secs(2));
-        if self.interrupts.len() < 3 { Ok(()) } else { Err(Interrupted(signal)) }
+        if self.interrupts.len() < 3 { Verdict::Wait } else { Verdict::GiveUp }
     }
 
-    /// After SIGTERM or SIGHUP, a blocked stdout must not keep us running.
-    fn give_up_on_output(&self) -> Result<(), Interrupted> {
-        self.terminated_by.map_or(Ok(()), |signal| Err(Interrupted(signal)))
+    /// Counts a second. Returns the signal if the guest hangs, and so can't act on it.
+    fn tick(&mut self, activity: &Activity) -> Option<Signal> {
+        const PATIENCE_SECONDS: u32 = 10;
+        if activity.answered.load(Relaxed) {
+            self.unanswered = None;
+        }
+        let signal = self.unanswered?;
+        if !activity.writing.load(Relaxed) {
+            self.seconds_unanswered += 1;
+        }
+        if self.seconds_unanswered > PATIENCE_SECONDS { Some(signal) } else { None }
     }
 }
 
@@ -134,7 +185,7 @@ fn listen(
     sender: &Sender,
     activity: &Activity,
     want_input: &mpsc::Sender<()>,
-) -> Option<Result<u8>> {
+) -> Option<End> {
     let mut port = BufReader::with_capacity(CHUNK, port);
     let mut lost_output = None;
     loop {
@@ -155,16 +206,10 @@ fn listen(
                 }
                 activity.writing.store(false, Relaxed);
             }
-            Kind::Exited => {
-                return Some(match lost_output {
-                    Some(errno) => Err(anyhow!("can't write the output: {}", errno.desc())),
-                    None => Ok(*payload.first()?),
-                });
-            }
-            Kind::Failed => {
-                return Some(Err(anyhow!("in the guest: {}", String::from_utf8_lossy(&payload))));
-            }
-            Kind::Signal | Kind::Alive => {}
+            Kind::Exited => return Some(End::Exited { status: *payload.first()?, lost_output }),
+            Kind::Failed => return Some(End::Failed(String::from_utf8_lossy(&payload).into())),
+            Kind::Alive => activity.answered.store(true, Relaxed),
+            Kind::Signal => {}
         }
     }
 }

@@ -3,8 +3,9 @@
 use super::launch::Launch;
 use super::machine::Machine;
 use super::signals::Signals;
-use crate::cache::Cache;
-use anyhow::Result;
+use super::checksum;
+use crate::cache::{self, Cache};
+use anyhow::{Result, bail};
 use std::fs::{self, File};
 use std::io::IsTerminal;
 use std::path::Path;
@@ -41,13 +42,11 @@ pub fn bring_up<'a>(cache: &Cache, launch: &'a Launch, signals: &Signals) -> Res
         log::info!("booting Linux {release}; later runs resume from this boot");
     }
     let mut booted = Machine::boot(launch, signals)?;
-    let _ = fs::remove_file(launch.path(STATE));
-    let kept =
-        booted.monitor.save(STATE).and_then(|()| Ok(fs::rename(launch.path(STATE), &saved)?));
+    let kept = save(&mut booted, launch, &saved);
     // Saving paused the guest's TSC, and the plugin can't follow that. So even this run resumes in a
     // new QEMU.
     drop(booted);
-    forget_oldest(&directory);
+    cache::remove_oldest(&directory, KEPT);
     kept.and_then(|()| resume(launch, &saved)).or_else(|error| {
         log::warn!("can't save the boot, so booting again: {error:#}");
         let _ = fs::remove_file(&saved);
@@ -55,20 +54,27 @@ pub fn bring_up<'a>(cache: &Cache, launch: &'a Launch, signals: &Signals) -> Res
     })
 }
 
+fn save(machine: &mut Machine, launch: &Launch, saved: &Path) -> Result<()> {
+    let state = launch.path(STATE);
+    let _ = fs::remove_file(&state);
+    let result = (machine.monitor.save(STATE))
+        .and_then(|()| Ok(checksum::append(&state)?))
+        .and_then(|()| Ok(fs::rename(&state, saved)?));
+    // After a failure, the run needs the room.
+    let _ = fs::remove_file(&state);
+    result
+}
+
 fn resume<'a>(launch: &'a Launch, saved: &Path) -> Result<Machine<'a>> {
-    File::open(saved)?.set_modified(SystemTime::now())?;
+    let file = File::open(saved)?;
+    // QEMU would load damaged memory without a word, and the guest could then do anything.
+    if !checksum::holds(&file).unwrap_or(false) {
+        log::warn!("the saved boot {} is damaged, so it is made anew", saved.display());
+        fs::remove_file(saved)?;
+        bail!("it is damaged");
+    }
+    file.set_modified(SystemTime::now())?;
     let _ = fs::remove_file(launch.path(STATE));
     std::os::unix::fs::symlink(saved, launch.path(STATE))?;
     Machine::resume(launch, STATE)
-}
-
-fn forget_oldest(directory: &Path) {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let last_use =
-        |entry: fs::DirEntry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()));
-    let mut boots: Vec<_> = entries.filter_map(last_use).collect();
-    boots.sort();
-    for (_, path) in boots.iter().rev().skip(KEPT) {
-        let _ = fs::remove_file(path);
-    }
 }

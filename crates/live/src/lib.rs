@@ -12,5 +12,6 @@ pub mod doctor;
 pub mod linux;
 pub mod list;
 pub mod record;
+pub mod salvage;
 pub mod stat;
 pub mod syscalls;

@@ -10,12 +10,12 @@ use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, readlinkat, renameat};
 use nix::sys::stat::{FileStat, Mode, SFlag, fstat, fstatat, mkdirat};
 use nix::unistd::{AccessFlags, UnlinkatFlags, access, fchown, geteuid, unlinkat};
 use signal_hook::consts::SIGXFSZ;
-use std::sync::{Arc, Once};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, Once};
 
 /// The kernel's own limit on links in one path.
 const MAX_LINKS: u32 = 40;
@@ -61,7 +61,8 @@ pub fn survive_file_size_limit() {
 
 /// A killed run may have left a draft, and in a container it may have had our process id.
 fn unused_draft_name(parent: &OwnedFd) -> OsString {
-    let name = |attempt: u32| OsString::from(format!(".ptslice-{}-{attempt}.part", std::process::id()));
+    let name =
+        |attempt: u32| OsString::from(format!(".ptslice-{}-{attempt}.part", std::process::id()));
     let is_unused = |name: &OsString| within(parent, name).symlink_metadata().is_err();
     (0..).map(name).find(is_unused).expect("a directory has fewer entries")
 }
@@ -350,7 +351,7 @@ mod tests {
         let is_recording = |path: &Path| path.join("sub/data").exists();
         for text in ["1", "2", "3"] {
             let mut directory = Directory::draft(&path).unwrap();
-directory.publish(is_recording).unwrap();
+            directory.publish(is_recording).unwrap();
             directory.create("sub/data").unwrap().write_all(text.as_bytes()).unwrap();
             assert!(directory.create("../escape").is_err());
         }

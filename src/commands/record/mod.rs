@@ -27,8 +27,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(incident) = &outcome.incident {
         terminal::note(format_args!("took the snapshot: {incident}"));
     }
-    let calls = counted(outcome.windows, "call");
-    terminal::note(format_args!("recorded {calls} in {}", args.output.display()));
+    // A guest's recording is announced by the host, once it is there.
+    if !ptslice_system::stash::is_offered() {
+        let calls = counted(outcome.windows, "call");
+        terminal::note(format_args!("recorded {calls} in {}", args.output.display()));
+    }
     if args.no_report || outcome.failure.is_some() {
         outcome.warnings.iter().for_each(terminal::warn);
     }
@@ -49,12 +52,18 @@ fn record_in_guest(args: &Args, settings: &Settings) -> Result<ExitCode> {
     );
     settings.check()?;
     record::check_room(&args.output)?;
-    let mut came_back = false;
-    let status = vm::rerun_in_guest_with(&args.vm, &[&args.output], &mut |path| {
-        came_back = true;
-        record::make_room(path)
-    })?;
-    if came_back { report(args, status) } else { Ok(status.into()) }
+    let recorded = vm::record_in_guest(&args.vm, &args.output)?;
+    match recorded.status {
+        Ok(status) if recorded.is_there => report(args, status),
+        Ok(status) => Ok(status.into()),
+        Err(error) => {
+            if recorded.is_there {
+                // With a failing status, a failing report is only a warning.
+                report(args, 1)?;
+            }
+            Err(error)
+        }
+    }
 }
 
 /// A failing command's status matters more than a failing report's.

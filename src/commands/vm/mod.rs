@@ -47,7 +47,8 @@ pub fn record_in_guest(options: &VmOptions, output: &Path) -> Result<Recorded> {
         Ok(directory) => salvaged = directory,
         Err(error) => terminal::warn(format_args!("can't salvage the recording: {error:#}")),
     };
-    let task = Task { command: own_command_line()?, outputs: &[output], salvage: Some(&mut rescue) };
+    let task =
+        Task { command: own_command_line()?, outputs: &[output], salvage: Some(&mut rescue) };
     let finished = ptslice_vm::run(&options.guest.settings(), task)?;
     let Some(written) = salvaged.or(finished.output(0)) else {
         return Ok(Recorded { is_there: false, status: finished.status() });
@@ -66,7 +67,9 @@ pub fn record_in_guest(options: &VmOptions, output: &Path) -> Result<Recorded> {
     }
     let place = output.display();
     match calls {
-        Some(calls) => terminal::note(format_args!("recorded {} in {place}", counted(calls, "call"))),
+        Some(calls) => {
+            terminal::note(format_args!("recorded {} in {place}", counted(calls, "call")))
+        }
         None => terminal::note(format_args!("kept what was recorded in {place}")),
     }
     if let Some(crash) = &finished.crash {

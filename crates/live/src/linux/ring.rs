@@ -94,6 +94,17 @@ impl Ring {
         self.map.len() + self.aux.as_ref().map_or(0, MmapRaw::len)
     }
 
+    /// The control page with the records after it, and the AUX area.
+    pub fn mappings(&self) -> (&MmapRaw, Option<&MmapRaw>) {
+        (&self.map, self.aux.as_ref())
+    }
+
+    /// How far the records and the AUX area have been read.
+    pub fn tails(&self) -> [u64; 2] {
+        [offset_of!(Control, data_tail), offset_of!(Control, aux_tail)]
+            .map(|offset| self.word(offset).load(Ordering::Relaxed))
+    }
+
     pub fn aux_head(&self) -> u64 {
         self.word(offset_of!(Control, aux_head)).load(Ordering::Acquire)
     }

@@ -1,21 +1,21 @@
 //! Recording with Intel PT. The [`settings`] become a `plan` of events, a `session` holds those
 //! open, and the `recorder` drains their rings into a directory.
 
-mod calls;
+pub(crate) mod calls;
 mod code;
-mod file;
+pub(crate) mod file;
 mod inspector;
 mod losses;
-mod plan;
+pub(crate) mod plan;
 mod recorder;
 pub mod requirements;
-mod round;
-mod sample;
-mod session;
+pub(crate) mod round;
+pub(crate) mod sample;
+pub(crate) mod session;
 pub mod settings;
-mod snapshot;
+pub(crate) mod snapshot;
 
-pub use file::{check_room, make_room};
+pub use file::{check_room, is_replaceable};
 pub use plan::probes::guard as guard_probes;
 pub use plan::spec::{Function, Spec};
 pub use recorder::Outcome;

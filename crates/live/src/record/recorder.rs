@@ -5,9 +5,9 @@ use super::code::kcore::LiveKernel;
 use super::code::late::LateCode;
 use super::code::user::{self, UserFiles};
 use super::code::{kernel, uprobes};
-use super::file::Recording;
 use super::file::preamble::{self, TraceInfo};
 use super::file::records::Records;
+use super::file::{Recording, is_replaceable};
 use super::inspector::Inspector;
 use super::plan::Plan;
 use super::plan::event::Placement;
@@ -19,6 +19,7 @@ use crate::linux::scheduling::HighPriority;
 use crate::linux::target::{RunState, Target, Tasks};
 use crate::linux::tracefs::Tracefs;
 use crate::linux::{kallsyms, ring};
+use crate::salvage::Mirror;
 use anyhow::{Context, Result};
 use ptslice_clock::tsc::{TscConversion, read_tsc};
 use ptslice_perf::layout::{AuxTrace, record};
@@ -45,6 +46,8 @@ pub struct Recorder<'a> {
     inspector: Inspector,
     calls: Option<CallMonitor>,
     backlog: Option<Backlog>,
+    /// In a guest, what keeps the recording safe from a crash.
+    mirror: Option<Mirror>,
     time: Option<TscConversion>,
     /// For each ring, until when to restart its groups.
     restart_until: Vec<Option<Instant>>,
@@ -108,6 +111,8 @@ impl<'a> Recorder<'a> {
         records.push(record::FINISHED_INIT, &[]);
         recording.data.append([&records.0])?;
         recording.note_clocks()?;
+        recording.directory.publish(is_replaceable)?;
+        let mirror = Mirror::start(settings, plan, &session, &recording);
 
         let late_code = LateCode::new(live_kernel, symbols);
         let trace_bytes = session.rings_of(RingKind::Trace).count() * settings.trace.buffer;
@@ -119,6 +124,7 @@ impl<'a> Recorder<'a> {
             calls: CallMonitor::new(&settings.keep, &settings.windows),
             backlog: snapshot.then(|| Backlog::new(trace_bytes)),
             time,
+            mirror,
             restart_until: vec![None; session.rings.len()],
             session,
             warnings,
@@ -149,10 +155,14 @@ impl<'a> Recorder<'a> {
         let noted = (messages.into_iter())
             .try_for_each(|message| recording.note(&Note::Warning { message }))
             .and_then(|()| recording.note_clocks());
+        let windows = inspector.windows.min(self.settings.keep.count.unwrap_or(u64::MAX));
+        if let Some(mirror) = self.mirror {
+            mirror.finish(&recording, windows);
+        }
         let closed = recording.finish().and(noted).context("can't close the recording");
         drop(session);
         Outcome {
-            windows: inspector.windows.min(self.settings.keep.count.unwrap_or(u64::MAX)),
+            windows,
             incident: self.calls.and_then(|calls| calls.incident),
             warnings,
             failure: result.and(closed).err(),
@@ -228,6 +238,11 @@ impl<'a> Recorder<'a> {
             most_traced = most_traced.max(traced);
         }
         self.finish_round(synthesized).context("can't write the samples")?;
+        if let Some(mirror) = &mut self.mirror {
+            let warnings =
+                [self.warnings.clone(), self.inspector.losses.warnings(0, self.plan)].concat();
+            mirror.update(&self.session, &self.recording, warnings);
+        }
         Ok(most_traced)
     }
 
@@ -238,6 +253,9 @@ impl<'a> Recorder<'a> {
             inspector.round.retain(|mark| calls.observe(mark.edge, mark.origin));
         }
         if let (Some(backlog), Some(lasting)) = (&mut self.backlog, &mut inspector.lasting) {
+            if let Some(mirror) = &mut self.mirror {
+                mirror.hold_back(inspector.round.bytes());
+            }
             backlog.push(std::mem::take(&mut inspector.round));
             return recording.data.append([&std::mem::take(lasting), &synthesized.0]);
         }

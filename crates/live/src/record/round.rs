@@ -31,6 +31,10 @@ impl Round {
         self.push(record);
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub fn marks(&self) -> &[Mark] {
         &self.marks
     }

@@ -1,6 +1,8 @@
 //! The guest's side: copying a growing recording to the host's stash.
 
-use super::checkpoint::{self, Checkpoint, CopiedFile, Layout, RingLayout, Stashed, Tails, Trigger};
+use super::checkpoint::{
+    self, Checkpoint, CopiedFile, Layout, RingLayout, Stashed, Tails, Trigger,
+};
 use crate::record::file::Recording;
 use crate::record::plan::Plan;
 use crate::record::plan::event::{PlannedEvent, TaskWidth};
@@ -48,7 +50,8 @@ impl Mirror {
             features: recording.features.clone(),
             is_snapshot: settings.keep.is_snapshot(),
         };
-        let Paging { cr3, cr4 } = stash::write(checkpoint::LAYOUT, 0, &serde_json::to_vec(&layout).ok()?)?;
+        let Paging { cr3, cr4 } =
+            stash::write(checkpoint::LAYOUT, 0, &serde_json::to_vec(&layout).ok()?)?;
         let areas = layout.rings.iter().filter_map(|ring| ring.aux.as_ref());
         let trace_bytes: u64 = areas.map(|aux| aux.end - aux.start).sum();
         let mut mirror = Self {
@@ -101,7 +104,8 @@ impl Mirror {
     fn try_commit(&mut self, recording: &Recording) -> Result<()> {
         self.copy_directory(&recording.directory.path(), Path::new(""))?;
         self.extend_backlog()?;
-        let outdated = if self.state.backlog.len() > 2 { Some(self.state.backlog.remove(0)) } else { None };
+        let outdated =
+            if self.state.backlog.len() > 2 { Some(self.state.backlog.remove(0)) } else { None };
         self.state.tsc = read_tsc();
         write(checkpoint::CHECKPOINT, 0, &serde_json::to_vec(&self.state)?)?;
         outdated.map_or(Ok(()), |file| write(file.number, 0, &[]))
@@ -139,7 +143,9 @@ impl Mirror {
     fn copy_file(&mut self, root: &Path, path: &Path, found: &Metadata) -> Result<()> {
         let known = self.state.files.iter().position(|file| file.path == path.as_os_str());
         let mut copy = match known.map(|index| &self.state.files[index]) {
-            Some(file) if file.inode == found.ino() && file.copy.length == found.len() => return Ok(()),
+            Some(file) if file.inode == found.ino() && file.copy.length == found.len() => {
+                return Ok(());
+            }
             Some(file) if file.inode == found.ino() && file.copy.length < found.len() => file.copy,
             _ => self.new_file(),
         };

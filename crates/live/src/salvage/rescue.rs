@@ -81,7 +81,8 @@ pub fn windows_recorded(stash: &Path) -> Option<u64> {
 
 /// Tells the decoder that the kernel crashed during this recording.
 pub fn mark_crash(recording: &Path, reason: &str, console: &str) -> io::Result<()> {
-    File::create_new(recording.join(CRASH_FILE))?.write_all(format!("{reason}\n{console}").as_bytes())
+    File::create_new(recording.join(CRASH_FILE))?
+        .write_all(format!("{reason}\n{console}").as_bytes())
 }
 
 fn read<T: DeserializeOwned>(stash: &Path, number: u64) -> Result<T> {
@@ -114,11 +115,19 @@ struct Rescue<'a> {
 }
 
 impl Rescue<'_> {
-    fn add_ring(&mut self, index: usize, ring: &StoppedRing, guest: &dyn StoppedGuest) -> Result<()> {
+    fn add_ring(
+        &mut self,
+        index: usize,
+        ring: &StoppedRing,
+        guest: &dyn StoppedGuest,
+    ) -> Result<()> {
         let (layout, tails) = (&self.layout.rings[index], self.checkpoint.tails[index]);
         let records = ring.records_since(tails.records);
         if records.offset != tails.records || ring.may_have_dropped_records() {
-            self.warn(index, "records may be missing before the crash; a larger --sample-buffer helps");
+            self.warn(
+                index,
+                "records may be missing before the crash; a larger --sample-buffer helps",
+            );
         }
         self.add_records(&records.bytes);
 
@@ -130,11 +139,15 @@ impl Rescue<'_> {
         };
         let Some(trace) = trace else { return Ok(()) };
         if unstored.is_none() {
-            self.warn(index, "the end of its trace is missing, since QEMU did not end in good order");
+            self.warn(
+                index,
+                "the end of its trace is missing, since QEMU did not end in good order",
+            );
         }
         let (parts, offset, tsc) = ([&trace.bytes[..], &[]], trace.offset, self.checkpoint.tsc);
         if self.layout.is_snapshot {
-            self.beginnings[index] = LastTrace { parts, offset }.beginning(ring.tsc_conversion(), tsc);
+            self.beginnings[index] =
+                LastTrace { parts, offset }.beginning(ring.tsc_conversion(), tsc);
         } else if offset != tails.aux {
             self.warn(index, "some trace is missing before the crash; a larger --buffer helps");
         }

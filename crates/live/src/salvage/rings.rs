@@ -126,7 +126,11 @@ mod tests {
         for position in 0..written {
             bytes[(position % SIZE) as usize] = byte_at(position);
         }
-        StoppedRing { control, records: Vec::new(), aux: Some(Pages { bytes, frames: vec![0x9000, 0x5000] }) }
+        StoppedRing {
+            control,
+            records: Vec::new(),
+            aux: Some(Pages { bytes, frames: vec![0x9000, 0x5000] }),
+        }
     }
 
     fn unit_at(position: u64) -> UnstoredTrace {

@@ -108,13 +108,13 @@ fn serve_host(
             Kind::Stdin => drop(deliver.send(payload)),
             Kind::Stdout | Kind::Stderr => unread(kind).store(true, Relaxed),
             Kind::Alive => {
-let sender = sender.clone();
-// A guest that is too short of memory for a thread doesn't answer.
-let _ = thread::Builder::new().spawn(move || {
-visit_every_cpu();
-sender.send(Kind::Alive, &[]);
-});
-}
+                let sender = sender.clone();
+                // A guest that is too short of memory for a thread doesn't answer.
+                let _ = thread::Builder::new().spawn(move || {
+                    visit_every_cpu();
+                    sender.send(Kind::Alive, &[]);
+                });
+            }
             Kind::Signal => {
                 let signal = payload.first().and_then(|&n| Signal::try_from(i32::from(n)).ok());
                 // A terminal sends its signals to the whole foreground job.

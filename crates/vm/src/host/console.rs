@@ -34,9 +34,9 @@ impl Console {
             line: Vec::new(),
             lines: VecDeque::new(),
             has_booted: false,
-has_warned: false,
-has_oopsed: false,
-has_panicked: false,
+            has_warned: false,
+            has_oopsed: false,
+            has_panicked: false,
         }
     }
 
@@ -60,7 +60,7 @@ has_panicked: false,
             self.has_booted = true;
         } else if !line.is_empty() {
             self.has_oopsed |= is_oops(&line);
-self.has_panicked |= line.contains("Kernel panic - not syncing");
+            self.has_panicked |= line.contains("Kernel panic - not syncing");
             if self.echoes {
                 let _ = writeln!(io::stderr(), "{}", printable(&line));
             } else if line.contains("WARNING: ") || line.contains("BUG: ") {

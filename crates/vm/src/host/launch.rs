@@ -96,8 +96,8 @@ impl<'a> Launch<'a> {
             plugin.push("log=log".into());
         }
         if self.path(STASH).exists() {
-plugin.push(format!("stash={STASH}"));
-}
+            plugin.push(format!("stash={STASH}"));
+        }
         plugin.extend(self.settings.softpt.iter().cloned());
         let mut command = Command::new(&self.linked_qemu);
         command.current_dir(self.scratch.path()).env("TMPDIR", self.scratch.path());

@@ -9,11 +9,11 @@ use crate::tether::Tethered;
 use anyhow::{Context, Result, anyhow, ensure};
 use ptslice_system::Unsupported;
 use ptslice_system::guest::{StoppedGuest, UnstoredTrace};
-use std::path::PathBuf;
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 

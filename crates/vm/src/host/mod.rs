@@ -23,8 +23,8 @@ use crate::setup;
 use anyhow::{Context, Result, anyhow, ensure};
 use launch::{Launch, STASH};
 use machine::Machine;
-use relay::End;
 use ptslice_system::guest::{GUEST_VARIABLE, StoppedGuest, VMLINUX_VARIABLE, in_guest};
+use relay::End;
 use signals::{Interrupted, Signals};
 use std::ffi::OsString;
 use std::fs;
@@ -72,7 +72,9 @@ pub fn run(settings: &Settings, task: Task) -> Result<Finished> {
             fs::write(launch.share().join(protocol::JOB_FILE), serde_json::to_vec(&job)?)
                 .map_err(|error| cache.unwritable(&error))?;
             let end = relay::run(&mut machine, &signals)?;
-if let Some(salvage) = task.salvage && !matches!(end, End::Exited { .. }) {
+            if let Some(salvage) = task.salvage
+                && !matches!(end, End::Exited { .. })
+            {
                 let _ = machine.monitor.stop();
                 // What was handed over is incomplete, and may have filled the disk.
                 let _ = fs::remove_dir_all(launch.share().join(protocol::OUTPUT_DIRECTORY));
@@ -86,7 +88,14 @@ if let Some(salvage) = task.salvage && !matches!(end, End::Exited { .. }) {
         }
     };
     let Ending { status, crash, has_handed_over } = ending;
-    Ok(Finished { crash, status, has_handed_over, cache, scratch: launch.scratch, _signals: signals })
+    Ok(Finished {
+        crash,
+        status,
+        has_handed_over,
+        cache,
+        scratch: launch.scratch,
+        _signals: signals,
+    })
 }
 
 struct Ending {

@@ -17,7 +17,8 @@ pub struct Monitor {
 impl Monitor {
     pub fn connect(socket: UnixStream) -> Result<Self> {
         socket.set_read_timeout(Some(Duration::from_secs(120)))?;
-        let mut monitor = Self { socket: BufReader::new(socket), migration: Value::Null, has_shut_down: false };
+        let mut monitor =
+            Self { socket: BufReader::new(socket), migration: Value::Null, has_shut_down: false };
         monitor.execute("qmp_capabilities", json!({}))?;
         Ok(monitor)
     }

@@ -1,9 +1,9 @@
 //! Saved boots. Each kind of machine boots once, and every run resumes from that state.
 
+use super::checksum;
 use super::launch::Launch;
 use super::machine::Machine;
 use super::signals::Signals;
-use super::checksum;
 use crate::cache::{self, Cache};
 use anyhow::{Result, bail};
 use std::fs::{self, File};

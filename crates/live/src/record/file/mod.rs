@@ -3,7 +3,7 @@
 mod features;
 pub mod preamble;
 pub mod records;
-mod writer;
+pub mod writer;
 
 use super::plan::Plan;
 use super::session::Session;
@@ -27,7 +27,7 @@ pub struct Recording {
     pub directory: Directory,
     pub data: DataFile,
     notes: File,
-    features: Features,
+    pub features: Features,
     reserve: Option<File>,
 }
 
@@ -36,7 +36,7 @@ impl Recording {
         let attrs = file_attrs(plan, session);
         let setup = setup(plan);
         let features = features::describe(&setup, plan, &attrs, tracefs)?;
-        let directory = Directory::replace(path, is_replaceable)?;
+        let directory = Directory::draft(path)?;
         let mut recording = Self {
             data: DataFile::create(directory.create(file::DATA)?, &attrs)?,
             notes: directory.create(file::NOTES)?,
@@ -84,13 +84,8 @@ pub fn check_room(path: &Path) -> Result<()> {
     output::check_room(path, is_replaceable)
 }
 
-/// Renames an earlier recording at `path` to `NAME.old`.
-pub fn make_room(path: &Path) -> Result<()> {
-    output::make_room(path, is_replaceable)
-}
-
 /// Whether moving this aside, and later deleting it, destroys nothing but a recording.
-fn is_replaceable(path: &Path) -> bool {
+pub fn is_replaceable(path: &Path) -> bool {
     let is_perf_data = |path: &Path| {
         let mut start = Vec::new();
         let read = |file: File| file.take(layout::MAGIC.len() as u64).read_to_end(&mut start);
@@ -99,7 +94,7 @@ fn is_replaceable(path: &Path) -> bool {
             && layout::MAGIC.starts_with(&start)
     };
     let is_ours = |entry: io::Result<std::fs::DirEntry>| {
-        let names = [file::DATA, file::NOTES, file::SYMFS, file::KCORE_DIR];
+        let names = [file::DATA, file::NOTES, file::SYMFS, file::KCORE_DIR, "crash.txt"];
         entry.is_ok_and(|entry| names.iter().any(|&name| entry.file_name() == name))
             && is_perf_data(&path.join(file::DATA))
     };

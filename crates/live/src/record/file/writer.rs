@@ -1,11 +1,14 @@
 //! Writes perf.data so that it ends at a whole record at every moment.
 
 use bytemuck::{bytes_of, cast_slice};
+use ptslice_perf::bytes::{Bytes, Reader};
 use ptslice_perf::layout::{self, AuxTrace, FileHeader, RecordHeader, Section, feature, record};
+use ptslice_perf::perf_data::PerfData;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 /// An event's settings, and the ids of its instances.
 pub struct FileAttr {
@@ -44,6 +47,17 @@ impl DataFile {
         let mut data = Self { file, header, end: 0, index: Vec::new() };
         data.append([&bytes])?;
         Ok(data)
+    }
+
+    /// Takes up a file that was never finished.
+    pub fn reopen(path: &Path) -> anyhow::Result<Self> {
+        let parsed = PerfData::parse(Bytes::map(path)?)?;
+        let traces = parsed.records().filter(|found| found.kind == record::AUXTRACE);
+        let index =
+            traces.map(|at| Section { offset: at.offset, size: at.payload_offset() - at.offset });
+        let mut file = File::options().write(true).open(path)?;
+        let end = file.seek(SeekFrom::End(0))?;
+        Ok(Self { file, header: Reader(&parsed.file).read_padded(), end, index: index.collect() })
     }
 
     /// Appends all the parts, or on an error none of them.

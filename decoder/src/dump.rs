@@ -55,6 +55,9 @@ pub fn instructions(trace: &Trace, options: &Options, out: &mut dyn Write) -> Wr
         out.write_all(&pending)
     });
     report.warnings.extend(trace.warnings());
+    if finished.result.is_ok() {
+        trace.explain_if_empty(&mut report)?;
+    }
     Ok(finished.result.map(|()| report))
 }
 

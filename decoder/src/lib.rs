@@ -59,8 +59,8 @@ pub use error::Error;
 #[doc(hidden)]
 pub use model::Piece;
 pub use model::{
-    Argument, Block, Branch, Branches, CacheCounts, Cause, Class, Classes, Context, Cut, Engine,
-    Entry, FoldedSteps, Function, Gap, HotFunction, Instructions, Location, Object, Options,
-    Problem, Profile, Report, Step, Totals, Verdict, View, Visitor, Window,
+    Argument, Block, Branch, Branches, CacheCounts, Cause, Class, Classes, Context, Crash, Cut,
+    Engine, Entry, FoldedSteps, Function, Gap, HotFunction, Instructions, Location, Object,
+    Options, Problem, Profile, Report, Step, Totals, Verdict, View, Visitor, Window,
 };
 pub use trace::{Origin, RawSetup, Symbol, Trace};

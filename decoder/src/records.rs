@@ -54,7 +54,7 @@ pub fn samples(trace: &Trace) -> impl Iterator<Item = Sample<'_>> {
 
 /// The times at which records were lost, in order.
 pub fn losses(trace: &Trace) -> &[u64] {
-    &trace.capture.sideband.losses
+    &trace.capture.sideband.loss_times
 }
 
 /// What was lost or guessed in reading the file.

@@ -8,17 +8,21 @@ use crate::code::elf::{Image, READ_SIZE};
 use crate::code::kernel::Kernel;
 use crate::code::user::UserCode;
 use crate::error::Error;
+use crate::flow::contents;
 use crate::flow::input::Input;
 use crate::flow::jobs::Jobs;
 use crate::flow::tnt_path::TntPathCache;
 use crate::flow::workers::with_batches;
-use crate::model::{Argument, Cause, Cut, Gap, Location, Options, Report, View, Visitor, Window};
+use crate::model::{
+    Argument, Cause, Crash, Cut, Gap, Location, Options, Report, View, Visitor, Window,
+};
 use crate::window::calls::{self, Call};
 use crate::window::merger::Merger;
 use crate::window::pending::PendingCalls;
 use crate::window::symbolizer::{Symbolizer, best_name};
 use crate::window::triggers::{Triggers, arguments};
 use ptslice_perf::bytes::Bytes;
+use ptslice_perf::layout::aux_action;
 use ptslice_perf::notes::Role;
 use std::cell::LazyCell;
 use std::io::Read;
@@ -124,6 +128,7 @@ impl Trace {
 
     pub(crate) fn from_files(files: Files) -> Result<Self, Error> {
         let mut capture = Capture::parse(files.data.clone(), &files.notes)?;
+        capture.crash = files.crash.as_deref().map(Crash::parse);
         let kernel = Kernel::new(&files, &mut capture.sideband)?;
         let user =
             UserCode::new(&std::mem::take(&mut capture.sideband.user_changes), files.symfs.clone());
@@ -165,6 +170,11 @@ impl Trace {
     /// Whether Intel PT was recorded, even if the file ends before the trace.
     pub fn has_pt(&self) -> bool {
         !matches!(self.config(), Err(Error::NoTrace))
+    }
+
+    /// The oops, panic or hang that the recorder saw, if there was one.
+    pub fn crash(&self) -> Option<&Crash> {
+        self.capture.crash.as_ref()
     }
 
     /// The bytes of packets.
@@ -222,12 +232,42 @@ impl Trace {
         report
             .warnings
             .splice(..0, self.warnings().into_iter().chain(triggers.warning.map(Into::into)));
+        if only.is_none() {
+            self.explain_if_empty(&mut report)?;
+        }
         Ok(report)
+    }
+
+    /// An empty report must not pass for the whole truth about a trace.
+    pub(crate) fn explain_if_empty(&self, report: &mut Report) -> Result<(), Error> {
+        let totals = report.totals;
+        if totals.windows + totals.instructions + totals.gaps > 0 {
+            return Ok(());
+        }
+        if let Some(contents) = contents::other_than_flow(&self.capture.streams) {
+            let cure = "`ptslice dump --packets` lists them; for windows, record with branches";
+            return Err(Error::Cut(format!("the trace holds {contents} but no branches: {cure}")));
+        }
+        // Where triggers resume the trace, it is empty just because none was hit.
+        if !self
+            .capture
+            .data
+            .events
+            .iter()
+            .any(|event| event.attr.aux_action & aux_action::RESUME != 0)
+        {
+            let causes = "tracing was never on, or a filter let nothing through";
+            report.warnings.push(format!("the trace holds no instruction: {causes}"));
+        }
+        Ok(())
     }
 
     pub(crate) fn config(&self) -> Result<&PtConfig, Error> {
         let is_cut = self.capture.data.cut_at.is_some();
         match &self.capture.config {
+            _ if self.size() == 0 && self.capture.has_aux_samples() => {
+                Err(Error::Foreign(AUX_SAMPLES.into()))
+            }
             Some(_) if is_cut && self.size() == 0 => {
                 Err(Error::Damaged("the recording is cut short before its trace".into()))
             }
@@ -243,7 +283,17 @@ impl Trace {
     pub(crate) fn input(&self) -> Result<Input<'_>, Error> {
         let config = self.config()?;
         if !config.has_branches {
-            return Err(Error::Cut("the trace holds no branches; record without branch=0".into()));
+            let contents = contents::other_than_flow(&self.capture.streams);
+            let only = contents
+                .map(|contents| format!(", only {contents}, which `ptslice dump --packets` lists"));
+            let only = only.unwrap_or_default();
+            return Err(Error::Cut(format!(
+                "the trace holds no branches{only}; record without branch=0"
+            )));
+        } else if config.lacks_tnt {
+            return Err(Error::Cut(
+                "the trace holds no conditional jumps; record without notnt".into(),
+            ));
         } else if !config.traces_user && !self.code.kernel.has_code() {
             return Err(Error::Code(NO_KCORE.into()));
         }
@@ -252,6 +302,7 @@ impl Trace {
 
     pub(crate) fn warnings(&self) -> Vec<String> {
         let mut warnings = self.capture.warnings.clone();
+        warnings.extend(self.crash().map(Crash::warning));
         let needs_kernel = self
             .capture
             .config
@@ -306,6 +357,8 @@ impl Trace {
     }
 }
 
+const AUX_SAMPLES: &str = "the trace lies in AUX samples, whose short pieces hold no whole call; \
+    record without --aux-sample, or read them with `perf script`";
 const NO_KCORE: &str = "the recording has no kcore_dir, and the kernel's text on disk differs from the text \
     that ran; record with `ptslice record` or `perf record --kcore`, or name its kcore_dir with --kcore";
 const FROM_DISK: &str = "the kernel's text on disk differs from the text that ran (alternatives, static \

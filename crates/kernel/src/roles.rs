@@ -2,6 +2,7 @@
 //! kernel's code, so it lists the names of old and new kernels alike.
 
 use crate::Class;
+use std::sync::LazyLock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -10,13 +11,21 @@ pub enum Role {
     Dispatch,
     /// Dispatches the calls of 32-bit tasks.
     Dispatch32,
+    /// The dispatcher's switch over the calls' numbers.
+    SyscallSwitch,
     Tracer,
+    /// A BPF trampoline. For an fexit program it calls the function that it hooks.
+    Trampoline,
+    /// Starts an oops or a panic, from which the thread never comes back.
+    Crash,
     Schedule,
     Softirq,
     /// Stands for a return or a jump, and belongs to whoever uses it.
     Thunk,
     /// A thunk whose call and return together make an indirect jump.
     Retpoline,
+    /// A thunk that lies before one function and falls into it: a CFI check, or call depth accounting.
+    Preamble,
     /// Changes to another thread's stack.
     Switch,
     /// Starts the trace when a thread is switched in.
@@ -32,7 +41,7 @@ pub enum Role {
     ProbeHandler,
 }
 
-/// `*` stands for anything, at either end of a name.
+/// `*` stands for anything, at either end of a name. `#` at the end stands for a digit and anything.
 const RULES: &[(Role, &str)] = &[
     (
         Role::Body,
@@ -41,6 +50,7 @@ const RULES: &[(Role, &str)] = &[
     (Role::Dispatch, "do_syscall_64 do_syscall_x64 do_syscall_x32 x64_sys_call x32_sys_call"),
     (Role::Dispatch, DISPATCH_32),
     (Role::Dispatch32, DISPATCH_32),
+    (Role::SyscallSwitch, "x64_sys_call x32_sys_call ia32_sys_call"),
     (
         Role::Tracer,
         "trace_syscall_* syscall_trace_* syscall_exit_work perf_syscall_* ftrace_syscall_*",
@@ -56,13 +66,16 @@ const RULES: &[(Role, &str)] = &[
     ),
     (
         Role::Tracer,
-        "return_to_handler bpf_trampoline_* arch_rethook_trampoline *kretprobe_trampoline",
+        "return_to_handler bpf_trampoline_# arch_rethook_trampoline *kretprobe_trampoline",
     ),
     (Role::Tracer, "kprobe_insn_page kprobe_optinsn_page optimized_callback uprobe_notify_resume"),
+    (Role::Tracer, SIDE_BAND),
+    (Role::Trampoline, "bpf_trampoline_#"),
+    (Role::Crash, "oops_begin oops_enter panic vpanic"),
     (Role::Schedule, "__schedule"),
     (Role::Softirq, "handle_softirqs __do_softirq"),
     (Role::Thunk, "*_return_thunk __x86_indirect_* __llvm_retpoline_* __SCT__* srso_*safe_ret"),
-    (Role::Thunk, "__x86_retpoline_* __static_call_return __static_call_return0"),
+    (Role::Thunk, "__x86_retpoline_* __static_call_return __static_call_return0 __bhi_args*"),
     (Role::Retpoline, "__x86_indirect_* __x86_retpoline_* __llvm_retpoline_*"),
     (Role::Switch, "__switch_to_asm"),
     (Role::StartsTrace, "pt_event_add"),
@@ -85,19 +98,88 @@ const RULES: &[(Role, &str)] = &[
         "*exc_int3 paranoid_exit error_return *restore_regs_and_return_* native_irq_return_*",
     ),
     (Role::TriggerPath, "asm_fred_* fred_* common_interrupt_return native_iret handler_chain"),
-    (Role::IrqHandler, "asm_sysvec_* *_entries_start __irqentry_text_start asm_common_interrupt"),
+    (Role::IrqHandler, "asm_sysvec_* irq_entries_start __irqentry_text_start asm_common_interrupt"),
     (
         Role::IrqHandler,
         "asm_spurious_interrupt *exc_nmi *exc_machine_check asm_exc_xen_hypervisor_callback",
     ),
     (Role::IrqHandler, "fred_extint fred_sysvec_* sysvec_* common_interrupt spurious_interrupt"),
-    (Role::IrqHandler, "*_interrupt nmi"),
+    (Role::IrqHandler, "spurious_entries_start"),
+    (Role::IrqHandler, OLD_IRQ_ENTRIES),
     (Role::ProbeHandler, "*exc_int3 *exc_debug"),
     (Role::FaultHandler, "asm_exc_* exc_* page_fault general_protection"),
 ];
 
 const DISPATCH_32: &str = "ia32_sys_call *int80_emulation do_int80_syscall_32 *do_fast_syscall_32 \
                            do_SYSENTER_32 do_syscall_32_irqs_on";
+
+/// The hooks by which the rest of the kernel lets perf and uprobes keep their books. Their cost
+/// depends on which events are open, and not on the call. The functions behind a perf descriptor
+/// are not among them: those are the own work of whoever uses one.
+const SIDE_BAND: &str = "perf_event_mmap perf_event_comm perf_event_exec perf_event_enable_on_exec \
+    perf_event_addr_filters_exec perf_event_fork perf_event_init_task perf_event_init_context \
+    inherit_task_group perf_event_free_task perf_event_exit_task perf_event_exit_task_context \
+    perf_event_delayed_put perf_event_namespaces perf_event_cgroup perf_cgroup_css_online \
+    perf_cgroup_attach perf_cgroup_switch perf_event_ksymbol perf_event_bpf_event \
+    perf_event_text_poke perf_event_task perf_event_switch perf_iterate_sb perf_pending_task \
+    perf_event_exit_cpu perf_load_guest_context perf_put_guest_context intel_pt_handle_vmx \
+    uprobe_mmap uprobe_munmap uprobe_copy_process";
+
+/// Named like a tracepoint's probes, but they open, schedule and close a perf event.
+const NOT_PROBES: &str = "perf_trace_init perf_trace_destroy perf_trace_add perf_trace_del \
+    perf_trace_event_init perf_trace_event_perm perf_trace_event_reg perf_trace_event_unreg \
+    perf_trace_event_open perf_trace_event_close";
+
+/// Before Linux 5.8. Many ordinary functions end in `_interrupt` too.
+const OLD_IRQ_ENTRIES: &str = "nmi apic_timer_interrupt reschedule_interrupt \
+    call_function_interrupt call_function_single_interrupt irq_work_interrupt thermal_interrupt \
+    threshold_interrupt deferred_error_interrupt error_interrupt reboot_interrupt \
+    irq_move_cleanup_interrupt x86_platform_ipi kvm_posted_intr_ipi";
+
+enum Pattern {
+    Exact(&'static str),
+    Prefix(&'static str),
+    Suffix(&'static str),
+    Infix(&'static str),
+    Numbered(&'static str),
+}
+
+impl Pattern {
+    fn parse(text: &'static str) -> Self {
+        let fixed = text.trim_matches(['*', '#']);
+        match (text.starts_with('*'), text.ends_with('*')) {
+            _ if text.ends_with('#') => Self::Numbered(fixed),
+            (false, false) => Self::Exact(fixed),
+            (false, true) => Self::Prefix(fixed),
+            (true, false) => Self::Suffix(fixed),
+            (true, true) => Self::Infix(fixed),
+        }
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        match *self {
+            Self::Exact(text) => name == text,
+            Self::Prefix(text) => name.starts_with(text),
+            Self::Suffix(text) => name.ends_with(text),
+            Self::Infix(text) => name.contains(text),
+            Self::Numbered(text) => name
+                .strip_prefix(text)
+                .is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit())),
+        }
+    }
+}
+
+static PATTERNS: LazyLock<Vec<(Role, Pattern)>> = LazyLock::new(|| {
+    let each = |&(role, patterns): &(Role, &'static str)| {
+        patterns.split_whitespace().map(move |text| (role, Pattern::parse(text)))
+    };
+    RULES.iter().flat_map(each).collect()
+});
+
+/// Whether a symbol is the padding before a function, which repeats that function's name.
+pub fn is_preamble(name: &str) -> bool {
+    name.starts_with("__cfi_") || name.starts_with("__pfx_")
+}
 
 /// The roles of one function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -106,29 +188,25 @@ pub struct Roles(u32);
 impl Roles {
     /// The roles that any of a function's names has.
     pub fn of(names: &[&str]) -> Self {
-        type Patterns = Vec<(Role, &'static str, bool, bool)>;
-        static PATTERNS: std::sync::LazyLock<Patterns> = std::sync::LazyLock::new(|| {
-            let each = |&(role, patterns): &(Role, &'static str)| {
-                let parse = move |p: &'static str| {
-                    (role, p.trim_matches('*'), p.starts_with('*'), p.ends_with('*'))
-                };
-                patterns.split_whitespace().map(parse)
-            };
-            RULES.iter().flat_map(each).collect()
-        });
         let mut roles = Self::default();
-        for name in names.iter().map(|name| without_suffixes(name)) {
-            for &(role, text, any_start, any_end) in PATTERNS.iter() {
-                let matches = match (any_start, any_end) {
-                    (false, false) => name == text,
-                    (false, true) => name.starts_with(text),
-                    (true, false) => name.ends_with(text),
-                    (true, true) => name.contains(text),
-                };
-                roles.0 |= u32::from(matches) << role as u32;
+        if !names.is_empty() && names.iter().all(|name| is_preamble(name)) {
+            return roles.with(Role::Thunk).with(Role::Preamble);
+        }
+        for name in names.iter().filter(|name| !is_preamble(name)) {
+            let name = without_suffixes(name);
+            for &(role, _) in PATTERNS.iter().filter(|(_, pattern)| pattern.matches(name)) {
+                if role != Role::Tracer || !NOT_PROBES.split_whitespace().any(|other| other == name)
+                {
+                    roles = roles.with(role);
+                }
             }
         }
         roles
+    }
+
+    #[must_use]
+    pub fn with(self, role: Role) -> Self {
+        Self(self.0 | 1 << role as u32)
     }
 
     #[inline]
@@ -206,5 +284,19 @@ mod tests {
         assert_eq!(Roles::of(&["asm_exc_nmi"]).handler_class(), Some(Class::Irq));
         assert_eq!(Roles::of(&["exc_page_fault"]).handler_class(), Some(Class::Fault));
         assert_eq!(Roles::of(&["fred_entry_from_kernel"]).handler_class(), None);
+    }
+
+    #[test]
+    fn a_name_that_only_resembles_a_rule_implies_no_class() {
+        let ordinary = "queue_interrupt fuse_dev_queue_interrupt phy_request_interrupt note_interrupt \
+            get_next_timer_interrupt bpf_trampoline_update perf_trace_init __cfi___perf_sw_event";
+        for name in ordinary.split_whitespace() {
+            assert_eq!(class_by_name(name), None, "{name}");
+        }
+        for name in ["asm_sysvec_apic_timer_interrupt", "common_interrupt", "apic_timer_interrupt"]
+        {
+            assert_eq!(class_by_name(name), Some(Class::Irq), "{name}");
+        }
+        assert_eq!(class_by_name("bpf_trampoline_6442472345"), Some(Class::Tracer));
     }
 }

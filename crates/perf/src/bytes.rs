@@ -39,6 +39,27 @@ impl Bytes {
         Ok(Self { range: 0..map.len(), owner: Arc::new(Owner::Mapped(map)) })
     }
 
+    /// Gives the pages of a large mapped file back to the page cache, so that the memory in use doesn't
+    /// grow with what was read. They come back when they are read again.
+    pub fn release_pages(&self) {
+        #[cfg(unix)]
+        if let Owner::Mapped(map) = &*self.owner
+            && map.len() > 4 << 20
+        {
+            // SAFETY: the mapping is a file's and is never written, so it reads the same afterwards.
+            #[allow(unsafe_code)]
+            let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        }
+    }
+
+    /// Calls [`Self::release_pages`] now and then, in a loop over a file's records.
+    #[inline]
+    pub fn release_pages_at(&self, record: usize) {
+        if record.is_multiple_of(1 << 15) {
+            self.release_pages();
+        }
+    }
+
     pub fn part(&self, offset: u64, length: u64) -> Option<Self> {
         let part = range_within(self.len(), offset, length)?;
         let range = self.range.start + part.start..self.range.start + part.end;

@@ -276,6 +276,7 @@ pub mod misc {
     pub const FORK_EXEC: u16 = 1 << 13;
     pub const SWITCH_OUT: u16 = 1 << 13;
     pub const MMAP_BUILD_ID: u16 = 1 << 14;
+    pub const LOST_SAMPLES_BPF: u16 = 1 << 15;
     pub const BUILD_ID_SIZE: u16 = 1 << 15;
 }
 
@@ -293,6 +294,7 @@ pub mod sample {
     pub const STREAM_ID: u64 = 1 << 9;
     pub const RAW: u64 = 1 << 10;
     pub const IDENTIFIER: u64 = 1 << 16;
+    pub const AUX: u64 = 1 << 20;
 }
 
 /// Bits of [`Attr::read_format`].
@@ -312,6 +314,7 @@ pub mod attr_flag {
     pub const SAMPLE_ID_ALL: u64 = 1 << 18;
     pub const USE_CLOCK_ID: u64 = 1 << 25;
     pub const CONTEXT_SWITCH: u64 = 1 << 26;
+    pub const TEXT_POKE: u64 = 1 << 33;
 }
 
 /// Bits of [`Attr::aux_action`].

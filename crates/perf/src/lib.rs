@@ -23,6 +23,10 @@ pub use error::Error;
 pub mod file {
     pub const DATA: &str = "data";
     pub const NOTES: &str = "ptslice.jsonl";
+    /// Present if the kernel crashed or hung: a line with the reason, and then the console's text.
+    pub const CRASH: &str = "crash.txt";
+    /// How that line ends if the recording went on after the crash.
+    pub const CRASH_SURVIVED: &str = "and went on";
     pub const SYMFS: &str = "symfs";
     pub const KCORE_DIR: &str = "kcore_dir";
     pub const KCORE: &str = "kcore";

@@ -123,7 +123,8 @@ impl PerfData {
         let file = self.file.clone();
         let mut records = Records::new(&file[self.records.clone()], self.records.start as u64);
         let mut compressed = Vec::new();
-        for found in records.by_ref() {
+        for (index, found) in records.by_ref().enumerate() {
+            file.release_pages_at(index);
             let mut body = Reader(found.body);
             match found.kind {
                 record::HEADER_ATTR => {

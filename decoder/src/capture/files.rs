@@ -26,6 +26,7 @@ pub struct Search {
 pub(crate) struct Files {
     pub data: Bytes,
     pub notes: Bytes,
+    pub crash: Option<Bytes>,
     pub kernel: Option<KernelFiles>,
     /// Roots under which to look for user files, in order.
     pub symfs: Vec<PathBuf>,
@@ -118,7 +119,12 @@ impl Files {
                 .filter(|found| !matches!(found.join(file::KCORE).try_exists(), Ok(false)))
         });
         let notes = own(file::NOTES).map(|path| Bytes::map(&path)).transpose()?;
+        let crash = match &pack {
+            Some(pack) => pack.get(section::CRASH).cloned(),
+            None => own(file::CRASH).map(|path| Bytes::map(&path)).transpose()?,
+        };
         Ok(Self {
+            crash,
             data: packed(section::DATA).unwrap_or(data),
             notes: notes.or(packed(section::NOTES)).unwrap_or_default(),
             kernel: kcore_dir.map(|directory| KernelFiles::open(&directory)).transpose()?,

@@ -2,20 +2,25 @@
 
 mod de_thread;
 pub mod files;
+mod loss_finder;
+pub mod losses;
 pub mod pt_config;
 pub mod schedule;
 pub mod sideband;
 pub mod stream;
 
 use crate::error::Error;
-use crate::model::Cause;
+use crate::model::{Cause, Crash};
+use losses::{Losses, Placement};
 use pt_config::{CpuModel, PtConfig};
 use ptslice_perf::bytes::Bytes;
+use ptslice_perf::layout::sample;
 use ptslice_perf::notes::{self, ClockSample, Note, Setup};
+use ptslice_perf::pairing::ThreadKey;
 use ptslice_perf::perf_data::PerfData;
 use ptslice_perf::record::EventInfo;
 use schedule::Schedule;
-use sideband::{FullRing, Sideband};
+use sideband::{FullRing, Sideband, Switch, SwitchRecord};
 use stream::Stream;
 
 /// The most CPUs that Linux supports.
@@ -30,6 +35,8 @@ pub(crate) struct Capture {
     /// In CPU order.
     pub streams: Vec<Stream>,
     pub schedule: Schedule,
+    pub losses: Losses,
+    pub crash: Option<Crash>,
     pub setup: Setup,
     pub clock_samples: Vec<ClockSample>,
     pub warnings: Vec<String>,
@@ -53,6 +60,9 @@ impl Capture {
         capture.config = capture.read_config();
         capture.join_streams();
         capture.schedule = Schedule::new(&capture.data, &capture.sideband, &capture.streams);
+        let losses = std::mem::take(&mut capture.sideband.losses);
+        capture.losses =
+            Losses::new(losses, capture.sideband.switches.iter().filter_map(placement));
         capture.warn_of_losses();
         Ok(capture)
     }
@@ -64,6 +74,16 @@ impl Capture {
             schedule: Schedule { records: vec![Vec::new()], ..Schedule::default() },
             ..Self::default()
         }
+    }
+
+    /// The crash or hang that ended the recording, if one did.
+    pub fn final_crash(&self) -> Option<&Crash> {
+        self.crash.as_ref().filter(|crash| crash.ends_recording)
+    }
+
+    /// Whether samples carry pieces of trace, as with `perf record --aux-sample`.
+    pub fn has_aux_samples(&self) -> bool {
+        self.data.events.iter().any(|event| event.attr.sample_type & sample::AUX != 0)
     }
 
     fn read_notes(&mut self, notes: &[u8]) -> Result<(), Error> {
@@ -129,8 +149,20 @@ impl Capture {
         if unreadable > 0 {
             self.warnings.push(format!("{unreadable} records are damaged and were passed over"));
         }
+        if self.has_aux_samples() && !self.streams.is_empty() {
+            self.warnings.push("the pieces of trace inside AUX samples are left out".into());
+        }
         if self.sideband.is_partial {
             self.warnings.push("the CPU traced nothing while it ran a virtual machine".into());
         }
     }
+}
+
+fn placement(SwitchRecord { stamp, kind }: &SwitchRecord) -> Option<Placement> {
+    let cpu = match kind {
+        Switch::In { .. } => stamp.cpu,
+        Switch::Out { .. } => None,
+        Switch::ItraceStart | Switch::Exit => return None,
+    };
+    Some(Placement { thread: ThreadKey::new(stamp.identity, stamp.cpu), time: stamp.time, cpu })
 }

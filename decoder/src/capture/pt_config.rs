@@ -40,6 +40,8 @@ pub(crate) struct PtConfig {
     pub traces_kernel: bool,
     pub traces_user: bool,
     pub has_branches: bool,
+    /// Whether conditional jumps are left out, as with `notnt`.
+    pub lacks_tnt: bool,
     pub is_snapshot: bool,
     /// The address filter, as it was given to the kernel.
     pub filter: Option<String>,
@@ -52,6 +54,7 @@ impl PtConfig {
     pub fn new(info: &IntelPtInfo, attr: &Attr, filter: String) -> Self {
         const PASS_THROUGH: u64 = 1;
         const BRANCH: u64 = 1 << 13;
+        const NO_TNT: u64 = 1 << 55;
         let has = |mask| attr.config & mask != 0;
         let period_shift = info.mtc_period_mask.trailing_zeros() & 63;
         let period = (attr.config & info.mtc_period_mask) >> period_shift;
@@ -70,6 +73,7 @@ impl PtConfig {
             traces_kernel: attr.flags & attr_flag::EXCLUDE_KERNEL == 0,
             traces_user: attr.flags & attr_flag::EXCLUDE_USER == 0,
             has_branches: has(BRANCH) || !has(PASS_THROUGH),
+            lacks_tnt: has(NO_TNT),
             is_snapshot: info.snapshot != 0,
             filter: Some(filter).filter(|filter| !filter.is_empty()),
             ..Self::default()

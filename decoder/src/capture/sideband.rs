@@ -1,5 +1,7 @@
 //! Everything that the records say beside the trace, gathered in one pass and put in time order.
 
+use super::loss_finder::{FoundLosses, LossFinder, proves_room, sample_proves_room};
+use super::losses::Loss;
 use ptslice_clock::tsc::TscConversion;
 use ptslice_perf::bytes::{Bytes, MAX_PATH, Reader, at_most};
 use ptslice_perf::layout::{self, Aux, AuxTrace, IntelPtInfo, misc, record};
@@ -17,8 +19,9 @@ pub(crate) struct Sideband {
     pub clock: Option<TscConversion>,
     pub aux_buffers: BTreeMap<RingId, Vec<AuxBuffer>>,
     pub full_rings: Vec<FullRing>,
-    /// When samples went missing.
-    pub losses: Vec<u64>,
+    /// The times at which the kernel told of a loss.
+    pub loss_times: Vec<u64>,
+    pub losses: Vec<Loss>,
     pub lost_records: u64,
     pub unreadable_records: u64,
     /// Whether the CPU hid part of the trace, as some do while they host a guest.
@@ -112,8 +115,10 @@ impl Sideband {
         let mut sideband = Self::default();
         // Growing would copy the samples, while reserved pages that stay untouched cost nothing.
         sideband.samples.reserve((data.file.len() / size_of::<Sample>()).min(1 << 20));
-        for found in data.records() {
-            if sideband.add(data, &found).is_none() {
+        let mut finder = LossFinder::default();
+        for (index, found) in data.records().enumerate() {
+            data.file.release_pages_at(index);
+            if sideband.add(data, &found, &mut finder).is_none() {
                 sideband.unreadable_records += 1;
             }
         }
@@ -122,7 +127,9 @@ impl Sideband {
         sideband.user_changes.sort_by_key(|change| change.time);
         sideband.pokes.sort_by_key(|poke| poke.time);
         sideband.kernel_symbols.sort_by_key(|symbol| symbol.time);
-        sideband.losses.sort_unstable();
+        sideband.loss_times.sort_unstable();
+        let FoundLosses { losses, records } = finder.finish();
+        (sideband.losses, sideband.lost_records) = (losses, records);
         sideband.names.values_mut().for_each(|names| names.sort_by_key(|name| name.time));
         sideband
     }
@@ -141,15 +148,27 @@ impl Sideband {
         None
     }
 
-    fn add(&mut self, data: &PerfData, found: &Record<'_>) -> Option<()> {
+    fn add(&mut self, data: &PerfData, found: &Record<'_>, finder: &mut LossFinder) -> Option<()> {
         if found.kind == record::SAMPLE {
-            self.samples.push(data.sample(found)?);
+            let sample = data.sample(found)?;
+            if sample_proves_room(&data.events[usize::from(sample.event)]) {
+                finder.pass(&sample.stamp);
+            }
+            self.samples.push(sample);
             return Some(());
         }
         let mut body = Reader(found.body);
         let stamp = data.stamp(found).unwrap_or_default();
+        if proves_room(found.kind) {
+            finder.pass(&stamp);
+        }
         match found.kind {
-            record::AUXTRACE_INFO => self.add_info(body),
+            record::AUXTRACE_INFO => {
+                self.add_info(body);
+                finder.is_per_thread = self.pt_info.is_some_and(|info| info.per_cpu == 0);
+            }
+            record::ID_INDEX => finder.add_id_index(body)?,
+            record::LOST_SAMPLES => finder.add_lost_samples(data, found, &stamp)?,
             record::TIME_CONV => {
                 let mut conversion: layout::TimeConv = body.read_padded();
                 // The record's first version has no such flag, and was written only if it was valid.
@@ -168,12 +187,14 @@ impl Sideband {
                 if aux.flags & Aux::TRUNCATED != 0 {
                     self.full_rings
                         .push(FullRing { stamp, position: aux.offset.wrapping_add(aux.size) });
-                    self.losses.push(stamp.time);
+                    self.loss_times.push(stamp.time);
+                    finder.add_full_aux_buffer(&stamp);
                 }
             }
             record::LOST => {
-                self.lost_records = self.lost_records.saturating_add(body.read::<[u64; 2]>()?[1]);
-                self.losses.push(stamp.time);
+                let [id, count] = body.read()?;
+                self.loss_times.push(stamp.time);
+                finder.add_lost(data, &stamp, id, count);
             }
             record::SWITCH | record::SWITCH_CPU_WIDE => {
                 let cpu_wide = found.kind == record::SWITCH_CPU_WIDE;

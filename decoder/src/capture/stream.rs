@@ -1,5 +1,6 @@
 //! One CPU's or one thread's packets, joined from the pieces that the recorder drained.
 
+use super::losses::Ring;
 use super::sideband::AuxBuffer;
 use crate::model::Cause;
 use ptslice_perf::bytes::Bytes;
@@ -96,6 +97,11 @@ impl Stream {
         let cpu = Some(first.cpu).filter(|&cpu| cpu != u32::MAX);
         let tid = Some(first.tid).filter(|&tid| cpu.is_none() && tid != u32::MAX);
         Self { cpu, tid, reference_tsc: first.reference, ..Self::default() }
+    }
+
+    /// Where the records that belong to the stream were written.
+    pub fn ring(&self) -> Ring {
+        self.cpu.map(Ring::Cpu).or(self.tid.map(Ring::Thread)).unwrap_or(Ring::Any)
     }
 
     fn push(&mut self, bytes: Bytes) {

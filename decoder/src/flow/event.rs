@@ -36,6 +36,8 @@ pub(crate) enum Event {
     Disable {
         to: u64,
     },
+    /// The CPU went into a virtual machine, whose instructions are left out until the next `Sync`.
+    VmEntry,
     /// A part of the stream that no window was wanted from is left out here.
     Skip,
     /// The code that the following runs lie in.

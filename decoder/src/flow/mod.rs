@@ -3,6 +3,7 @@
 
 pub mod block;
 mod chunk;
+pub mod contents;
 pub mod errata;
 pub mod event;
 pub mod input;

@@ -16,6 +16,8 @@ pub(crate) struct PsbHeader {
     /// What the next address is compressed against.
     pub last_ip: u64,
     pub mode: Option<Mode>,
+    /// The NR bit of its PIP, if it has one: whether a virtual machine runs.
+    pub in_guest: Option<bool>,
     pub timing: SmallVec<[Packet; 4]>,
     /// Up to the PSBEND, or to the overflow or damage that came instead.
     pub length: usize,
@@ -36,6 +38,7 @@ impl PsbHeader {
         {
             match packet {
                 Packet::PsbEnd => header.is_whole = true,
+                Packet::Pip { guest, .. } => header.in_guest = Some(guest),
                 Packet::Fup(ip) => header.address = ip.expand(0),
                 Packet::ModeExec { .. } => header.mode = mode_of(packet),
                 Packet::Tsc(_) | Packet::Tma { .. } | Packet::Cbr(_) | Packet::Mtc(_) => {

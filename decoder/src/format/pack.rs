@@ -15,6 +15,7 @@ pub(crate) mod section {
     pub const DATA: &str = "data";
     pub const NOTES: &str = "notes";
     pub const MODULES: &str = "modules";
+    pub const CRASH: &str = "crash";
     pub const INDEX: &str = "index";
     pub const CODE: &str = "code";
 }

@@ -26,6 +26,8 @@ pub enum Cause {
     NoReturn,
     /// An address filter left out part of the code.
     Filtered,
+    /// The kernel oopsed, panicked or hung before the call returned.
+    Crash,
 }
 
 impl Cause {
@@ -55,6 +57,7 @@ impl Cause {
             Self::Untraced => ("untraced", "the thread ran part of the call while tracing was off"),
             Self::NoBody => ("no_body", "the trace doesn't show where its own work starts"),
             Self::NoReturn => ("no_return", "the call did not return while it was traced"),
+            Self::Crash => ("crash", "the kernel crashed before the call returned"),
             Self::Filtered => ("filtered", "an address filter left out the rest of the call"),
         }
     }

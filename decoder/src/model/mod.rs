@@ -1,6 +1,7 @@
 //! The types that several stages share, and that the crate's users see. They depend on no stage.
 
 mod branch;
+mod crash;
 mod folded;
 mod gap;
 mod location;
@@ -12,6 +13,7 @@ mod view;
 mod window;
 
 pub use branch::Branch;
+pub use crash::Crash;
 pub use folded::{FoldedSteps, Piece};
 pub use gap::{Cause, Gap};
 pub use location::{Location, Object};

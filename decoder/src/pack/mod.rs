@@ -45,6 +45,9 @@ impl Pack {
         let mut sections = files.pack.clone().unwrap_or_default();
         sections.set(section::DATA, files.data.clone());
         sections.set(section::NOTES, files.notes.clone());
+        if let Some(crash) = &files.crash {
+            sections.set(section::CRASH, crash.clone());
+        }
         sections.set(section::MODULES, files.modules());
         sections.set(section::INDEX, serde_json::to_vec(&index).expect("it is plain data").into());
         sections.set(section::CODE, code.into());

@@ -4,9 +4,11 @@ use super::stack::BodyStart;
 use super::symbolizer::base_name_hash;
 use super::triggers::{Scope, SyscallTracepoint, Triggers};
 use crate::capture::Capture;
+use crate::capture::losses::Placement;
 use crate::capture::schedule::Thread;
 use crate::capture::sideband::{Switch, SwitchRecord};
 use crate::code::Code;
+use crate::model::{Cause, Problem};
 use ptslice_kernel::syscall::Syscall;
 use ptslice_perf::notes::Role;
 use ptslice_perf::pairing::{OpenCalls, ThreadKey};
@@ -27,8 +29,28 @@ pub(crate) struct Call {
     pub result: Option<i64>,
     /// Nothing of the call runs after this.
     pub deadline: u64,
-    /// Whether records were lost while it ran, so that the next exit may be another call's.
-    pub lost_records: bool,
+    pub doubt: Option<Doubt>,
+}
+
+/// Why the thread's next exit may be another call's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Doubt {
+    LostRecords,
+    /// Threads outside the recorder's PID namespace all have the id 0, and one of them was switched.
+    NamelessThread,
+}
+
+impl From<Doubt> for Problem {
+    fn from(doubt: Doubt) -> Self {
+        match doubt {
+            Doubt::LostRecords => Cause::Lost.into(),
+            Doubt::NamelessThread => Self {
+                cause: Cause::Untraced,
+                message: "the thread is outside the recorder's PID namespace, and has no id to follow it \
+                    by through a switch; record from the outermost namespace".into(),
+            },
+        }
+    }
 }
 
 /// In order of start.
@@ -44,6 +66,7 @@ pub(crate) fn pair(capture: &Capture, code: &Code, triggers: &Triggers<'_>) -> V
         functions: FxHashMap::default(),
     };
     for (index, sample) in capture.sideband.samples.iter().enumerate() {
+        capture.data.file.release_pages_at(index);
         match triggers.of(sample).role {
             Role::Start => pairing.start(index as u32, sample),
             Role::Stop => pairing.stop(index as u32, sample),
@@ -51,6 +74,7 @@ pub(crate) fn pair(capture: &Capture, code: &Code, triggers: &Triggers<'_>) -> V
         }
     }
     pairing.end_with_threads();
+    pairing.doubt_open_calls();
     pairing.calls
 }
 
@@ -72,9 +96,10 @@ impl Pairing<'_> {
         let (thread, start) = (Thread::of(&sample.stamp), sample.stamp.time);
         let key = thread.key(sample.stamp.cpu);
         if let Some(&call) = self.open.get(key) {
+            let doubt = self.doubt(&self.calls[call], Some(index));
             let call = &mut self.calls[call];
             let entry = &self.capture.sideband.samples[call.entry as usize];
-            call.lost_records = has_loss(self.capture, call.start, start);
+            call.doubt = doubt;
             let is_inside = match self.triggers.scope {
                 // The named and the raw tracepoint both fired.
                 Scope::Syscall => {
@@ -83,7 +108,7 @@ impl Pairing<'_> {
                 }
                 Scope::Function | Scope::Anything => true,
             };
-            if is_inside && !call.lost_records {
+            if is_inside && doubt.is_none() {
                 if call.body_start != BodyStart::Anything && self.triggers.scope == Scope::Function
                 {
                     self.open.nest(key);
@@ -105,7 +130,7 @@ impl Pairing<'_> {
             start,
             result: None,
             deadline: u64::MAX,
-            lost_records: false,
+            doubt: None,
         });
     }
 
@@ -113,13 +138,14 @@ impl Pairing<'_> {
         let key = Thread::of(&sample.stamp).key(sample.stamp.cpu);
         let Some(call) = self.open.exit(key) else { return };
         let returns_from = self.function_of(sample);
+        let doubt = self.doubt(&self.calls[call], Some(index));
         let call = &mut self.calls[call];
         let entry = &self.capture.sideband.samples[call.entry as usize];
         call.deadline = sample.stamp.time;
-        call.lost_records = has_loss(self.capture, call.start, call.deadline);
+        call.doubt = doubt;
         let is_ours = self.triggers.scope != Scope::Syscall
             || may_exit_as(self.triggers.number(entry), self.triggers.number(sample));
-        if is_ours && !call.lost_records {
+        if is_ours && doubt.is_none() {
             call.exit = Some(index);
             call.result = self.triggers.result(sample);
         }
@@ -144,6 +170,31 @@ impl Pairing<'_> {
                 call.deadline = call.deadline.min(stamp.time.saturating_add(rest));
             }
         }
+    }
+
+    /// A call may lack its exit just because that was lost.
+    fn doubt_open_calls(&mut self) {
+        for call in self.open.abandon_all().collect::<Vec<_>>() {
+            self.calls[call].doubt = self.doubt(&self.calls[call], None);
+        }
+    }
+
+    /// What may have happened unseen between a call's entry and its thread's next sample, or its end.
+    fn doubt(&self, call: &Call, next_sample: Option<u32>) -> Option<Doubt> {
+        let Capture { sideband, schedule, losses, .. } = self.capture;
+        let until =
+            next_sample.map_or(call.deadline, |next| sideband.samples[next as usize].stamp.time);
+        let entry = Placement { thread: call.key, time: call.start, cpu: call.cpu };
+        if losses.can_touch(entry, call.thread.tid, until) {
+            return Some(Doubt::LostRecords);
+        }
+        let timeslice = |sample: u32| schedule.sample_timeslices[sample as usize];
+        let is_nameless = call.thread.tid == 0
+            && !self.triggers.may_be_idle(&sideband.samples[call.entry as usize]);
+        if is_nameless && next_sample.is_none_or(|next| timeslice(next) != timeslice(call.entry)) {
+            return Some(Doubt::NamelessThread);
+        }
+        None
     }
 
     fn name_and_body_start(&mut self, sample: &Sample) -> (Arc<str>, BodyStart) {
@@ -184,11 +235,6 @@ impl Pairing<'_> {
         let find = || self.triggers.probed_function(self.code, sample).map(Arc::from);
         self.functions.entry((address, view.space)).or_insert_with(find).clone().or_else(noted)
     }
-}
-
-fn has_loss(capture: &Capture, start: u64, end: u64) -> bool {
-    let losses = &capture.sideband.losses;
-    losses.get(losses.partition_point(|&time| time < start)).is_some_and(|&time| time <= end)
 }
 
 /// `rt_sigreturn` forgets its number, and an exec returns as the new program's `execve`.

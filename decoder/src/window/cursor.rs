@@ -1,13 +1,14 @@
 //! One stream as the window stage reads it: its events, its time, and the thread that runs on it.
 
 use super::machine::Effect;
-use super::symbolizer::Symbolizer;
+use super::symbolizer::{SymbolizedBlock, Symbolizer};
+use crate::capture::losses::Losses;
 use crate::capture::schedule::{RecordKind, Thread, ThreadRecord, running_thread};
 use crate::capture::stream::Stream;
 use crate::flow::event::{Batch, Event};
 use crate::flow::run::{Replay, Run};
 use crate::flow::workers::Batches;
-use crate::model::{Problem, View};
+use crate::model::{Branch, Problem, View};
 use ptslice_kernel::roles::{Role, Roles};
 use ptslice_perf::pairing::ThreadKey;
 use std::collections::VecDeque;
@@ -41,6 +42,10 @@ pub(super) struct StreamCursor<'a> {
     ahead: VecDeque<Batch>,
     /// Whatever comes next happened later.
     pub time: u64,
+    /// The time before that.
+    pub previous_time: u64,
+    /// Whether tracing is off only for a system management interrupt.
+    pub is_in_smm: bool,
     pub view: View,
     pub status: TraceStatus,
     pub thread: Option<Thread>,
@@ -63,6 +68,8 @@ impl<'a> StreamCursor<'a> {
             position: 0,
             ahead: VecDeque::new(),
             time: 0,
+            previous_time: 0,
+            is_in_smm: false,
             view: View::default(),
             status: TraceStatus::Off,
             thread,
@@ -107,7 +114,7 @@ impl<'a> StreamCursor<'a> {
 
     /// A time that has surely not come yet. That is the second one ahead, since a time may be
     /// written a run late.
-    fn next_time(&mut self, batches: &mut Batches<'_, '_>) -> u64 {
+    pub fn next_time(&mut self, batches: &mut Batches<'_, '_>) -> u64 {
         let (mut latest, mut seen) = (self.time, 0);
         let second = |event| {
             let Event::Time(time) = event else { return None };
@@ -132,7 +139,10 @@ impl<'a> StreamCursor<'a> {
                 Event::Run { start, decisions, instructions } => (start, decisions, instructions),
                 // An NMI may come before the handler's first instruction.
                 Event::Interrupt { from } => return Some(ask(symbolizer.at(from).symbol.roles)),
-                Event::Gap(_) | Event::AsyncDisable { .. } | Event::Disable { .. } => {
+                Event::Gap(_)
+                | Event::AsyncDisable { .. }
+                | Event::Disable { .. }
+                | Event::VmEntry => {
                     return Some(None);
                 }
                 _ => return None,
@@ -152,6 +162,56 @@ impl<'a> StreamCursor<'a> {
             None
         };
         self.look_ahead(batches, look).flatten()
+    }
+
+    /// Where tracing, which has just gone off, is turned on again.
+    pub fn next_enable(&mut self, batches: &mut Batches<'_, '_>) -> Option<u64> {
+        let look = |event| match event {
+            Event::Time(_) | Event::View(_) => None,
+            Event::Enable { address } => Some(Some(address)),
+            _ => Some(None),
+        };
+        self.look_ahead(batches, look).flatten()
+    }
+
+    /// Whether the handler that is about to start begins an oops or a panic, instead of returning.
+    pub fn handler_crashes(
+        &mut self,
+        batches: &mut Batches<'_, '_>,
+        symbolizer: &mut Symbolizer,
+    ) -> bool {
+        let mut nested = 0;
+        let look = |event| {
+            let mut replay = match event {
+                Event::Run { start, decisions, instructions } => {
+                    Replay::new(Run { start, decisions, instructions })
+                }
+                Event::Interrupt { .. } => {
+                    nested += 1;
+                    return None;
+                }
+                Event::Time(_) | Event::Estimate(_) | Event::Sync { .. } | Event::View(_) => {
+                    return None;
+                }
+                _ => return Some(false),
+            };
+            while replay.left > 0 {
+                let SymbolizedBlock { block, symbol } = symbolizer.at(replay.address);
+                if symbol.roles.has(Role::Crash) {
+                    return Some(nested == 0);
+                }
+                let Some(block) = block else { return Some(false) };
+                let block = symbolizer.blocks.head(&block, replay.instructions_in(&block));
+                let returns = block.branch == Branch::InterruptReturn;
+                if symbol.roles.has(Role::Switch) || returns && nested == 0 {
+                    return Some(false);
+                }
+                nested -= u32::from(returns);
+                replay.pass(&block);
+            }
+            None
+        };
+        self.look_ahead(batches, look) == Some(true)
     }
 
     /// Finds the thread for which tracing was turned on. A thread that is preempted while it exits
@@ -203,19 +263,34 @@ impl<'a> StreamCursor<'a> {
     /// The trace runs through the writing of a sample, whose time stamp then gives the exact time.
     /// Samples are matched by order, since many may fall between two timing packets. Returns false
     /// if the recording has no such sample, as when it is another tool's.
-    pub fn follow_sample(&mut self, batches: &mut Batches<'_, '_>, before: u64) -> bool {
+    pub fn follow_sample(
+        &mut self,
+        batches: &mut Batches<'_, '_>,
+        losses: &Losses,
+        before: u64,
+    ) -> bool {
         let behind = self.records_behind();
         let next = self.passed + behind;
         let is_sample = |index| self.is_own_sample(index) && self.records[index].time < before;
+        // Without timing packets, the time is still from before the thread's switch in was recorded.
+        let is_switch_in = |record: &&ThreadRecord| {
+            matches!(record.kind, RecordKind::SwitchIn | RecordKind::ItraceStart)
+                && Some(record.thread) == self.thread
+                && record.timeslice <= self.timeslice
+        };
+        let coming = next + self.records[next..].iter().take_while(is_switch_in).count();
         let index = if behind > 0 && is_sample(next - 1) {
             next - 1
-        } else if is_sample(next) {
-            next
+        } else if is_sample(coming) {
+            coming
         } else {
             return false;
         };
-        let is_due = self.records[index].time <= self.time
-            || self.records[index].time <= self.next_time(batches);
+        let time = self.records[index].time;
+        // Where samples were lost, the one that is being written may be among them.
+        let is_due = time <= self.time
+            || !losses.in_ring(self.stream.ring(), self.time, time)
+                && time <= self.next_time(batches);
         if is_due {
             self.pass_to(index);
         }

@@ -28,6 +28,8 @@ pub(crate) enum Effect {
     Switch,
     /// perf starts to write a sample.
     SampleWritten,
+    /// An oops or a panic begins.
+    Crash,
     /// Outside any window, a function starts at which one may open.
     Candidate,
 }
@@ -159,6 +161,7 @@ impl StackMachine {
         passed.meaning = match block.branch {
             Branch::Return if top.kind == FrameKind::Retpoline => Branch::IndirectJump,
             Branch::Call if !block.pushes() => Branch::None,
+            Branch::Call if roles.has(Role::Preamble) => Branch::Call,
             Branch::Call | Branch::Jump | Branch::Conditional if roles.has(Role::Thunk) => {
                 Branch::None
             }
@@ -174,6 +177,11 @@ impl StackMachine {
         match (block.branch, passed.meaning) {
             (_, Branch::Call | Branch::IndirectCall | Branch::FarCall) => {
                 state.frame = self.call(state.frame, block.end());
+                if roles.has(Role::Trampoline) {
+                    // The probed function may yet be among those that it calls.
+                    let call = Frame { body_start: top.body_start, ..self.frames[state.frame] };
+                    state.frame = self.frames.id(call);
+                }
             }
             (Branch::Call, _) if roles.has(Role::Retpoline) => {
                 state.frame = self.frames.id(self.frames.above(state.frame, FrameKind::Retpoline));
@@ -216,7 +224,9 @@ impl StackMachine {
         let entered = self.enter(&mut state.frame, symbol, address, pending);
         let top = &self.frames[state.frame];
         let starts_body = top.in_body && !was_in_body;
-        if starts_body || pending == PendingBranch::Indirect && !symbol.roles.has(Role::Thunk) {
+        // A preamble tells which function was chosen; other thunks are shared.
+        let is_chosen = !symbol.roles.has(Role::Thunk) || symbol.roles.has(Role::Preamble);
+        if starts_body || pending == PendingBranch::Indirect && is_chosen {
             observer.decided(top, symbol.hash_address(address));
         }
         if entered
@@ -225,6 +235,7 @@ impl StackMachine {
             observer.called(top);
         }
         match (was_in_body, top.in_body) {
+            _ if entered && symbol.roles.has(Role::Crash) => Some(Effect::Crash),
             (false, true) => Some(Effect::BodyEntered),
             (true, false) => Some(Effect::BodyLeft),
             _ if entered && address == symbol.start => recorded_effect(symbol),
@@ -266,6 +277,12 @@ impl StackMachine {
         let open = self.frames.down_from(state.frame).take_while(|(_, frame)| !frame.is_floor());
         if let Some((_, call)) = open.take(MAX_UNWIND).find(|(_, frame)| frame.kind == call) {
             *state = StackState { frame: call.parent, pending: PendingBranch::Direct };
+        } else if must_match
+            && symbol.roles.has(Role::Schedule)
+            && let Some(schedule) = self.schedule_frame(state.frame)
+        {
+            // The thread's call of the switch was not traced, or a gap hid it.
+            *state = StackState { frame: schedule, pending: PendingBranch::Direct };
         } else if must_match {
             let is_running =
                 |frame: &Frame| frame.function == symbol.function && frame.is_function();
@@ -295,6 +312,12 @@ impl StackMachine {
         if (is_inner || symbol.roles.has(Role::Thunk)) && !current.is_floor() {
             return false;
         }
+        if pending != PendingBranch::StrayReturn
+            && let Some(hooked) = self.hooked_frame(*top, symbol, address)
+        {
+            *top = hooked;
+            return false;
+        }
         let mut entry = entry_on(&current, pending, symbol, address);
         if symbol.roles.has(Role::AfterSwitchIn)
             && let Some((_, base)) =
@@ -316,16 +339,30 @@ impl StackMachine {
             && current.kind == FrameKind::Root
             && !is_tracers
         {
-            *top = self.frames.id(Frame::bottom(
-                FrameKind::Root,
-                Class::Own,
-                BodyStart::None,
-                current.node,
-            ));
+            let root =
+                Frame::bottom(FrameKind::Root, Class::Own, BodyStart::Anything, current.node);
+            *top = self.frames.id(root);
         }
         let frame = self.function_frame(*top, entry, symbol, address);
         *top = self.frames.id(frame);
         true
+    }
+
+    /// An fexit trampoline is called by a function's first instruction, and then calls the rest of
+    /// that function. This finds the function's frame, in which the rest goes on.
+    fn hooked_frame(&self, top: FrameId, symbol: &SymbolInfo, address: u64) -> Option<FrameId> {
+        const MAX_FRAMES_BETWEEN: usize = 8;
+        let call = &self.frames[top];
+        if address == symbol.start
+            || call.class != Class::Tracer
+            || !matches!(call.kind, FrameKind::Call { .. })
+        {
+            return None;
+        }
+        let mut below = self.frames.down_from(top).take(MAX_FRAMES_BETWEEN);
+        let (id, frame) =
+            below.find(|(_, frame)| frame.is_function() && frame.class != Class::Tracer)?;
+        (frame.function == symbol.function).then_some(id)
     }
 
     fn function_frame(
@@ -342,9 +379,13 @@ impl StackMachine {
             BodyStart::Function(base_name) => symbol.base_name == base_name,
             BodyStart::Anything | BodyStart::None => false,
         };
+        // A trigger may lie in the loop over softirqs. What the user's triggers enclose is own work.
+        let holds_trigger = frame.body_start == BodyStart::Anything
+            && entry == Entry::Return
+            && symbol.roles.has(Role::Softirq);
         if is_body {
             (frame.class, frame.body_start, frame.in_body) = (Class::Own, BodyStart::None, true);
-        } else if let Some(class) = symbol.roles.class() {
+        } else if !holds_trigger && let Some(class) = symbol.roles.class() {
             frame.class = class;
             frame.in_schedule |= class == Class::Sched;
             if frame.body_start == BodyStart::Syscall {

@@ -4,6 +4,7 @@ pub mod calls;
 mod context_tree;
 mod cursor;
 mod detail;
+mod inlining;
 mod machine;
 pub mod merger;
 mod open;

@@ -203,7 +203,16 @@ impl OpenWindow {
         self.counters.state = transitions.state_id(StackState { frame, pending });
     }
 
-    /// The driver stopped the trace, or the CPU changed to another thread.
+    /// The trace runs through a switch to another thread. The stack stays, for the return from it.
+    pub fn switch_out(&mut self, transitions: &mut TransitionCache) {
+        if self.top(transitions).in_schedule {
+            self.go_away(Absence::Asleep);
+        } else {
+            self.stop(transitions);
+        }
+    }
+
+    /// The driver stopped the trace.
     pub fn stop(&mut self, transitions: &mut TransitionCache) {
         let top = transitions.state(self.counters.state).frame;
         if let Some(schedule) = transitions.machine.schedule_frame(top) {
@@ -246,7 +255,13 @@ impl OpenWindow {
     }
 
     fn go_away(&mut self, absence: Absence) {
-        (self.absence, self.timing.last) = (Some(absence), None);
+        self.absence = Some(absence);
+        self.pause();
+    }
+
+    /// The CPU does something else for a while, which is no part of the window's time.
+    pub fn pause(&mut self) {
+        self.timing.last = None;
         self.note(Step::Pause);
     }
 
@@ -269,7 +284,8 @@ impl OpenWindow {
         match (self.absence.take(), enabled_at) {
             (Some(Absence::Asleep), _) if timeslices > 1 => self.miss(Cause::Untraced),
             (Some(Absence::Asleep), Some(_)) => {
-                let schedule = transitions.state(self.counters.state).frame;
+                let top = transitions.state(self.counters.state).frame;
+                let schedule = transitions.machine.schedule_frame(top).unwrap_or(top);
                 let switch_in = Frame {
                     class: Class::Tracer,
                     ..transitions.machine.frames.above(schedule, FrameKind::SwitchIn)

@@ -3,7 +3,7 @@
 use super::calls::Call;
 use super::triggers::Triggers;
 use crate::capture::Capture;
-use crate::model::{Cause, Window};
+use crate::model::{Problem, Window};
 use ptslice_perf::pairing::ThreadKey;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -98,9 +98,7 @@ impl<'a> PendingCalls<'a> {
             entry: Some(call.entry),
             ..Window::blank(index as u64 + 1, call.name.clone())
         };
-        if call.lost_records {
-            window.problems.push(Cause::Lost.into());
-        }
+        window.problems.extend(call.doubt.map(Problem::from));
         window
     }
 

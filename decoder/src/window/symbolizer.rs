@@ -1,10 +1,11 @@
 //! Blocks of code together with the function that they lie in.
 
+use super::inlining::has_inlined_bodies;
 use crate::code::Code;
 use crate::flow::block::{BlockCache, CodeAddress, CodeBlock};
 use crate::memo::Memo;
 use crate::model::{Branch, Function, View, is_kernel};
-use ptslice_kernel::roles::{Roles, without_suffixes};
+use ptslice_kernel::roles::{Role, Roles, is_preamble, without_suffixes};
 use ptslice_kernel::sampled::UNKNOWN;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -62,6 +63,8 @@ pub(crate) struct Symbolizer {
     symbols: BTreeMap<CodeAddress, SymbolInfo>,
     pub functions: Vec<Arc<Function>>,
     ids: FxHashMap<FunctionKey, FunctionId>,
+    /// Whether the dispatcher's switch counts as the body, because calls are inlined into it.
+    pub has_inlined_bodies: bool,
 }
 
 struct KnownBlock {
@@ -87,6 +90,7 @@ impl Symbolizer {
             symbols: BTreeMap::new(),
             functions: Vec::new(),
             ids: FxHashMap::default(),
+            has_inlined_bodies: false,
         }
     }
 
@@ -160,10 +164,17 @@ impl Symbolizer {
         };
         let (name, start) = (best_name(&found.names), found.range.start);
         let function = self.function_id(name, found.module, is_kernel(address).then_some(start));
-        let mut symbol = SymbolInfo::new(function, name, found.range);
+        let mut symbol = SymbolInfo::new(function, name, found.range.clone());
         symbol.roles = Roles::of(&found.names);
         if found.module.is_some() && !is_kernel(address) {
             symbol.roles = symbol.roles.in_user_code();
+        }
+        if symbol.roles.has(Role::SyscallSwitch)
+            && !symbol.is_cold
+            && has_inlined_bodies(&code, view, found.range)
+        {
+            symbol.roles = symbol.roles.with(Role::Body);
+            self.has_inlined_bodies = true;
         }
         self.symbols.insert(CodeAddress { address: start, ..at }, symbol);
         symbol
@@ -188,7 +199,7 @@ pub(crate) fn best_name<'a>(names: &[&'a str]) -> &'a str {
     let rank = |name: &&&str| {
         let is_marker =
             name.ends_with("text") || name.ends_with("_start") || name.ends_with("_end");
-        let is_copy = name.starts_with("__pi_") || name.starts_with("__pfx_");
+        let is_copy = name.starts_with("__pi_") || is_preamble(name);
         let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
         let is_entry = name.starts_with("__x64_sys_");
         (!is_entry, is_copy, is_marker, underscores)

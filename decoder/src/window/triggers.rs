@@ -166,6 +166,14 @@ impl<'a> Triggers<'a> {
         Some(self.of(sample).result.as_ref()?.integer(self.capture.data.raw_of(sample))? as i64)
     }
 
+    /// Whether a sample with thread id 0 may be the idle thread's. That makes no system calls, and a
+    /// tracepoint's own field has the id in the outermost PID namespace.
+    pub fn may_be_idle(&self, sample: &Sample) -> bool {
+        let field = self.of(sample).field("common_pid");
+        let outermost = field.and_then(|field| field.integer(self.capture.data.raw_of(sample)));
+        self.scope != Scope::Syscall && outermost.is_none_or(|id| id == 0)
+    }
+
     /// Where a probe's function is, in which address space.
     pub fn probed_address(&self, code: &Code, sample: &Sample) -> Option<(u64, View)> {
         let trigger = self.of(sample);

@@ -2,11 +2,16 @@
 //! the decoder must find the same in the recording of it.
 
 mod calls;
+mod crashes;
+mod empty;
 #[allow(dead_code)]
 #[path = "../flow/encoder.rs"]
 mod encoder;
 mod gaps;
+mod hidden_code;
 mod interrupts;
+mod kernels;
+mod lost_records;
 mod paths;
 mod probes;
 mod scenario;

@@ -1,4 +1,4 @@
-//! Windows from a kprobe to its kretprobe.
+//! Windows from a kprobe to its kretprobe, and between two tracepoints.
 
 use crate::scenario::{Mode, Scenario};
 use ptslice_decoder::Class::{Fault, Own};
@@ -40,4 +40,11 @@ fn a_probed_function_may_fault_and_migrate() {
     });
     let decoded = s.check();
     assert_eq!([Own, Fault].map(|class| decoded.counts(class)[0]), [4, 5].map(Some));
+}
+
+#[test]
+fn what_two_tracepoints_enclose_is_own_work_even_in_a_softirq() {
+    let mut s = Scenario::new(Mode::Paused);
+    s.softirq_between_triggers(|s| s.call("net_rx_action", |s| s.work(10)));
+    assert_eq!(s.check().counts(Own), [Some(13)]);
 }

@@ -136,3 +136,30 @@ fn a_turn_on_a_paused_cpu_is_noticed_when_the_call_comes_back() {
     });
     assert_eq!(s.check().counts(Own), [None]);
 }
+
+#[test]
+fn a_trace_through_the_switch_has_one_frame_of_schedule() {
+    let mut s = Scenario::new(Mode::CpuWide);
+    s.syscall("read", |s| s.sleep(|_| {}));
+    assert_eq!(
+        s.check().tree(&[Sched]),
+        "__schedule(pick_next_task __switch_to_asm finish_task_switch.isra.0)"
+    );
+}
+
+#[test]
+fn a_call_right_after_a_switch_needs_no_timing_packet() {
+    for mode in [Mode::Paused, Mode::CpuWide] {
+        let mut s = Scenario::new(mode);
+        s.has_mtc = false;
+        s.switch_out();
+        s.switch_in(SECOND_TID, 1);
+        s.syscall("read", |s| s.work(1));
+        s.switch_out();
+        s.switch_in(FIRST_TID, 1);
+        s.syscall("write", |s| s.sleep(|_| {}));
+        s.migrate_to(0);
+        s.syscall("read", |s| s.work(1));
+        assert_eq!(s.check().counts(Own), [2, 2, 2].map(Some));
+    }
+}

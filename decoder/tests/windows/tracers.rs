@@ -65,3 +65,46 @@ fn the_function_graph_tracer_returns_by_a_jump() {
     });
     assert_eq!(s.check().tree(&[Own]), ">__x64_sys_read(vfs_read after)");
 }
+
+#[test]
+fn perfs_side_band_is_not_own_work_however_many_events_are_open() {
+    let hooks = "init_task fork namespaces mmap comm exec ksymbol bpf_event text_poke exit_task";
+    let mut s = Scenario::new(Mode::Paused);
+    for events in [1, 20] {
+        s.syscall("clone", |s| {
+            for hook in hooks.split(' ') {
+                s.call_as(Tracer, &format!("perf_event_{hook}"), |s| {
+                    for _ in 0..events {
+                        s.branch(false);
+                        s.call("kmalloc", |s| s.work(3));
+                    }
+                    s.branch(true);
+                });
+            }
+        });
+    }
+    let decoded = s.check();
+    assert_eq!(decoded.counts(Own), [11, 11].map(Some));
+    assert_eq!(decoded.windows[0].path, decoded.windows[1].path);
+}
+
+#[test]
+fn a_call_on_a_perf_descriptor_keeps_its_own_work() {
+    let functions = "perf_event_alloc perf_trace_init perf_trace_event_init perf_install_in_context \
+        perf_ioctl perf_read perf_mmap perf_release perf_trace_destroy bpf_trampoline_update";
+    let mut s = Scenario::new(Mode::Paused);
+    s.syscall("ioctl", |s| functions.split(' ').for_each(|name| s.call(name, |s| s.work(1))));
+    assert_eq!(s.check().counts(Own), [Some(31)]);
+}
+
+#[test]
+fn a_function_that_an_fexit_trampoline_calls_is_own_work() {
+    let mut s = Scenario::new(Mode::Paused);
+    s.syscall("read", |s| {
+        s.call_with_fexit("vfs_read", |s| s.call("rw_verify_area", |s| s.work(10)));
+        s.call("after", |_| {});
+    });
+    let decoded = s.check();
+    assert_eq!(decoded.counts(Own), [Some(18)]);
+    assert_eq!(decoded.tree(&[Own]), ">__x64_sys_read(vfs_read(rw_verify_area) after)");
+}

@@ -151,6 +151,7 @@ impl ChunkDecoder<'_, '_> {
     fn pass_psb(&mut self, bytes: &[u8]) -> usize {
         let header = PsbHeader::read(bytes, self.errata);
         self.finish_period(&header);
+        let in_guest = header.in_guest.unwrap_or(self.state == State::InGuest);
         self.walker.forget();
         (self.parser, self.gap_that_hid_calls) = (Parser::default(), None);
         self.timer = TimeTracker::new(
@@ -165,7 +166,9 @@ impl ChunkDecoder<'_, '_> {
                 _ = self.set_time(tick);
             }
         }
-        if let Some(address) = header.address {
+        if in_guest && self.input.skips_guests {
+            self.state = State::InGuest;
+        } else if let Some(address) = header.address {
             self.start(Event::Sync { address }, address);
         }
         header.length
@@ -184,6 +187,7 @@ impl ChunkDecoder<'_, '_> {
             }
             (State::On, None) => self.walker.use_bits_above(0),
             (State::Interrupted | State::Aborted, _) => Err(Cause::Mismatch),
+            (State::InGuest, _) if next.in_guest == Some(false) => Err(Cause::Mismatch),
             _ => Ok(()),
         };
         self.check(result);

@@ -14,6 +14,10 @@ impl ChunkDecoder<'_, '_> {
             return self.set_time(tick);
         }
         let address = packet.ip().and_then(|ip| self.expand(ip));
+        if matches!(self.state, State::InGuest | State::LeavingGuest) {
+            self.apply_in_guest(packet, address);
+            return Ok(());
+        }
         match packet {
             Packet::Tnt { marked, .. } => return self.pass_bits(marked),
             Packet::Tip(_) => self.pass_tip(address),
@@ -30,6 +34,7 @@ impl ChunkDecoder<'_, '_> {
             Packet::ModeTsx { aborted, .. } if self.state != State::Off => {
                 self.fup = if aborted { Fup::Abort } else { Fup::Status };
             }
+            Packet::Pip { guest: true, .. } if self.input.skips_guests => self.enter_guest(),
             Packet::Pip { .. } => self.page_switches += 1,
             Packet::Ptwrite { value, .. } if self.state == State::On => {
                 let result = self.walker.use_bits_above(0);
@@ -43,6 +48,38 @@ impl ChunkDecoder<'_, '_> {
             self.fup = if is_ptwrite { Fup::Ptwrite } else { Fup::Status };
         }
         Ok(())
+    }
+
+    /// A VM entry is a PIP, and then a TIP or a TIP.PGD like that of a far branch.
+    fn enter_guest(&mut self) {
+        if self.state == State::On {
+            let result = self.walk(Target::Disable { to: None, traced: None, page_switches: None });
+            self.check(result);
+        }
+        self.push(Event::VmEntry);
+        self.state = State::InGuest;
+    }
+
+    /// A VM exit is a FUP, a PIP and a TIP; or a PIP and a TIP.PGE if the guest wasn't traced just then.
+    fn apply_in_guest(&mut self, packet: Packet, address: Option<u64>) {
+        match packet {
+            Packet::Pip { guest: true, .. } => self.state = State::InGuest,
+            Packet::Pip { guest: false, .. } => self.state = State::LeavingGuest,
+            Packet::ModeExec { .. } => self.next_mode = mode_of(packet),
+            Packet::Overflow => self.lose_packets(Cause::Overflow),
+            Packet::Tip(_) | Packet::Enable(_) if self.state == State::LeavingGuest => {
+                self.end_compound_event();
+                match address {
+                    Some(address) => self.start(Event::Sync { address }, address),
+                    None => self.lose(Cause::Mismatch, None),
+                }
+            }
+            Packet::Disable(_) if self.state == State::LeavingGuest => {
+                self.push(Event::Disable { to: 0 });
+                self.state = State::Off;
+            }
+            _ => {}
+        }
     }
 
     fn expand(&mut self, ip: Ip) -> Option<u64> {
@@ -174,7 +211,7 @@ impl ChunkDecoder<'_, '_> {
                 self.push(Event::AsyncDisable { at: self.walker.address })
             }
             State::Lost => self.push(Event::Disable { to: 0 }),
-            State::Off => {}
+            State::Off | State::InGuest | State::LeavingGuest => {}
         }
         self.state = State::Off;
         self.end_compound_event();

@@ -31,6 +31,10 @@ pub(super) enum State {
     Off,
     /// After a gap, until a packet has an address with code.
     Lost,
+    /// In a virtual machine, from a PIP with the NR bit to one without.
+    InGuest,
+    /// After that, until a packet says where the host goes on.
+    LeavingGuest,
 }
 
 impl State {
@@ -189,7 +193,11 @@ impl<'a, 'c> ChunkDecoder<'a, 'c> {
         self.push(Event::Gap(self.walker.batch.gaps.len() as u32));
         self.walker.batch.gaps.push(gap);
         self.walker.forget();
-        (self.state, self.fup) = (State::Lost, Fup::Interrupt);
+        self.fup = Fup::Interrupt;
+        // A guest's addresses must not be taken for the host's after a gap either.
+        if self.state != State::InGuest {
+            self.state = State::Lost;
+        }
     }
 
     #[inline]

@@ -89,6 +89,11 @@ impl<'a, 'c> LibiptDecoder<'a, 'c> {
         let memory = Memory { code: self.input.code, view: self.view.into() };
         let traced = self.input.traced_ranges.as_deref().unwrap_or_default();
         (self.is_on, self.runs.offset) = (false, start);
+        if self.input.skips_guests && has_guest(packets) {
+            let message =
+                "a virtual machine ran here, which only ptslice's own engine leaves out".into();
+            return self.lose(Gap { message, ..Gap::new(Cause::NoCode, 0) });
+        }
         let result = Decoder::new(&closed, &memory, self.input.config, traced)
             .and_then(|decoder| self.follow(decoder, &memory, start, packets.len() as u64, target));
         let Err(failure) = result else { return };
@@ -225,4 +230,16 @@ fn prepare(packets: &[u8], target: Option<u64>, errata: Errata) -> Vec<u8> {
         prepared.extend([&[FULL_FUP][..], &target.to_le_bytes(), &[BARE_PGD]].concat());
     }
     prepared
+}
+
+/// libipt would read a guest's addresses as the host's.
+fn has_guest(mut packets: &[u8]) -> bool {
+    let mut parser = Parser::default();
+    while let Ok((packet, length)) = parser.parse(packets) {
+        if matches!(packet, Packet::Pip { guest: true, .. }) {
+            return true;
+        }
+        packets = &packets[length..];
+    }
+    false
 }

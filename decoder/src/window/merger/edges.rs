@@ -96,7 +96,36 @@ impl Merger<'_, '_> {
         cursor.status = TraceStatus::Off;
     }
 
-    pub(super) fn lose(&mut self, cursor: &mut StreamCursor<'_>, mut gap: Gap) {
+    /// The flow knows only that the packets end or make no sense. The records may tell why.
+    fn find_true_cause(
+        &self,
+        cursor: &mut StreamCursor<'_>,
+        gap: &mut Gap,
+        batches: &mut Batches<'_, '_>,
+    ) {
+        let capture = self.input.capture;
+        let ends_early = gap.cause == Cause::Truncated && capture.data.cut_at.is_none();
+        if ends_early && let Some(problem) = self.final_crash() {
+            (gap.cause, gap.message) = (problem.cause, problem.message);
+        } else if (ends_early || gap.cause == Cause::Mismatch)
+            && capture.losses.in_ring(
+                cursor.stream.ring(),
+                cursor.previous_time,
+                cursor.next_time(batches),
+            )
+        {
+            // Among the lost records was the one that tells of a full AUX buffer, or of changed code.
+            (gap.cause, gap.message) = (Cause::Lost, Cause::Lost.explanation().into());
+        }
+    }
+
+    pub(super) fn lose(
+        &mut self,
+        cursor: &mut StreamCursor<'_>,
+        mut gap: Gap,
+        batches: &mut Batches<'_, '_>,
+    ) {
+        self.find_true_cause(cursor, &mut gap, batches);
         let problem = Problem { cause: gap.cause, message: gap.message.clone() };
         let missing_code = if gap.cause == Cause::NoCode { gap.address } else { None };
         if let Some(address) = missing_code {

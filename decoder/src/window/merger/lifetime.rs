@@ -1,14 +1,17 @@
 //! Opening windows, putting them aside while their thread is away, and closing them.
 
 use super::state::Merger;
+use crate::capture::losses::Placement;
 use crate::flow::run::Run;
-use crate::model::{Cause, Cut, Step, Verdict, Window};
+use crate::model::{Cause, Class, Cut, Problem, Step, Verdict, Window};
+use crate::window::calls::{Call, Doubt};
 use crate::window::cursor::StreamCursor;
 use crate::window::machine::{Effect, EffectPoint};
 use crate::window::open::{Body, OpenWindow};
 use crate::window::pending::CallStage;
 use crate::window::stack::BodyStart;
-use ptslice_kernel::roles::without_suffixes;
+use ptslice_kernel::roles::{Role, without_suffixes};
+use ptslice_perf::pairing::ThreadKey;
 
 /// How the trace came to follow a thread.
 #[derive(Clone, Copy)]
@@ -62,7 +65,11 @@ impl Merger<'_, '_> {
 
     pub(super) fn react_in_window(&mut self, cursor: &StreamCursor<'_>, stop: &EffectPoint) {
         let Some(open) = &mut self.current else { return };
+        if stop.effect == Effect::Crash {
+            open.add_problem(Cause::Crash.into());
+        }
         let is_over = match stop.effect {
+            Effect::Crash => open.body_start != BodyStart::None,
             Effect::BodyLeft => open.call.is_none(),
             Effect::DispatchLeft | Effect::BodyEntered => open.body == Body::Returned,
             _ => false,
@@ -87,10 +94,13 @@ impl Merger<'_, '_> {
             self.transitions.machine.symbolizer.functions[symbol.function as usize].clone();
         let name = without_suffixes(&function.name);
         let syscall = name.split_once("_sys_").map_or(name, |(_, call)| call);
+        // Where calls are inlined into it, the switch stands for any of them.
+        let is_switch = symbol.roles.has(Role::SyscallSwitch);
         match self.cut {
             Cut::Function(_) => {
                 self.open(cursor, None, name, BodyStart::Function(symbol.base_name))
             }
+            Cut::Syscalls(_) if is_switch => return,
             Cut::Syscalls(calls)
                 if calls.is_empty() || calls.iter().any(|call| call.name == syscall) =>
             {
@@ -98,8 +108,10 @@ impl Merger<'_, '_> {
             }
             _ => {
                 let waiting = self.pending.waiting(cursor.key(), cursor.time);
-                let Some(call) = waiting.filter(|&call| *self.pending.calls[call].name == *syscall)
-                else {
+                let fits = |call: &Call| {
+                    *call.name == *syscall || is_switch && call.body_start == BodyStart::Syscall
+                };
+                let Some(call) = waiting.filter(|&call| fits(&self.pending.calls[call])) else {
                     return;
                 };
                 self.open(cursor, Some(call), "", BodyStart::Syscall);
@@ -153,8 +165,17 @@ impl Merger<'_, '_> {
     }
 
     pub(super) fn park(&mut self, cursor: &StreamCursor<'_>) {
-        let Some(open) = self.current.take() else { return };
-        if cursor.thread.is_none() && open.is_asleep() && open.body_start != BodyStart::None {
+        let Some(mut open) = self.current.take() else { return };
+        let is_nameless = open.window.tid == Some(0)
+            && (open.body_start == BodyStart::Syscall
+                || open.call.is_some_and(|call| {
+                    self.pending.calls[call].doubt == Some(Doubt::NamelessThread)
+                }));
+        if is_nameless && open.is_asleep() {
+            open.add_problem(Doubt::NamelessThread.into());
+            self.close(open, None);
+        } else if cursor.thread.is_none() && open.is_asleep() && open.body_start != BodyStart::None
+        {
             // Nothing will tell when this thread is back.
             self.close(open, None);
         } else {
@@ -188,6 +209,16 @@ impl Merger<'_, '_> {
 
     pub(super) fn close(&mut self, mut open: Box<OpenWindow>, time: Option<u64>) {
         let exit_timeslice = open.call.and_then(|call| self.pending.exit_timeslice(call));
+        let is_open_at_end = match open.call {
+            Some(call) => self.pending.calls[call].deadline == u64::MAX,
+            None => time.is_none() && open.body_start != BodyStart::None,
+        };
+        if is_open_at_end && let Some(problem) = self.final_crash() {
+            open.add_problem(problem);
+        }
+        if open.call.is_none() && self.may_have_changed_thread(&open, time) {
+            open.add_problem(Cause::Lost.into());
+        }
         open.finish(&mut self.transitions, exit_timeslice, self.input.config);
         match open.call {
             Some(call) => self.pending.stages[call] = CallStage::Closed,
@@ -197,6 +228,25 @@ impl Merger<'_, '_> {
         self.outside.state = self.transitions.outside();
         let verdict = self.emit(open.window, open.steps);
         self.transitions.retire(open.counters, verdict);
+    }
+
+    /// The problem of a call that is still open where a crash or a hang ends the recording.
+    pub(super) fn final_crash(&self) -> Option<Problem> {
+        let reason = &self.input.capture.final_crash()?.reason;
+        Some(Problem {
+            cause: Cause::Crash,
+            message: format!("the recording ends before the call does: {reason}"),
+        })
+    }
+
+    /// Without samples, only the records of switches say that a window's thread is back from a sleep.
+    fn may_have_changed_thread(&self, open: &OpenWindow, end: Option<u64>) -> bool {
+        let Window { tid: Some(tid), start_ns: Some(time), cpu, .. } = open.window else {
+            return false;
+        };
+        let start = Placement { thread: ThreadKey::new(tid, cpu), time, cpu };
+        open.counters.counts[Class::Sched as usize] > 0
+            && self.input.capture.losses.can_touch(start, tid, end.unwrap_or(u64::MAX))
     }
 
     fn emit_untraced(&mut self, index: usize) {
@@ -214,6 +264,12 @@ impl Merger<'_, '_> {
         };
         if window.problems.is_empty() {
             window.problems.push(gap.map_or(cause.into(), |gap| gap.problem.clone()));
+        }
+        if call.deadline == u64::MAX
+            && let Some(problem) = self.final_crash()
+        {
+            window.problems.retain(|other| other.cause != Cause::Crash);
+            window.problems.insert(0, problem);
         }
         let steps = self.visitor.wants_steps(window.id).then(Vec::new);
         self.emit(window, steps);

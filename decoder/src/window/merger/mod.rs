@@ -1,6 +1,7 @@
 //! Merges the streams in time order and gives each stretch of trace to its thread's window.
 
 mod edges;
+mod interrupts;
 mod lifetime;
 mod state;
 
@@ -15,16 +16,18 @@ use super::transitions::LiveIds;
 use crate::flow::event::Event;
 use crate::flow::run::Run;
 use crate::flow::workers::Batches;
-use crate::model::{Class, Report, Step};
+use crate::model::{Cut, Report, Step};
 use edges::Disable;
 use lifetime::Arrival;
-use ptslice_kernel::roles::Roles;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-/// How many blocks may lie between an interrupt and the function that tells its class. With an IDT
-/// that is the first function; with FRED it comes after a few that all events share.
-const HANDLER_REACH: u32 = 64;
+/// About 2 MiB of trace.
+const BATCHES_PER_RELEASE: u64 = 16;
+
+const INLINED_BODIES: &str = "this kernel has system calls inlined into x64_sys_call, so `own` includes \
+    that function's choice of the call; without samples, the inlined calls are not found";
 
 /// How many instructions of a run lie behind.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,6 +73,14 @@ impl Merger<'_, '_> {
             let warning = "there are too many calling contexts; inclusive counts are too low";
             self.report.warnings.push(warning.into());
         }
+        if self.has_seen_guest {
+            let warning =
+                "a virtual machine ran during the recording; its instructions are left out";
+            self.report.warnings.push(warning.into());
+        }
+        if symbolizer.has_inlined_bodies && matches!(self.cut, Cut::Triggers | Cut::Syscalls(_)) {
+            self.report.warnings.push(INLINED_BODIES.into());
+        }
         self.report.profile = tree.into_profile(&symbolizer.functions);
         (self.report, symbolizer)
     }
@@ -103,6 +114,10 @@ impl Merger<'_, '_> {
                 self.pass(cursor, event, limit, batches);
             } else if cursor.refill(batches) {
                 self.visitor.progress(batches.progress());
+                self.batches_read += 1;
+                if self.batches_read.is_multiple_of(BATCHES_PER_RELEASE) {
+                    self.input.capture.data.file.release_pages();
+                }
             } else {
                 return false;
             }
@@ -137,27 +152,26 @@ impl Merger<'_, '_> {
                 self.follow(cursor, Run { start, decisions, instructions }, Start::At(0), batches);
             }
             Event::Time(time) => {
-                cursor.time = cursor.time.max(time);
+                if time > cursor.time {
+                    cursor.previous_time = std::mem::replace(&mut cursor.time, time);
+                }
                 self.tick(time);
                 self.expire(cursor.time.min(limit));
             }
             Event::Estimate(time) => self.tick(time),
+            Event::Enable { .. } if cursor.is_in_smm => cursor.is_in_smm = false,
             Event::Enable { address } => self.enable(cursor, address, batches),
             Event::Sync { .. } if cursor.status == TraceStatus::On => {}
             Event::Sync { .. } => self.resync(cursor, batches),
-            Event::Interrupt { from } => {
-                self.arrive(cursor, from);
+            Event::Interrupt { from } => self.interrupt(cursor, from, batches),
+            Event::AsyncDisable { at } if self.pass_smi(cursor, at, batches) => {}
+            Event::AsyncDisable { at } => self.disable(cursor, Disable::Before(at)),
+            Event::VmEntry => {
+                self.has_seen_guest = true;
                 if let Some(open) = &mut self.current {
-                    let class = cursor.find_in_next_blocks(
-                        batches,
-                        &mut self.transitions.machine.symbolizer,
-                        HANDLER_REACH,
-                        Roles::handler_class,
-                    );
-                    open.interrupt(&mut self.transitions, from, class.unwrap_or(Class::Irq));
+                    open.pause();
                 }
             }
-            Event::AsyncDisable { at } => self.disable(cursor, Disable::Before(at)),
             Event::Disable { to } => self.disable(cursor, Disable::ByBranchTo(to)),
             Event::Skip => {
                 self.park(cursor);
@@ -167,7 +181,9 @@ impl Merger<'_, '_> {
                 cursor.view = view;
                 self.set_view(cursor);
             }
-            Event::Gap(index) => self.lose(cursor, cursor.batch.gaps[index as usize].clone()),
+            Event::Gap(index) => {
+                self.lose(cursor, cursor.batch.gaps[index as usize].clone(), batches)
+            }
             Event::Ptwrite(value) => {
                 if let Some(open) = &mut self.current {
                     open.note(Step::Ptwrite(value));
@@ -211,14 +227,18 @@ impl Merger<'_, '_> {
         match stop.effect {
             Effect::Switch => {
                 if let Some(open) = &mut self.current {
-                    open.stop(&mut self.transitions);
+                    open.switch_out(&mut self.transitions);
                 }
                 self.park(cursor);
                 cursor.follow_switch();
             }
             Effect::SampleWritten
-                if self.cut.uses_samples() && cursor.follow_sample(batches, self.end_of_body()) => {
-            }
+                if self.cut.uses_samples()
+                    && cursor.follow_sample(
+                        batches,
+                        &self.input.capture.losses,
+                        self.end_of_body(),
+                    ) => {}
             Effect::Candidate => {
                 self.open_at_function(cursor, stop.address);
                 return true;

@@ -29,6 +29,8 @@ pub(crate) struct Merger<'a, 'b> {
     /// How many windows were opened.
     pub(super) opened: u64,
     pub(super) is_stopped: bool,
+    pub(super) batches_read: u64,
+    pub(super) has_seen_guest: bool,
     pub(super) report: Report,
 }
 
@@ -75,6 +77,8 @@ impl<'a, 'b> Merger<'a, 'b> {
             last_gaps,
             opened: 0,
             is_stopped: false,
+            batches_read: 0,
+            has_seen_guest: false,
             report: Report::default(),
         }
     }

@@ -30,6 +30,12 @@ impl Scenario {
         self.open_window().problem = Some(cause);
     }
 
+    /// The window ends here, in a crash, and is right up to here.
+    pub fn expect_crash(&mut self) {
+        self.expect_problem(Cause::Crash);
+        self.thread.window = None;
+    }
+
     pub(super) fn open_window(&mut self) -> &mut Expected {
         &mut self.expected[self.thread.window.expect("the thread is in no window")]
     }
@@ -63,10 +69,18 @@ impl Scenario {
     }
 
     fn record(&self) -> Trace {
+        Trace::open(self.save().path(), &Search::default()).unwrap()
+    }
+
+    /// Writes the recording's directory.
+    pub fn save(&self) -> tempfile::TempDir {
         let packets = self.units.each_ref().map(|unit| &unit.packets.bytes[..]);
         let directory =
             recording::write(self.mode, self.triggers, &self.text, &self.records, &packets);
-        Trace::open(directory.path(), &Search::default()).unwrap()
+        if let Some(text) = self.crash_file {
+            std::fs::write(directory.path().join("crash.txt"), text).unwrap();
+        }
+        directory
     }
 }
 
@@ -83,9 +97,12 @@ impl Expected {
         if let Some(cause) = self.problem {
             assert_eq!(window.problems.first().map(|p| p.cause), Some(cause), "{window:?}");
             assert_eq!(window.path, None);
-            return;
+            if cause != Cause::Crash {
+                return;
+            }
+        } else {
+            assert!(window.is_complete(), "{window:?}");
         }
-        assert!(window.is_complete(), "{window:?}");
         assert_eq!((window.ret, window.end_ns), (self.ret, self.end_ns));
         let mut rest = &self.instructions[..];
         for step in steps {

@@ -80,6 +80,20 @@ impl Scenario {
         self.leave_kernel();
     }
 
+    /// A softirq with a tracepoint before and after its handler, and triggers on those.
+    pub fn softirq_between_triggers(&mut self, handler: impl FnOnce(&mut Self)) {
+        self.triggers = Triggers::Softirqs;
+        self.enter_kernel("asm_sysvec_apic_timer_interrupt");
+        self.call_as(Own, "handle_softirqs", |s| {
+            s.call_as(Tracer, "perf_trace_softirq", |s| {
+                s.start_trigger("irq:softirq_entry", &[0, 0])
+            });
+            handler(s);
+            s.call_as(Tracer, "perf_trace_softirq_exit", |s| s.stop_trigger(0, 0));
+        });
+        self.leave_kernel();
+    }
+
     /// The sample comes first, and then the trace is resumed.
     fn start_trigger(&mut self, name: &str, fields: &[u64]) {
         self.enter("perf_output_sample");
@@ -146,6 +160,15 @@ impl Scenario {
         self.switch_in(tid, cpu);
     }
 
+    /// Another thread does `body` on the second CPU, while this one stays on the first.
+    pub fn on_second_cpu(&mut self, tid: u32, body: impl FnOnce(&mut Self)) {
+        let waiting = std::mem::replace(&mut self.thread, Thread::new(0, 1));
+        self.switch_in(tid, 1);
+        body(self);
+        self.switch_out();
+        self.thread = waiting;
+    }
+
     /// The thread calls `__schedule`; from user space, after an interrupt.
     pub fn switch_out(&mut self) {
         if self.thread.ip.is_none() {
@@ -174,6 +197,10 @@ impl Scenario {
         self.thread = self.sleepers.remove(&tid).unwrap_or_else(|| self.forked(tid, cpu));
         let has_migrated = std::mem::replace(&mut self.thread.cpu, cpu) != cpu;
         self.work(2);
+        // Against Spectre, the switch fills the return stack buffer with calls that never return.
+        let next = self.text.other_way(self.ip());
+        self.execute_relative(b"\xe8", next);
+        self.thread.ip = Some(next);
         self.ret();
         self.call("finish_task_switch.isra.0", |s| {
             s.work(2);
@@ -186,7 +213,9 @@ impl Scenario {
                     s.work(1);
                 });
                 s.switch_record(0);
-                s.timing_packet();
+                if s.has_mtc {
+                    s.timing_packet();
+                }
             });
             s.branch(has_migrated);
             if has_migrated {

@@ -16,8 +16,11 @@ use recording::{Records, Stamp, Triggers};
 use std::collections::{BTreeMap, BTreeSet};
 use text::Text;
 use unit::Unit;
+pub use unit::{PIP_GUEST, PIP_HOST};
 
 pub const FIRST_TID: u32 = 100;
+/// This thread and later ones are outside the recorder's PID namespace.
+pub const FIRST_FOREIGN_TID: u32 = 1000;
 const CPUS: usize = 2;
 
 /// How the scenario is recorded.
@@ -45,6 +48,10 @@ pub struct Scenario {
     expected: Vec<Expected>,
     /// How many instructions the trace holds.
     traced: u64,
+    /// Whether a timing packet follows each switch.
+    pub has_mtc: bool,
+    /// The text of `crash.txt`.
+    pub crash_file: Option<&'static str>,
 }
 
 struct Thread {
@@ -89,6 +96,8 @@ impl Scenario {
             sleepers: BTreeMap::new(),
             expected: Vec::new(),
             traced: 0,
+            has_mtc: true,
+            crash_file: None,
         };
         scenario.switch_in(FIRST_TID, 0);
         scenario
@@ -197,14 +206,47 @@ impl Scenario {
 
     /// An interrupt or exception before the next instruction. Its handler does `body` and an IRET.
     pub fn interrupt(&mut self, class: Class, handler: &str, body: impl FnOnce(&mut Self)) {
+        self.begin_interrupt(class, handler);
+        body(self);
+        self.execute(b"\x48\xcf");
+        self.pop_frame();
+    }
+
+    /// Only the way into the handler.
+    pub fn begin_interrupt(&mut self, class: Class, handler: &str) {
         let (from, target) = (self.ip(), self.text.function(handler));
         self.send(|packets| packets.fup(from));
         self.push_frame();
         self.transfer(target);
         self.thread.class = class;
+    }
+
+    /// An instruction raises an exception whose handler never returns. The window ends with it.
+    pub fn fatal_exception(&mut self, handler: &str) {
+        const UD2: &[u8] = b"\x0f\x0b";
+        let (from, class, target) = (self.ip(), self.thread.class, self.text.function(handler));
+        self.text.write(from, UD2);
+        self.open_window().instructions.push((from, class));
+        self.expect_crash();
+        self.send(|packets| packets.fup(from));
+        self.transfer(target);
+    }
+
+    /// Calls a function that an fexit program hooks.
+    pub fn call_with_fexit(&mut self, name: &str, body: impl FnOnce(&mut Self)) {
+        let class = self.thread.class;
+        self.enter(name);
+        self.enter_as(Class::Tracer, "bpf_trampoline_6442472345");
+        self.call("__bpf_tramp_enter", |s| s.work(2));
+        let rest = self.thread.stack.last().unwrap().returns_to;
+        self.execute_relative(b"\xe8", rest);
+        self.push_frame();
+        (self.thread.ip, self.thread.class) = (Some(rest), class);
         body(self);
-        self.execute(b"\x48\xcf");
-        self.pop_frame();
+        self.ret();
+        self.call("bpf_prog_6deef7357e7b4530_on_exit", |s| s.work(7));
+        self.drop_frame();
+        self.ret();
     }
 
     /// An IRET to the next instruction, with which the kernel serialises.
@@ -274,6 +316,7 @@ impl Scenario {
     }
 
     fn stamp(&mut self) -> Stamp {
-        Stamp { time: self.now(), cpu: self.thread.cpu as u32, tid: self.thread.tid }
+        let tid = if self.thread.tid < FIRST_FOREIGN_TID { self.thread.tid } else { 0 };
+        Stamp { time: self.now(), cpu: self.thread.cpu as u32, tid }
     }
 }

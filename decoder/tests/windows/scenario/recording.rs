@@ -29,6 +29,7 @@ pub enum Event {
 pub enum Triggers {
     Syscalls,
     Probes,
+    Softirqs,
 }
 
 /// When, where and in which thread a record is written.
@@ -177,6 +178,10 @@ fn notes(triggers: Triggers) -> String {
         Triggers::Syscalls => [
             tracepoint("raw_syscalls:sys_enter", Event::Start, "start", &["id"]),
             tracepoint("raw_syscalls:sys_exit", Event::Stop, "stop", &["id", "ret"]),
+        ],
+        Triggers::Softirqs => [
+            tracepoint("irq:softirq_entry", Event::Start, "start", &["vec"]),
+            tracepoint("irq:softirq_exit", Event::Stop, "stop", &["vec", "ret"]),
         ],
         Triggers::Probes => [
             tracepoint("probe:entry", Event::Start, "start", &["__probe_ip"]),

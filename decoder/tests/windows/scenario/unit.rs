@@ -1,9 +1,13 @@
 //! A CPU's PT unit, and the ways in which a recording loses something.
 
 use super::Scenario;
+use super::recording::Stamp;
 use crate::encoder::{Encoder, MODE_64, OVF, PSBEND};
 use bytemuck::bytes_of;
 use ptslice_perf::layout::{Aux, record};
+
+pub const PIP_GUEST: &[u8] = b"\x02\x43\x01\x20\0\0\0\0";
+pub const PIP_HOST: &[u8] = b"\x02\x43\x00\x10\0\0\0\0";
 
 #[derive(Default)]
 pub struct Unit {
@@ -68,11 +72,40 @@ impl Scenario {
 
     /// The kernel has no room for the records of `body`, and says so afterwards.
     pub fn with_lost_records(&mut self, body: impl FnOnce(&mut Self)) {
+        self.drop_records(body);
+        let (id_and_count, stamp) = ([0u64, 1], self.stamp());
+        self.records.side_band(record::LOST, 0, stamp, bytes_of(&id_and_count));
+    }
+
+    /// The records of `body` are missing, and nothing says so yet.
+    pub fn drop_records(&mut self, body: impl FnOnce(&mut Self)) {
         let kept = self.records.0.len();
         body(self);
         self.records.0.truncate(kept);
-        let (id_and_count, stamp) = ([0u64, 1], self.stamp());
-        self.records.side_band(record::LOST, 0, stamp, bytes_of(&id_and_count));
+    }
+
+    /// perf reads after the run that one record was lost, and writes that down without a time.
+    pub fn count_lost_samples(&mut self) {
+        self.records.side_band(
+            record::LOST_SAMPLES,
+            0,
+            Stamp { time: 0, cpu: 0, tid: 0 },
+            bytes_of(&1u64),
+        );
+    }
+
+    /// VMRESUME, a guest that sends `packets`, and an exit to `vmx_vmexit`. The guest's kernel lies
+    /// at the same addresses as ours, and `packets` gets one of them.
+    pub fn run_guest(&mut self, packets: impl FnOnce(&mut Encoder, u64) -> &mut Encoder) {
+        let (guest, host) = (self.text.function("do_syscall_64"), self.text.function("vmx_vmexit"));
+        self.execute(b"\x0f\x01\xc3");
+        self.send(|all| packets(all.raw(PIP_GUEST), guest));
+        self.thread.ip = Some(host);
+    }
+
+    /// Where the host goes on after a VM exit.
+    pub fn vm_exit_address(&mut self) -> u64 {
+        self.text.function("vmx_vmexit")
     }
 
     /// Calls code that kcore lacks, which returns at once.

@@ -1,5 +1,6 @@
 //! Decodes each PSB period with both engines, and compares them address by address.
 
+use crate::dump::for_each_address;
 use crate::error::Error;
 use crate::flow::block::BlockCache;
 use crate::flow::event::{Batch, Event};

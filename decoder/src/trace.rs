@@ -129,7 +129,8 @@ impl Trace {
     pub(crate) fn from_files(files: Files) -> Result<Self, Error> {
         let mut capture = Capture::parse(files.data.clone(), &files.notes)?;
         capture.crash = files.crash.as_deref().map(Crash::parse);
-        let kernel = Kernel::new(&files, &mut capture.sideband)?;
+        let clock = capture.config.as_ref().filter(|c| c.has_time()).and_then(|c| c.clock);
+        let kernel = Kernel::new(&files, &mut capture.sideband, clock)?;
         let user =
             UserCode::new(&std::mem::take(&mut capture.sideband.user_changes), files.symfs.clone());
         let mut code = Code { kernel, user, access_log: None };

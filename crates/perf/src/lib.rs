@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod bytes;
+pub mod code_notes;
 pub mod describe;
 mod error;
 pub mod features;

@@ -1,6 +1,6 @@
 //! A software Intel PT unit and performance counters for QEMU's x86-64 emulator.
 //!
-//! The crate exports one thing: the compiled TCG plugin. Write [`PLUGIN`] to a file and start QEMU with
+//! The crate exports the compiled TCG plugin. Write [`PLUGIN`] to a file and start QEMU with
 //! `-plugin FILE,mhz=N -cpu MODEL,level=0x16`, and an unchanged Linux finds `intel_pt`.
 //!
 //! | option | effect |
@@ -25,6 +25,14 @@
 //! When QEMU exits, each CPU ends any open trace and leaves `DIR/unstored.cpuN`: the
 //! physical address of its output region, the offset in it that comes next, and then the packets that
 //! belong there. All words are little-endian.
+//!
+//! # The code log
+//!
+//! On request, the unit logs each page above some address in which traced code runs: when it first
+//! runs, and again when it has changed. A TSC packet then goes before that code, so that a decoder
+//! knows which version ran. The log is lines of JSON, as a recording's notes have them, and a module's
+//! page comes with its functions. The guest starts and reads it with four more CPUID leaves, from
+//! 0x4f505460 on. When QEMU exits, all of it is left in the stash as `DIR/code`.
 
 // Tests build the plugin's modules without QEMU, so nothing calls the entry point.
 #![cfg_attr(test, allow(dead_code))]
@@ -36,6 +44,14 @@ pub static PLUGIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/softpt.so")
 /// The version of QEMU's plugin API that [`PLUGIN`] is written for.
 pub const API_VERSION: i32 = 7;
 
+// For ptslice's recorder alone.
+#[doc(hidden)]
+pub mod module;
+#[doc(hidden)]
+pub mod request;
+
+#[cfg(any(plugin, test))]
+mod code_log;
 #[cfg(any(plugin, test))]
 mod cpu;
 #[cfg(any(plugin, test))]

@@ -46,6 +46,11 @@ impl Stash {
         file.set_len(end).ok()
     }
 
+    pub fn save_code_log(&self, log: &str) {
+        // Without the file, a decoder has gaps where it lacks code.
+        let _ = fs::write(self.directory.join("code"), log);
+    }
+
     pub fn save_unstored(&self, cpu: u32, unstored: &Unstored) {
         let position = [unstored.region, unstored.offset].map(u64::to_le_bytes);
         let bytes = [position.as_flattened(), &unstored.packets].concat();

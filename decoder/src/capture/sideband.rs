@@ -108,6 +108,8 @@ pub(crate) struct KernelSymbol {
     pub length: u64,
     pub name: String,
     pub is_bpf: bool,
+    /// The record tells of its end.
+    pub is_unregistered: bool,
 }
 
 impl Sideband {
@@ -224,15 +226,14 @@ impl Sideband {
             }
             record::KSYMBOL => {
                 let symbol: layout::Ksymbol = body.read()?;
-                if symbol.flags & layout::Ksymbol::UNREGISTER == 0 {
-                    self.kernel_symbols.push(KernelSymbol {
-                        time: stamp.time,
-                        address: symbol.address,
-                        length: symbol.length.into(),
-                        name: body.text(),
-                        is_bpf: symbol.kind == layout::Ksymbol::BPF,
-                    });
-                }
+                self.kernel_symbols.push(KernelSymbol {
+                    time: stamp.time,
+                    address: symbol.address,
+                    length: symbol.length.into(),
+                    name: body.text(),
+                    is_bpf: symbol.kind == layout::Ksymbol::BPF,
+                    is_unregistered: symbol.flags & layout::Ksymbol::UNREGISTER != 0,
+                });
             }
             _ => {}
         }

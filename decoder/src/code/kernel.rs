@@ -1,21 +1,23 @@
 //! The kernel's code over time: a copy of its text, and the changes that were recorded.
 
+use super::change::{self, Change, Kind, PAGE};
 use super::elf::{Image, READ_SIZE};
 use super::excerpt::KernelExcerpt;
+use super::extent;
+use super::history::{Aspect, History};
 use crate::capture::files::Files;
-use crate::capture::sideband::{KernelSymbol, Mapping, Sideband, TextPoke};
+use crate::capture::sideband::{Mapping, Sideband};
 use crate::error::Error;
 use crate::model::{Location, Object};
+use ptslice_clock::tsc::TscConversion;
 use ptslice_kernel::kallsyms::Kallsyms;
 use ptslice_kernel::modules;
-use ptslice_kernel::symbols::Symbol;
+use ptslice_kernel::symbols::{Symbol, SymbolTable};
 use ptslice_perf::bytes::Bytes;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 const CORE_MAP: &[u8] = b"[kernel.kallsyms]";
-/// Text pokes are indexed by the lines of code that they touch. A line has `1 << LINE_BITS` bytes.
-pub(crate) const LINE_BITS: u32 = 6;
 
 #[derive(Default)]
 pub(crate) struct Kernel {
@@ -28,20 +30,7 @@ pub(crate) struct Kernel {
     /// Where `_text` was.
     pub text: Option<u64>,
     build_id: Option<Vec<u8>>,
-    pub pokes: Vec<TextPoke>,
-    pokes_by_line: FxHashMap<u64, PokesBySite>,
-    /// From KSYMBOL records.
-    ksymbols: Vec<KernelSymbol>,
-}
-
-/// Indexes into the text pokes, in order.
-type PokesBySite = FxHashMap<PokeSite, Vec<u32>>;
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct PokeSite {
-    address: u64,
-    old_length: usize,
-    new_length: usize,
+    pub history: History,
 }
 
 /// The symbol whose address the recording gives, to tell where KASLR put the kernel.
@@ -69,8 +58,12 @@ struct Module {
 }
 
 impl Kernel {
-    /// Takes the changes and symbols that it needs out of `sideband`.
-    pub fn new(files: &Files, sideband: &mut Sideband) -> Result<Self, Error> {
+    /// Takes the changes and symbols that it needs out of `sideband`. `clock` is the trace's, if it has one.
+    pub fn new(
+        files: &Files,
+        sideband: &mut Sideband,
+        clock: Option<TscConversion>,
+    ) -> Result<Self, Error> {
         let maps = &sideband.kernel_maps;
         let core = maps.iter().find(|map| map.name.starts_with(CORE_MAP));
         let anchor = core.and_then(RelocationSymbol::of);
@@ -89,19 +82,7 @@ impl Kernel {
             let adopted = kernel.adopt_vmlinux(Bytes::map(path)?, anchor);
             adopted.map_err(|cause| Error::Code(format!("{} {cause}", path.display())))?;
         }
-        kernel.ksymbols = std::mem::take(&mut sideband.kernel_symbols);
-        kernel.pokes = std::mem::take(&mut sideband.pokes);
-        for (index, poke) in kernel.pokes.iter().enumerate() {
-            let site = PokeSite {
-                address: poke.address,
-                old_length: poke.old.len(),
-                new_length: poke.new.len(),
-            };
-            for line in poke.lines() {
-                let symbolizer = kernel.pokes_by_line.entry(line).or_default();
-                symbolizer.entry(site).or_default().push(index as u32);
-            }
-        }
+        kernel.history = History::new(change::gather(sideband, &files.notes, clock));
         Ok(kernel)
     }
 
@@ -172,94 +153,135 @@ impl Kernel {
         self.is_from_disk
     }
 
-    /// Fills `buffer` with the code as it was after `version` changes, and returns how much is known.
-    /// Changes carry the old bytes too, so it doesn't matter when the copy was taken.
+    /// Fills `buffer` with the code of a version, and returns how much is known.
     pub fn read(&self, version: u32, address: u64, buffer: &mut [u8; READ_SIZE]) -> usize {
-        let linked = address.wrapping_sub(self.slide());
-        let copied = self.image.as_ref().map_or(&[][..], |image| image.bytes_at(linked));
-        let length = copied.len().min(buffer.len());
-        buffer[..length].copy_from_slice(&copied[..length]);
-        if self.pokes.is_empty() {
-            return length;
+        let mut filled = 0;
+        while filled < buffer.len()
+            && let Some(address) = address.checked_add(filled as u64)
+            && let length @ 1.. = self.read_piece(version, address, &mut buffer[filled..])
+        {
+            filled += length;
         }
-        let mut known = (1u128 << length) - 1;
-        let lines =
-            [address, address.wrapping_add(buffer.len() as u64 - 1)].map(|a| a >> LINE_BITS);
-        let near = lines.iter().filter_map(|line| self.pokes_by_line.get(line));
-        // A static key may flip a million times, but only the two flips next to `version` matter.
-        let around = |site: &'_ Vec<u32>| {
-            let next = site.partition_point(|&index| index < version);
-            [site[next.saturating_sub(1)], site[next.min(site.len() - 1)]]
-        };
-        let mut near: Vec<u32> = near.flat_map(FxHashMap::values).flat_map(around).collect();
-        near.sort_unstable();
-        let (done, to_come) = near.split_at(near.partition_point(|&index| index < version));
-        let mut write = |index: u32, pick: fn(&TextPoke) -> &[u8]| {
-            let poke = &self.pokes[index as usize];
-            for (at, byte) in buffer.iter_mut().enumerate() {
-                let offset = address.wrapping_add(at as u64).wrapping_sub(poke.address);
-                if let Some(&value) = pick(poke).get(offset as usize) {
-                    (*byte, known) = (value, known | 1 << at);
-                }
+        filled
+    }
+
+    /// The same, as far as the code has one source.
+    fn read_piece(&self, version: u32, address: u64, buffer: &mut [u8]) -> usize {
+        let history = &self.history;
+        if let Some((page, bytes, _)) = self.logged(version, address) {
+            return copy(bytes.get((address - page.start) as usize..).unwrap_or_default(), buffer);
+        }
+        let mut last = history.last(Aspect::UnlistedBytes, version, address);
+        let is_of_unlisted = |index| matches!(history.get(index).kind, Kind::UnlistedChanged);
+        if last.is_some_and(is_of_unlisted) && self.listed(address).is_some() {
+            last = history.last(Aspect::Bytes, version, address);
+        }
+        let bytes = match last.map(|index| history.get(index)) {
+            Some(Change { range, kind: Kind::Added(bytes), .. }) => {
+                &bytes[(address - range.start) as usize..]
             }
+            Some(_) => return 0,
+            None => self.copied(address),
         };
-        // Code that is only added may be reported a little after it first runs.
-        for &index in to_come.iter().rev() {
-            write(index, |poke| if poke.old.is_empty() { &poke.new } else { &poke.old });
+        // What runs where our copy has padding was put there later.
+        let is_core = || self.listed(address).is_some_and(|symbol| symbol.module.is_none());
+        if extent::is_padding(bytes) && !is_core() {
+            return 0;
         }
-        for &index in done {
-            write(index, |poke| &poke.new);
+        // The next page may be one that the emulator logged.
+        let length = copy(bytes, buffer).min((PAGE - address % PAGE) as usize);
+        let next = history.next(Aspect::Bytes, version, address);
+        let life = last.unwrap_or(0)..next.unwrap_or(u32::MAX);
+        history.patch(version, life, address, &mut buffer[..length]);
+        length
+    }
+
+    /// The bytes from an address on, as they were when the text was copied.
+    fn copied(&self, address: u64) -> &[u8] {
+        self.image.as_ref().map_or(&[], |image| image.bytes_at(address.wrapping_sub(self.slide())))
+    }
+
+    /// The range, bytes and functions of the page at an address, if the emulator logged it.
+    fn logged(
+        &self,
+        version: u32,
+        address: u64,
+    ) -> Option<(&Range<u64>, &[u8], Option<&SymbolTable>)> {
+        match self.history.get(self.history.last(Aspect::Log, version, address)?) {
+            Change { range, kind: Kind::Logged { bytes, functions }, .. } => {
+                Some((range, bytes, functions.as_ref()))
+            }
+            _ => None,
         }
-        known.trailing_ones() as usize
     }
 
     /// The symbol at an address, among those that the kernel had when its text was copied.
     pub fn listed(&self, address: u64) -> Option<Symbol<'_>> {
-        match (&self.image, self.slide) {
+        let mut symbol = match (&self.image, self.slide) {
             (Some(image), Some(slide)) => {
-                image.symbols().find(address.wrapping_sub(slide)).map(|s| {
-                    let range =
-                        s.range.start.wrapping_add(slide)..s.range.end.saturating_add(slide);
-                    Symbol { range, ..s }
-                })
+                let symbol = image.symbols().find(address.wrapping_sub(slide))?;
+                let Range { start, end } = symbol.range;
+                Symbol { range: start.wrapping_add(slide)..end.saturating_add(slide), ..symbol }
             }
-            _ => self.kallsyms.find(address).and_then(|symbol| self.within_module(symbol, address)),
-        }
-    }
-
-    pub fn symbol(&self, version: u32, address: u64) -> Option<Symbol<'_>> {
-        match (self.listed(address), self.ksymbol_at(version, address)) {
-            (Some(listed), Some(later)) if listed.range.start > later.range.start => Some(listed),
-            (Some(listed), Some(later)) if listed.range.start == later.range.start => {
-                Some(if later.names[0].starts_with('[') { listed } else { later })
-            }
-            (listed, later) => later.or(listed),
-        }
-    }
-
-    /// A module's last symbol would otherwise reach over code that has none.
-    fn within_module<'a>(&self, mut symbol: Symbol<'a>, address: u64) -> Option<Symbol<'a>> {
-        const LONGEST: u64 = 1 << 20;
+            _ => self.kallsyms.find(address)?,
+        };
         if symbol.module.is_some() {
+            let end = extent::end_of(&symbol, |address| self.copied(address));
             let module = self.modules.iter().find(|m| m.range.contains(&symbol.range.start));
-            let end = module.map_or(symbol.range.start.saturating_add(LONGEST), |m| m.range.end);
-            symbol.range.end = symbol.range.end.min(end);
+            symbol.range.end = module.map_or(end, |module| module.range.end.min(end));
         }
         Some(symbol).filter(|symbol| symbol.range.contains(&address))
     }
 
-    /// The symbol from a KSYMBOL record. Addresses are reused, so the version picks among several.
-    fn ksymbol_at(&self, version: u32, address: u64) -> Option<Symbol<'_>> {
-        let until = self.pokes.get(version as usize).map_or(u64::MAX, |next| next.time);
-        let holding =
-            || self.ksymbols.iter().filter(|s| address.wrapping_sub(s.address) < s.length);
-        let found = holding().rfind(|symbol| symbol.time < until).or_else(|| holding().next())?;
-        let range = found.address..found.address.saturating_add(found.length);
-        Some(Symbol { range, names: vec![&found.name], module: found.is_bpf.then_some("bpf") })
+    pub fn symbol(&self, version: u32, address: u64) -> Option<Symbol<'_>> {
+        self.named(version, address).or_else(|| {
+            let mut code = [0; READ_SIZE];
+            let length = self.read(version, address, &mut code);
+            extent::its_thunk(address, &code[..length])
+        })
+    }
+
+    /// The symbol that the kernel had at an address in a version.
+    fn named(&self, version: u32, address: u64) -> Option<Symbol<'_>> {
+        if let Some((page, _, Some(functions))) = self.logged(version, address) {
+            return function_in(functions, page, address);
+        }
+        match self.history.last(Aspect::Names, version, address) {
+            Some(index) => self.named_by(self.history.get(index), address),
+            // Without a time, the first code that was there is the best guess.
+            None if version == 0 => self.listed(address).or_else(|| {
+                let first = self.history.get(self.history.next(Aspect::Names, 0, address)?);
+                let at_that_time = self.history.changes.partition_point(|c| c.time <= first.time);
+                self.named(at_that_time as u32, address)
+            }),
+            None => self.listed(address),
+        }
+    }
+
+    fn named_by<'a>(&'a self, change: &'a Change, address: u64) -> Option<Symbol<'a>> {
+        let range = &change.range;
+        match &change.kind {
+            Kind::Functions(functions) => function_in(functions, range, address),
+            Kind::Ksymbol { name, is_bpf } => {
+                // Version 0.1.0 named a late module `[NAME]`, and added its functions to kallsyms.
+                let module = name.strip_prefix('[').and_then(|name| name.strip_suffix(']'));
+                let module = module.map(|module| module.trim_end_matches(".init"));
+                if module.is_some()
+                    && let Some(listed) = self.listed(address)
+                    && listed.module == module
+                    && range.contains(&listed.range.start)
+                {
+                    return Some(listed);
+                }
+                let module = if *is_bpf { Some("bpf") } else { None };
+                Some(Symbol { range: range.clone(), names: vec![name], module })
+            }
+            _ => None,
+        }
     }
 
     pub fn locate(&self, version: u32, address: u64) -> Option<Location> {
-        let Some(name) = self.symbol(version, address)?.module else {
+        let Some(name) = self.named(version, address)?.module else {
             let object = Object::Kernel { text: self.text?, build_id: self.build_id.clone() };
             return Some(Location { object, address });
         };
@@ -269,11 +291,19 @@ impl Kernel {
     }
 }
 
-impl TextPoke {
-    pub fn lines(&self) -> std::ops::RangeInclusive<u64> {
-        let length = self.old.len().max(self.new.len()).max(1) as u64;
-        self.address >> LINE_BITS..=self.address.saturating_add(length - 1) >> LINE_BITS
+fn copy(bytes: &[u8], buffer: &mut [u8]) -> usize {
+    let length = bytes.len().min(buffer.len());
+    buffer[..length].copy_from_slice(&bytes[..length]);
+    length
+}
+
+/// A last function without a size ends with the range that the table is for.
+fn function_in<'a>(table: &'a SymbolTable, range: &Range<u64>, address: u64) -> Option<Symbol<'a>> {
+    let mut symbol = table.find(address)?;
+    if symbol.range.end == u64::MAX {
+        symbol.range.end = range.end;
     }
+    Some(symbol)
 }
 
 fn parse_modules(text: &[u8], maps: &[Mapping]) -> Vec<Module> {
@@ -284,3 +314,6 @@ fn parse_modules(text: &[u8], maps: &[Mapping]) -> Vec<Module> {
     };
     modules::parse(&String::from_utf8_lossy(text)).map(with_build_id).collect()
 }
+
+#[cfg(test)]
+mod tests;

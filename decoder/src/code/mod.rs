@@ -1,8 +1,11 @@
 //! The code that a trace ran, at any time of it, with its symbols.
 
 pub mod access_log;
+pub mod change;
 pub mod elf;
 pub mod excerpt;
+mod extent;
+mod history;
 pub mod kernel;
 pub mod user;
 
@@ -15,6 +18,9 @@ use excerpt::Index;
 use kernel::Kernel;
 use ptslice_kernel::symbols::Symbol;
 use user::{FileId, PackedFile, Resolved, UserCode};
+
+const UNNAMED_CODE: &str = "the kernel's code there was not recorded; it may be newer than kcore, as a \
+    classic BPF or seccomp filter or a module's init code can be; `record --vm` has all such code";
 
 #[derive(Default)]
 pub(crate) struct Code {
@@ -100,9 +106,7 @@ impl Code {
             None if !self.kernel.has_code() => "the kernel's code was not recorded".into(),
             None => match self.kernel.symbol(view.version, address) {
                 Some(symbol) => format!("the code of {} was not recorded", symbol.names[0]),
-                None => {
-                    "the kernel's code there was not recorded; it may be newer than kcore".into()
-                }
+                None => UNNAMED_CODE.into(),
             },
         }
     }

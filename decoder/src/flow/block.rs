@@ -1,8 +1,8 @@
 //! Blocks: instructions up to the next branch, decoded once and cached.
 
 use crate::code::Code;
+use crate::code::change::LINE_BITS;
 use crate::code::elf::READ_SIZE;
-use crate::code::kernel::LINE_BITS;
 use crate::disassembly::{Decoded, Disassembler};
 use crate::memo::Memo;
 use crate::model::{Branch, View};
@@ -85,8 +85,8 @@ impl BlockCache {
     pub fn set_view(&mut self, view: View) -> bool {
         let (old, new) = (self.view.version as usize, view.version as usize);
         self.view = view;
-        let mut changed = self.code.kernel.pokes[old.min(new)..old.max(new)].iter();
-        let is_stale = changed.any(|poke| poke.lines().any(|line| self.lines.contains(&line)));
+        let mut changed = self.code.kernel.history.changes[old.min(new)..old.max(new)].iter();
+        let is_stale = changed.any(|change| change.touches(&self.lines));
         if is_stale {
             self.clear();
         }
@@ -171,7 +171,7 @@ impl BlockCache {
                 break;
             }
         }
-        if !self.code.kernel.pokes.is_empty() {
+        if !self.code.kernel.history.changes.is_empty() {
             self.lines.extend(address >> LINE_BITS..=block.end() >> LINE_BITS);
         }
         (block.instructions > 0).then_some(block)

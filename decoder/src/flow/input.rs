@@ -41,9 +41,9 @@ impl<'a> Input<'a> {
     }
 
     pub(super) fn view_at(&self, stream: usize, time: u64) -> TimedView {
-        let pokes = &self.code.kernel.pokes;
-        let version = pokes.partition_point(|poke| poke.time <= time);
-        let mut expires = pokes.get(version).map_or(u64::MAX, |poke| poke.time);
+        let changes = &self.code.kernel.history.changes;
+        let version = changes.partition_point(|change| change.time <= time);
+        let mut expires = changes.get(version).map_or(u64::MAX, |change| change.time);
         let mut view = View { version: version as u32, ..View::default() };
         let records = &self.capture.schedule.records[stream];
         let passed = records.partition_point(|record| record.time <= time);

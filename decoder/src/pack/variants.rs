@@ -62,7 +62,8 @@ pub fn with_kallsyms(list: &[u8]) -> Result<Trace, Error> {
     empty_elf.resize(64, 0);
     let (kallsyms, modules) = (list.to_vec().into(), list.to_vec().into());
     let kernel = Some(KernelFiles { kcore: empty_elf.into(), kallsyms, modules });
-    let kernel = Kernel::new(&Files { kernel, ..Files::default() }, &mut Sideband::default())?;
+    let kernel =
+        Kernel::new(&Files { kernel, ..Files::default() }, &mut Sideband::default(), None)?;
     let mut trace = raw(&[], &[], 0);
     trace.code_mut().kernel = kernel;
     Ok(trace)

@@ -6,7 +6,7 @@ use super::code::user::{UserFiles, VDSO};
 use super::file::records::Mapping;
 use super::losses::Losses;
 use super::plan::event::{PlannedEvent, TaskWidth};
-use super::plan::{MODULE_LOAD, Plan};
+use super::plan::{MODULE_FREE, MODULE_LOAD, Plan};
 use super::round::Round;
 use super::sample::{Record, SampleHead, Trailer, split, until_nul};
 use super::session::{RingKind, Session};
@@ -35,6 +35,7 @@ enum Meaning {
     Start { has_counter: bool, only_from: Option<TaskWidth> },
     Stop { result: Option<Field> },
     ModuleLoad { name: Field },
+    ModuleFree { name: Field },
 }
 
 impl Meaning {
@@ -47,6 +48,7 @@ impl Meaning {
             }),
             Role::Stop => Some(Self::Stop { result: field("ret") }),
             _ if event.name == MODULE_LOAD => Some(Self::ModuleLoad { name: field("name")? }),
+            _ if event.name == MODULE_FREE => Some(Self::ModuleFree { name: field("name")? }),
             _ => None,
         }
     }
@@ -130,7 +132,12 @@ impl Inspector {
             }
             Some(Meaning::ModuleLoad { name }) => {
                 let name = name.text(record.raw().0).unwrap_or_default();
-                self.late_code.on_module(Trailer { origin, id }, name);
+                self.late_code.on_module_load(Trailer { origin, id }, name);
+                None
+            }
+            Some(Meaning::ModuleFree { name }) => {
+                let name = name.text(record.raw().0).unwrap_or_default();
+                self.late_code.on_module_free(Trailer { origin, id }, name);
                 None
             }
             None => None,

@@ -92,7 +92,7 @@ impl<'a> Recorder<'a> {
         preamble::id_index(&mut records, &session);
         preamble::trace_info(&mut records, &TraceInfo { pmu, plan, time, cpu_wide, snapshot });
         let kallsyms = kallsyms::read()?;
-        let symbols = kernel::save(&live_kernel, &kallsyms, &recording.directory, &mut records)
+        let saved = kernel::save(&live_kernel, &kallsyms, &recording.directory, &mut records)
             .with_context(|| {
                 format!("can't save the kernel's code in {}", settings.output.display())
             })?;
@@ -114,7 +114,7 @@ impl<'a> Recorder<'a> {
         recording.directory.publish(is_replaceable)?;
         let mirror = Mirror::start(settings, plan, &session, &recording);
 
-        let late_code = LateCode::new(live_kernel, symbols);
+        let late_code = LateCode::new(live_kernel, saved, time);
         let trace_bytes = session.rings_of(RingKind::Trace).count() * settings.trace.buffer;
         Ok(Self {
             settings,
@@ -144,7 +144,7 @@ impl<'a> Recorder<'a> {
         }
         let saved_files =
             inspector.user_files.map_or(Ok(None), |files| files.finish(&recording.directory));
-        for saved in [inspector.late_code.finish(), saved_files] {
+        for saved in [inspector.late_code.finish(&mut recording), saved_files] {
             result = result.and(saved.map(|warning| warnings.extend(warning)));
         }
         let mut messages = warnings.clone();
@@ -238,6 +238,7 @@ impl<'a> Recorder<'a> {
             most_traced = most_traced.max(traced);
         }
         self.finish_round(synthesized).context("can't write the samples")?;
+        self.inspector.late_code.write_notes(&mut self.recording)?;
         if let Some(mirror) = &mut self.mirror {
             let warnings =
                 [self.warnings.clone(), self.inspector.losses.warnings(0, self.plan)].concat();

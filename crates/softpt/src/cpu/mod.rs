@@ -8,12 +8,17 @@ mod cpuid;
 #[cfg(test)]
 mod tests;
 
+use crate::code_log::CodeLog;
 use crate::machine::{Context, Machine, Register};
 use crate::options::Options;
 use crate::pt::{Log, Tracer};
 use crate::run::{Branch, Intercept, Kind, Run};
 use crate::stash::{self, Stash};
 use counters::{Counters, Event};
+use std::ops::Range;
+use std::sync::Arc;
+
+const CPUID_REGISTERS: [Register; 4] = [Register::Rax, Register::Rbx, Register::Rcx, Register::Rdx];
 
 /// What to do once the pending instruction has run.
 #[derive(Clone, Copy)]
@@ -49,6 +54,7 @@ struct Pending {
 pub struct Cpu<M> {
     pub machine: M,
     pub stash: Option<Stash>,
+    pub code_log: Arc<CodeLog>,
     tracer: Tracer,
     counters: Counters,
     context: Context,
@@ -65,6 +71,7 @@ impl<M: Machine> Cpu<M> {
         Self {
             machine,
             stash: None,
+            code_log: Arc::default(),
             tracer: Tracer::new(options, log),
             counters: Counters::default(),
             context: Context::default(),
@@ -89,6 +96,9 @@ impl<M: Machine> Cpu<M> {
     pub fn enter(&mut self, run: &'static Run, arrival: Arrival) -> Option<u64> {
         self.settle(arrival, Cause::Flow);
         let start = arrival.address;
+        if self.code_log.covers(start) {
+            self.log_code(start..start.saturating_add(run.size.into()));
+        }
         let done = matches!(run.last, Kind::Intercepted(what) if self.intercept(what, start));
         if self.is_following() {
             self.pending = Some(Pending { start, run });
@@ -100,6 +110,12 @@ impl<M: Machine> Cpu<M> {
     /// An interrupt or exception has been delivered, and `handler` is next.
     pub fn divert(&mut self, arrival: Arrival, handler: u64, cause: Cause) {
         self.settle(arrival, cause);
+        if self.code_log.covers(arrival.address) {
+            // A decoder names the interrupted code, though it may not even be translated yet.
+            let place = arrival.address..arrival.address.saturating_add(1);
+            self.code_log.doubt(place.clone());
+            self.log_code(place);
+        }
         if self.is_following() {
             self.context = Context::of(&mut self.machine);
             self.tracer.interrupt(&mut self.machine, arrival.address, handler, self.context);
@@ -112,8 +128,18 @@ impl<M: Machine> Cpu<M> {
         if let Some(stash) = &self.stash {
             let next = self.pending.as_ref().map(|pending| pending.start);
             stash.save_unstored(index, &self.tracer.abandon(next));
+            if index == 0 {
+                stash.save_code_log(&self.code_log.finish(&mut self.machine));
+            }
         }
         self.tracer.flush_log();
+    }
+
+    fn log_code(&mut self, range: Range<u64>) {
+        if self.tracer.sends_packets() {
+            let changed_at = self.code_log.update(&mut self.machine, range);
+            self.tracer.pass_time(&mut self.machine, changed_at);
+        }
     }
 
     /// Finishes what the previous callback left open.
@@ -195,6 +221,10 @@ impl<M: Machine> Cpu<M> {
                     stash.serve(&mut self.machine);
                     return true;
                 }
+                if let Some(answer) = self.code_log.serve(&mut self.machine, leaf, ecx) {
+                    self.answer_cpuid(answer);
+                    return true;
+                }
                 self.follow_up = Some(FollowUp::AmendCpuid { leaf, subleaf: ecx });
             }
             Intercept::Rdmsr if !user => {
@@ -231,12 +261,8 @@ impl<M: Machine> Cpu<M> {
     fn finish(&mut self, follow_up: FollowUp, next: u64) {
         match follow_up {
             FollowUp::AmendCpuid { leaf, subleaf } => {
-                let registers = [Register::Rax, Register::Rbx, Register::Rcx, Register::Rdx];
-                let answer = registers.map(|register| self.machine.register(register) as u32);
-                let amended = cpuid::amend(leaf, subleaf, answer, self.options);
-                for (register, value) in registers.into_iter().zip(amended) {
-                    self.machine.set_register(register, value.into());
-                }
+                let answer = CPUID_REGISTERS.map(|register| self.machine.register(register) as u32);
+                self.answer_cpuid(cpuid::amend(leaf, subleaf, answer, self.options));
             }
             FollowUp::Answer(value) => self.set_edx_eax(value),
             FollowUp::SampleTsc => {
@@ -246,6 +272,12 @@ impl<M: Machine> Cpu<M> {
             FollowUp::StartTracing { control, wrmsr } => {
                 self.tracer.start(&mut self.machine, control, wrmsr, next, self.context);
             }
+        }
+    }
+
+    fn answer_cpuid(&mut self, answer: [u32; 4]) {
+        for (register, value) in CPUID_REGISTERS.into_iter().zip(answer) {
+            self.machine.set_register(register, value.into());
         }
     }
 

@@ -31,6 +31,8 @@ pub struct Tracer {
     announced_compat: bool,
     returns: VecDeque<u64>,
     last_mtc: u64,
+    /// The TSC when the time was last sent whole.
+    last_tsc: u64,
     since_overflow: u64,
     branches_to_lose: u32,
 }
@@ -42,6 +44,18 @@ impl Tracer {
 
     pub fn is_enabled(&self) -> bool {
         self.control.has(TRACE_EN)
+    }
+
+    pub fn sends_packets(&self) -> bool {
+        self.packets_enabled
+    }
+
+    /// Makes sure that the trace has told a time of at least `tsc`.
+    pub fn pass_time(&mut self, machine: &mut impl Machine, tsc: u64) {
+        if self.last_tsc < tsc && self.begin_event(machine, self.context) {
+            self.send_time();
+            self.end_event(machine);
+        }
     }
 
     pub fn bus_ratio(&self) -> u8 {
@@ -412,6 +426,7 @@ impl Tracer {
     }
 
     fn send_time(&mut self) {
+        self.last_tsc = self.encoder.now;
         if self.control.has(TSC_EN) {
             self.encoder.tsc();
             if self.control.has(MTC_EN) {

@@ -7,6 +7,7 @@
 mod abi;
 mod machine;
 
+use crate::code_log::CodeLog;
 use crate::cpu::{Arrival, Cause, Cpu};
 use crate::machine::{Machine, Register};
 use crate::options::Options;
@@ -22,13 +23,14 @@ use std::mem::offset_of;
 use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 #[cfg_attr(plugin, unsafe(export_name = "qemu_plugin_version"))]
 static VERSION: c_int = crate::API_VERSION;
 
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
 static SCOREBOARD: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+static CODE_LOG: LazyLock<Arc<CodeLog>> = LazyLock::new(Arc::default);
 static CPU_COUNT: AtomicU32 = AtomicU32::new(0);
 /// QEMU doesn't say when it drops one translation. Sharing equal runs bounds what we keep.
 static RUNS: LazyLock<Mutex<HashSet<&'static Run>>> = LazyLock::new(Mutex::default);
@@ -116,6 +118,7 @@ unsafe extern "C" fn on_new_cpu(index: c_uint, _: *mut c_void) {
     let (slot, machine) = unsafe { (slot(index), Qemu::new(index)) };
     let mut cpu = Cpu::new(machine, settings.options, log);
     cpu.stash = settings.stash.clone();
+    cpu.code_log = CODE_LOG.clone();
     slot.cpu = Some(Box::new(cpu));
     CPU_COUNT.fetch_max(index + 1, Relaxed);
 }
@@ -149,6 +152,9 @@ unsafe extern "C" fn on_translation(block: Handle, _: *mut c_void) {
 fn instrument(instructions: &[Instruction]) {
     let (first, last) = (&instructions[0], &instructions[instructions.len() - 1]);
     let lengths: Vec<_> = instructions.iter().map(|instruction| instruction.length).collect();
+    if CODE_LOG.covers(first.address) {
+        CODE_LOG.doubt(first.address..last.address.saturating_add(last.length.into()));
+    }
     let run =
         std::ptr::from_ref(intern(Run::new(first.address, &lengths, last.kind))).cast_mut().cast();
     let word = |offset| ScoreboardWord { scoreboard: SCOREBOARD.load(Relaxed), offset };

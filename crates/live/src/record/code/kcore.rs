@@ -56,6 +56,10 @@ impl LiveKernel {
         Ok(bytes)
     }
 
+    pub fn page(&self, address: u64) -> Option<Vec<u8>> {
+        self.read(address..address + PAGE as u64).ok()
+    }
+
     fn read_into(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         let offset = self.segments.iter().find_map(|segment| {
             let into = address.checked_sub(segment.p_vaddr)?;

@@ -1,6 +1,8 @@
 //! Saves the kernel's code and symbols as they are when the recording begins.
 
 use super::kcore::{ELF_64, LiveKernel};
+use super::module::{self, Pages};
+use super::watch::Watch;
 use crate::linux::kallsyms::{self, Kallsyms};
 use crate::linux::ring::PAGE;
 use crate::record::file::records::{Mapping, Records};
@@ -9,7 +11,7 @@ use goblin::elf::note::{NT_GNU_BUILD_ID, NoteDataIterator};
 use ptslice_kernel::modules::{self, Module};
 use ptslice_perf::file;
 use ptslice_system::output::Directory;
-use std::fs::File;
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
@@ -20,24 +22,38 @@ const PADDING: [u8; 32] = [0xcc; 32];
 /// The area fills from the bottom, after a random offset of up to 4 MB and aligned to 2 MB.
 const WIDEST_HOLE: u64 = 7 << 20;
 
-/// Writes `kcore_dir`, and describes it in `records`. Returns the copy of kallsyms, to append to.
+/// What is needed to follow the saved code from here on.
+pub struct Saved {
+    /// Where the core kernel's code ends.
+    pub text_end: u64,
+    /// The address of the kernel's list of modules, if kallsyms has data.
+    pub module_list: Option<u64>,
+    pub modules: BTreeMap<String, Pages>,
+    pub watch: Watch,
+}
+
+/// Writes `kcore_dir`, and describes it in `records`.
 pub fn save(
     kernel: &LiveKernel,
     kallsyms: &Kallsyms,
     directory: &Directory,
     records: &mut Records,
-) -> Result<File> {
+) -> Result<Saved> {
     let create = |name| directory.create(Path::new(file::KCORE_DIR).join(name));
     let modules = std::fs::read_to_string("/proc/modules").unwrap_or_default();
     let first = if kallsyms.address_of("_text").is_some() { "_text" } else { "_stext" };
     let text = kallsyms::require(kallsyms, first)?..kallsyms::require(kallsyms, "_etext")?;
 
-    let mut ranges = vec![whole_pages(text.clone())];
-    ranges.extend(dynamic_code(kernel, kallsyms, text.end)?);
+    let dynamic = dynamic_code(kernel, kallsyms, text.end)?;
+    let module_pages = module::listed_pages(kernel, kallsyms);
+    let in_modules: Pages = module_pages.values().flatten().copied().collect();
+    // The watch starts before the copy, so that it misses no change after that.
+    let others = module::pages_in(&dynamic).filter(|page| !in_modules.contains(page));
+    let watch = Watch::new(kernel, others);
+    let ranges = [vec![whole_pages(text.clone())], dynamic].concat();
     kernel.copy(&ranges, &mut create(file::KCORE)?)?;
     create(file::MODULES)?.write_all(modules.as_bytes())?;
-    let mut symbols = create(file::KALLSYMS)?;
-    symbols.write_all(kallsyms.text())?;
+    create(file::KALLSYMS)?.write_all(kallsyms.text())?;
 
     let mut describe = |name: &str, range: Range<u64>, file_offset, notes: &str| {
         let build_id = std::fs::read(notes).ok().and_then(|notes| build_id(&notes));
@@ -62,7 +78,8 @@ pub fn save(
             &format!("/sys/module/{name}/notes/.note.gnu.build-id"),
         );
     }
-    Ok(symbols)
+    let (text_end, module_list) = (whole_pages(text).end, kallsyms.address_of("modules"));
+    Ok(Saved { text_end, module_list, modules: module_pages, watch })
 }
 
 /// The allocations in the modules' area that hold code. Thunks and classic BPF filters have no

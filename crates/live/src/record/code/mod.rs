@@ -3,5 +3,8 @@
 pub mod kcore;
 pub mod kernel;
 pub mod late;
+mod log;
+mod module;
 pub mod uprobes;
 pub mod user;
+mod watch;

@@ -50,10 +50,14 @@ impl Recording {
         Ok(recording)
     }
 
-    pub fn note(&mut self, note: &Note) -> io::Result<()> {
+    pub fn note(&mut self, note: &impl serde::Serialize) -> io::Result<()> {
         let mut line = serde_json::to_vec(note)?;
         line.push(b'\n');
-        self.notes.write_all(&line)
+        self.note_lines(&line)
+    }
+
+    pub fn note_lines(&mut self, lines: &[u8]) -> io::Result<()> {
+        self.notes.write_all(lines)
     }
 
     pub fn note_clocks(&mut self) -> io::Result<()> {

@@ -27,6 +27,7 @@ use ptslice_perf::layout::aux_action;
 use ptslice_system::process::find_program;
 
 pub const MODULE_LOAD: &str = "module:module_load";
+pub const MODULE_FREE: &str = "module:module_free";
 
 pub struct Plan {
     /// The leader, its members, and then the rest: the order of the file's attrs.
@@ -147,7 +148,9 @@ fn code_changes(tracefs: &Tracefs) -> Result<Vec<PlannedEvent>> {
     attr.set_watermark(1);
     attr.wakeup_watermark = 1;
     let mut events = vec![PlannedEvent::new("dummy:text_poke", attr, Placement::Machine)];
-    events.extend(tracefs.find(MODULE_LOAD)?.map(PlannedEvent::from));
+    for name in [MODULE_LOAD, MODULE_FREE] {
+        events.extend(tracefs.find(name)?.map(PlannedEvent::from));
+    }
     for event in &mut events {
         event.placement = Placement::Machine;
         event.attr.set_disabled(1);

@@ -1,0 +1,153 @@
+//! Finding and copying the code of one module.
+
+use super::kcore::{LiveKernel, is_blank};
+use crate::linux::kallsyms::{self, Kallsyms};
+use crate::linux::ring::PAGE;
+use ptslice_kernel::modules;
+use ptslice_perf::code_notes::Function;
+use ptslice_softpt::module::{Memory, Module};
+use ptslice_system::procfs::read_value;
+use ptslice_text::parse_number;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+const PAGE_SIZE: u64 = PAGE as u64;
+const INIT_TEXT: &str = ".init.text";
+
+/// Addresses of whole pages.
+pub type Pages = BTreeSet<u64>;
+
+/// A module as it was at one moment.
+pub struct ModuleCopy {
+    pub functions: Vec<Function>,
+    /// By address. The init code is among them while it runs.
+    pub pages: BTreeMap<u64, Vec<u8>>,
+    /// Present while its init code runs.
+    pub initialising: Option<Module>,
+}
+
+impl Memory for &LiveKernel {
+    fn bytes(&mut self, address: u64, length: usize) -> Option<Vec<u8>> {
+        self.read(address..address.checked_add(length as u64)?).ok()
+    }
+}
+
+impl ModuleCopy {
+    /// `None` if the module is gone.
+    pub fn take(kernel: &LiveKernel, name: &str) -> Option<Self> {
+        // The init code and its symbols may be freed while they are read, but only once.
+        let stable = (0..2).find_map(|_| Self::from_memory(kernel, name));
+        stable.or_else(|| Self::from_kallsyms(kernel, name))
+    }
+
+    fn from_memory(mut kernel: &LiveKernel, name: &str) -> Option<Self> {
+        let module = find(kernel, name)?;
+        let functions = functions_of(kernel, &module)?;
+        let pages = read(kernel, pages_of(&functions))?;
+        if Module::at(&mut kernel, module.address)? != module {
+            return None;
+        }
+        Some(Self { functions, pages, initialising: module.is_initialising().then_some(module) })
+    }
+
+    /// For a kernel that shuffles the fields of its structures. It leaves the init code out.
+    fn from_kallsyms(kernel: &LiveKernel, name: &str) -> Option<Self> {
+        let modules = std::fs::read_to_string("/proc/modules").ok()?;
+        let start = modules::parse(&modules).find(|module| module.name == name)?.extent.start;
+        let mut functions = listed_functions(&kallsyms::read().ok()?).remove(name)?;
+        let ranges = ranges_of(&pages_of_listed(kernel, &functions));
+        let mut core = ranges.into_iter().find(|range| range.contains(&start))?;
+        if let Some(init) = section_address(name, INIT_TEXT).filter(|&init| init > start) {
+            core.end = core.end.min(init);
+        }
+        functions.retain(|function| (start..core.end).contains(&function.address));
+        let pages = read(kernel, pages_of_listed(kernel, &functions))?;
+        Some(Self { functions, pages, initialising: None })
+    }
+}
+
+/// The pages that a module keeps, once it is no longer as `initialising` was.
+pub fn pages_after_init(mut kernel: &LiveKernel, initialising: &Module) -> Option<Pages> {
+    match Module::at(&mut kernel, initialising.address) {
+        Some(module) if module == *initialising => None,
+        Some(module) => Some(pages_of(&functions_of(kernel, &module).unwrap_or_default())),
+        None => Some(Pages::new()),
+    }
+}
+
+/// The pages of each module in kallsyms.
+pub fn listed_pages(kernel: &LiveKernel, kallsyms: &Kallsyms) -> BTreeMap<String, Pages> {
+    let modules = listed_functions(kallsyms).into_iter();
+    modules.map(|(name, functions)| (name, pages_of_listed(kernel, &functions))).collect()
+}
+
+/// Joins the pages that follow each other.
+pub fn ranges_of<'a>(pages: impl IntoIterator<Item = &'a u64>) -> Vec<Range<u64>> {
+    let mut ranges: Vec<Range<u64>> = Vec::new();
+    for &page in pages {
+        match ranges.last_mut() {
+            Some(last) if last.end == page => last.end += PAGE_SIZE,
+            _ => ranges.push(page..page + PAGE_SIZE),
+        }
+    }
+    ranges
+}
+
+pub fn pages_in(ranges: &[Range<u64>]) -> impl Iterator<Item = u64> {
+    ranges.iter().flat_map(|range| range.clone().step_by(PAGE))
+}
+
+pub fn has_init_code(name: &str) -> bool {
+    section_address(name, INIT_TEXT).is_some()
+}
+
+fn section_address(module: &str, section: &str) -> Option<u64> {
+    parse_number(&read_value(format!("/sys/module/{module}/sections/{section}"))?)
+}
+
+fn find(mut kernel: &LiveKernel, name: &str) -> Option<Module> {
+    let module = Module::at(&mut kernel, section_address(name, ".gnu.linkonce.this_module")?)?;
+    (module.name == name).then_some(module)
+}
+
+fn functions_of(mut kernel: &LiveKernel, module: &Module) -> Option<Vec<Function>> {
+    let area = kernel.last_segment()?;
+    let symbols = module.functions(&mut kernel, area)?.into_iter();
+    Some(symbols.map(|s| Function { address: s.address, size: s.size, name: s.name }).collect())
+}
+
+fn listed_functions(kallsyms: &Kallsyms) -> BTreeMap<String, Vec<Function>> {
+    let mut modules = BTreeMap::<String, Vec<Function>>::new();
+    for entry in kallsyms.dynamic_entries().filter(kallsyms::is_function) {
+        // These two stand for no module.
+        if let Some(module) = entry.module.filter(|&m| m != "bpf" && !m.starts_with("__builtin__"))
+        {
+            let function = Function { address: entry.address, size: 0, name: entry.name.into() };
+            modules.entry(module.into()).or_default().push(function);
+        }
+    }
+    modules
+}
+
+fn pages_of(functions: &[Function]) -> Pages {
+    let pages = |function: &Function| {
+        let end = function.address.saturating_add(function.size.max(1));
+        (function.address & !(PAGE_SIZE - 1)..end).step_by(PAGE)
+    };
+    functions.iter().flat_map(pages).collect()
+}
+
+/// kallsyms has no sizes. A function that leaves no padding at its page's end goes on in the next.
+fn pages_of_listed(kernel: &LiveKernel, functions: &[Function]) -> Pages {
+    const PADDING: u64 = 8;
+    let mut pages = pages_of(functions);
+    for range in ranges_of(&pages) {
+        let is_full = |&end: &u64| kernel.read(end - PADDING..end).is_ok_and(|b| !is_blank(&b));
+        pages.extend((range.end..).step_by(PAGE).take_while(is_full));
+    }
+    pages
+}
+
+fn read(kernel: &LiveKernel, pages: Pages) -> Option<BTreeMap<u64, Vec<u8>>> {
+    pages.into_iter().map(|address| Some((address, kernel.page(address)?))).collect()
+}

@@ -142,7 +142,11 @@ struct Forwarder<'a, 'e> {
 
 impl Visitor for Forwarder<'_, '_> {
     fn window(&mut self, window: Window, steps: Option<Vec<Step>>) -> Verdict {
-        (self.each)(window, steps.map(FoldedSteps::from_iter))
+        self.folded_window(window, steps.map(FoldedSteps::from_iter))
+    }
+
+    fn folded_window(&mut self, window: Window, steps: Option<FoldedSteps>) -> Verdict {
+        (self.each)(window, steps)
     }
 
     fn wants_steps(&mut self, id: u64) -> bool {

@@ -124,6 +124,10 @@ impl StepFolder {
         Some(index)
     }
 
+    pub fn repeat_segment(&mut self, index: u32) {
+        self.folded.order.push(index);
+    }
+
     pub fn finish(mut self) -> FoldedSteps {
         self.end_segment();
         self.folded

@@ -14,6 +14,7 @@ mod window;
 
 pub use branch::Branch;
 pub use crash::Crash;
+pub(crate) use folded::StepFolder;
 pub use folded::{FoldedSteps, Piece};
 pub use gap::{Cause, Gap};
 pub use location::{Location, Object};

@@ -1,9 +1,11 @@
 //! What to decode, and who gets the windows.
 
+use super::folded::FoldedSteps;
 use super::step::Step;
 use super::window::Window;
 use ptslice_kernel::Classes;
 use ptslice_kernel::syscall::Syscall;
+use std::borrow::Cow;
 
 /// Where windows begin and end.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -104,8 +106,13 @@ pub trait Visitor {
     /// `steps` is there if [`Visitor::wants_steps`] asked for it.
     fn window(&mut self, window: Window, steps: Option<Vec<Step>>) -> Verdict;
 
-    /// Whether to keep every step of a window that is about to start. That takes about ten bytes
-    /// for each instruction, and twenty times as long.
+    /// What the decoder calls. It spells the steps out for [`Visitor::window`], which takes about
+    /// twenty bytes for each instruction, so a visitor of very long windows replaces it.
+    fn folded_window(&mut self, window: Window, steps: Option<FoldedSteps>) -> Verdict {
+        self.window(window, steps.map(|steps| steps.iter().map(Cow::into_owned).collect()))
+    }
+
+    /// Whether to keep every step of a window that is about to start.
     fn wants_steps(&mut self, _id: u64) -> bool {
         false
     }

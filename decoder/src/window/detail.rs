@@ -1,11 +1,67 @@
 //! Writes down a window's steps as the stack machine passes them.
 
 use super::machine::{ExecutedBlock, Observer, StackMachine};
-use super::stack::{Frame, FrameId, FrameKind, NO_FRAME};
-use crate::model::{Block, Step};
+use super::stack::{Frame, FrameId, FrameKind, NO_FRAME, StateId};
+use super::transitions::TransitionCache;
+use crate::flow::run::Run;
+use crate::model::{Block, FoldedSteps, Step, StepFolder, View};
 use ptslice_kernel::roles::Role;
+use rustc_hash::FxHashMap;
 
-impl Observer for Vec<Step> {
+#[derive(Default)]
+pub(super) struct StepRecorder {
+    folder: StepFolder,
+    /// The segment that each run gave, so that it is walked only once. `None` if it gave no step.
+    segments: FxHashMap<RunInState, Option<u32>>,
+    /// That of the cache when the states in those keys got their ids.
+    generation: u64,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct RunInState {
+    run: Run,
+    skip: u16,
+    state: StateId,
+    view: View,
+}
+
+impl StepRecorder {
+    pub fn push(&mut self, step: Step) {
+        self.folder.push(step);
+    }
+
+    /// Adds the steps of a run, from `skip` instructions into it to its end or its first effect.
+    pub fn add_run(
+        &mut self,
+        transitions: &mut TransitionCache,
+        state: StateId,
+        run: Run,
+        skip: u16,
+    ) {
+        if self.generation != transitions.generation() {
+            self.generation = transitions.generation();
+            self.segments.clear();
+        }
+        self.folder.end_segment();
+        let key =
+            RunInState { run, skip, state, view: transitions.machine.symbolizer.blocks.view() };
+        match self.segments.get(&key) {
+            Some(&Some(segment)) => self.folder.repeat_segment(segment),
+            Some(None) => {}
+            None => {
+                let mut state = transitions.state(state);
+                transitions.machine.walk(&mut state, run, skip, self);
+                self.segments.insert(key, self.folder.end_segment());
+            }
+        }
+    }
+
+    pub fn finish(self) -> FoldedSteps {
+        self.folder.finish()
+    }
+}
+
+impl Observer for StepRecorder {
     fn block(&mut self, machine: &StackMachine, frame: &Frame, passed: &ExecutedBlock<'_>) {
         let ExecutedBlock { block, symbol, taken, meaning } = passed;
         self.push(Step::Block(Block {

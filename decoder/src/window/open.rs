@@ -1,6 +1,7 @@
 //! A window while its thread runs: its stacks, its sums, and whether anything has gone missing.
 
 use super::context_tree::NO_NODE;
+use super::detail::StepRecorder;
 use super::machine::{Effect, EffectPoint, Observer};
 use super::stack::{
     BodyStart, Frame, FrameId, FrameKind, NO_FRAME, PendingBranch, StackState, StateId,
@@ -52,7 +53,7 @@ pub(super) struct OpenWindow {
     pub counters: Counters,
     /// The thread's timeslice on a CPU in which it was last seen.
     pub timeslice: u32,
-    pub steps: Option<Vec<Step>>,
+    pub steps: Option<Box<StepRecorder>>,
     interrupted: Vec<Interrupted>,
     absence: Option<Absence>,
     /// Whether the stack is a guess since something went missing.
@@ -82,7 +83,7 @@ impl OpenWindow {
         transitions: &mut TransitionCache,
         window: Window,
         body_start: BodyStart,
-        steps: Option<Vec<Step>>,
+        steps: Option<Box<StepRecorder>>,
     ) -> Self {
         let (class, body) = match body_start {
             BodyStart::None => (Class::Own, Body::Running),
@@ -123,8 +124,7 @@ impl OpenWindow {
         skip: u16,
     ) -> Option<EffectPoint> {
         if let Some(steps) = &mut self.steps {
-            let mut state = transitions.state(self.counters.state);
-            transitions.machine.walk(&mut state, run, skip, steps);
+            steps.add_run(transitions, self.counters.state, run, skip);
         }
         transitions.apply(&mut self.counters, run, skip)
     }

@@ -127,6 +127,7 @@ pub(crate) struct TransitionCache {
     caching: Caching,
     pub counts: CacheCounts,
     counts_when_emptied: CacheCounts,
+    generation: u64,
 }
 
 impl TransitionCache {
@@ -142,7 +143,13 @@ impl TransitionCache {
             caching,
             counts: CacheCounts::default(),
             counts_when_emptied: CacheCounts::default(),
+            generation: 0,
         }
+    }
+
+    /// Changes whenever the states get new ids.
+    pub fn generation(&self) -> u64 {
+        self.generation
     }
 
     pub fn state(&self, id: StateId) -> StackState {
@@ -296,6 +303,7 @@ impl TransitionCache {
         self.details.clear();
         self.hits.clear();
         self.counts_when_emptied = self.counts;
+        self.generation += 1;
     }
 }
 

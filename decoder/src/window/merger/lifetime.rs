@@ -3,7 +3,7 @@
 use super::state::Merger;
 use crate::capture::losses::Placement;
 use crate::flow::run::Run;
-use crate::model::{Cause, Class, Cut, Problem, Step, Verdict, Window};
+use crate::model::{Cause, Class, Cut, FoldedSteps, Problem, Verdict, Window};
 use crate::window::calls::{Call, Doubt};
 use crate::window::cursor::StreamCursor;
 use crate::window::machine::{Effect, EffectPoint};
@@ -136,7 +136,7 @@ impl Merger<'_, '_> {
         );
         let is_filtered = self.input.config.filter.is_some();
         let body_start = if is_filtered && call.is_some() { BodyStart::None } else { body_start };
-        let steps = self.visitor.wants_steps(window.id).then(Vec::new);
+        let steps = self.visitor.wants_steps(window.id).then(Box::default);
         let mut open = Box::new(OpenWindow::new(&mut self.transitions, window, body_start, steps));
         (open.call, open.timeslice) = (call, cursor.timeslice);
         if is_filtered {
@@ -226,7 +226,7 @@ impl Merger<'_, '_> {
             None => {}
         }
         self.outside.state = self.transitions.outside();
-        let verdict = self.emit(open.window, open.steps);
+        let verdict = self.emit(open.window, open.steps.map(|steps| steps.finish()));
         self.transitions.retire(open.counters, verdict);
     }
 
@@ -271,16 +271,16 @@ impl Merger<'_, '_> {
             window.problems.retain(|other| other.cause != Cause::Crash);
             window.problems.insert(0, problem);
         }
-        let steps = self.visitor.wants_steps(window.id).then(Vec::new);
+        let steps = self.visitor.wants_steps(window.id).then(FoldedSteps::default);
         self.emit(window, steps);
     }
 
-    fn emit(&mut self, window: Window, steps: Option<Vec<Step>>) -> Verdict {
+    fn emit(&mut self, window: Window, steps: Option<FoldedSteps>) -> Verdict {
         if self.is_stopped {
             return Verdict::Skip;
         }
         self.report.add_window(&window);
-        let verdict = self.visitor.window(window, steps);
+        let verdict = self.visitor.folded_window(window, steps);
         self.is_stopped = verdict == Verdict::Stop;
         verdict
     }

@@ -1,6 +1,6 @@
 //! The flags that choose a clock, a range of time and marks.
 
-use ptslice_analysis::timeline::{Clock, TimeSettings};
+use ptslice_analysis::timeline::{Clock, Encoding, TimeSettings};
 use std::path::PathBuf;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -15,6 +15,14 @@ pub struct TimelineArgs {
     /// Show a program's own events: a file with a timestamp and a label on each line
     #[arg(long, value_name = "FILE")]
     marks: Option<PathBuf>,
+    /// That file's encoding, such as latin1 [default: UTF-8, or UTF-16 with a byte order mark]
+    #[arg(long, value_name = "NAME", requires = "marks", value_parser = encoding, hide_short_help = true)]
+    marks_encoding: Option<&'static Encoding>,
+}
+
+fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(name.as_bytes())
+        .ok_or("give a name such as latin1, utf-16le or shift_jis")
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -48,6 +56,11 @@ impl TimelineArgs {
             ClockName::Realtime => Clock::Realtime,
             ClockName::Tsc => Clock::Tsc,
         };
-        TimeSettings { clock, range: self.time.clone(), marks: self.marks.clone() }
+        TimeSettings {
+            clock,
+            range: self.time.clone(),
+            marks: self.marks.clone(),
+            marks_encoding: self.marks_encoding,
+        }
     }
 }

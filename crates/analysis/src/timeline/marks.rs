@@ -1,144 +1,128 @@
 //! `--marks`: a program's own log, of which each line has a timestamp somewhere.
 
-use super::placing::{Placed, Placer};
-use super::stamp::{self, SECOND, Stamp, Value};
-use anyhow::{Context, Result, bail};
+use super::columns::{Header, Pair, has_separator};
+use super::line::{LineReader, Reading};
+use super::placing::Placer;
+use anyhow::{Context, Result, bail, ensure};
+use encoding_rs::Encoding;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 
-/// A stamp further into a line is part of its message.
-const SEARCHED_BYTES: usize = 256;
+const MAX_MIB: u64 = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mark {
     /// On perf's clock, like every time before it is shown.
     pub perf: u64,
-    /// The user's own text: print it through `terminal::printable`.
+    /// The user's own text, which may hold control characters.
     pub label: String,
 }
 
-/// The marks that lie in the recording, in order of time, and a warning for each kind left out.
-pub fn parse(bytes: &[u8], placer: &Placer) -> Result<(Vec<Mark>, Vec<String>)> {
-    let text = decode(bytes).replace("\r\n", "\n");
-    let (mut marks, mut outside, mut unstamped) = (Vec::new(), Vec::new(), Vec::new());
-    let mut may_be_header = true;
-    for (line, number) in text.split(['\n', '\r']).map(str::trim).zip(1usize..) {
-        if line.starts_with('#') || !line.contains(char::is_alphanumeric) {
-            continue;
+#[derive(Debug)]
+pub struct Marks {
+    /// Those that lie in the recording, in order of time.
+    pub marks: Vec<Mark>,
+    /// One for each kind of line that was left out or damaged.
+    pub warnings: Vec<String>,
+}
+
+/// Lines of one kind.
+#[derive(Default)]
+struct LeftOut {
+    count: usize,
+    first: usize,
+}
+
+impl LeftOut {
+    fn add(&mut self, line: usize) {
+        if self.count == 0 {
+            self.first = line;
         }
-        let is_first = std::mem::take(&mut may_be_header);
-        match find_stamp(line, placer) {
-            Some((at, placed))
-                if placed.distance == 0 && day_agrees(&line[..at], placed, placer) =>
-            {
-                let label = label(&line[..at], &line[at + placed.stamp.length..]);
-                marks.push(Mark { perf: placed.perf, label });
+        self.count += 1;
+    }
+
+    fn warning(&self, why: &str) -> Option<String> {
+        let Self { count, first } = self;
+        match count {
+            0 => None,
+            1 => Some(format!("left out 1 line {why}, from line {first} on")),
+            _ => Some(format!("left out {count} lines {why}, from line {first} on")),
+        }
+    }
+}
+
+pub fn read_file(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("can't read {}", path.display()))?;
+    ensure!(
+        bytes.len() as u64 <= MAX_MIB << 20,
+        "{} has over {MAX_MIB} MiB of marks; cut out the part of the log that belongs to the recording",
+        path.display()
+    );
+    Ok(bytes)
+}
+
+/// A byte order mark overrides `encoding`.
+pub fn parse(bytes: &[u8], encoding: &'static Encoding, placer: &Placer) -> Result<Marks> {
+    let (text, encoding, is_damaged) = encoding.decode(bytes);
+    let mut found = parse_text(&text, placer)?;
+    if is_damaged {
+        found.warnings.push(format!(
+            "some bytes are not {} and show as \u{fffd}; --marks-encoding names another encoding",
+            encoding.name()
+        ));
+    }
+    Ok(found)
+}
+
+fn parse_text(text: &str, placer: &Placer) -> Result<Marks> {
+    let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim).zip(1..);
+    let has_content =
+        |&(line, _): &(&str, usize)| !line.starts_with('#') && line.contains(char::is_alphanumeric);
+    let mut lines = lines.filter(has_content);
+    let mut reader = LineReader { placer, header: None };
+    let is_header = |line: &str| !line.contains(char::is_numeric);
+    let is_title =
+        |line: &str| !has_separator(line) && matches!(reader.read(line), Reading::NoStamp);
+    let heading_lines = match lines.clone().take(2).map(|(line, _)| line).collect::<Vec<_>>()[..] {
+        [title, header] if is_title(title) && is_header(header) => 2,
+        [header, ..] if is_header(header) => 1,
+        _ => 0,
+    };
+    reader.header = lines.by_ref().take(heading_lines).last().map(|(line, _)| Header::new(line));
+
+    let (mut marks, mut first_miss) = (Vec::new(), None);
+    let (mut outside, mut unstamped) = (LeftOut::default(), LeftOut::default());
+    for (line, number) in lines {
+        let joined = reader.header.as_ref().and_then(|header| header.join_time(line));
+        match reader.read(joined.as_deref().unwrap_or(line)) {
+            Reading::Mark { perf, label } => marks.push(Mark { perf, label }),
+            Reading::Outside(stamp) => {
+                outside.add(number);
+                first_miss.get_or_insert_with(|| stamp.to_owned());
             }
-            Some((at, placed)) => outside.push((number, &line[at..][..placed.stamp.length])),
-            None if is_first && !line.contains(char::is_numeric) => {}
-            None => unstamped.push(number),
+            Reading::NoStamp => unstamped.add(number),
+            Reading::Ambiguous(Pair { first, second, .. }) => bail!(
+                "line {number} has the numbers {first} and {second}, which may or may not be the two parts of one \
+                 time; name the columns in a header such as `sec,nsec,label`, or write each time as one number \
+                 with a point or a unit, such as {first}.{second:0>9} or {first}s"
+            ),
         }
     }
     if marks.is_empty() {
-        let (number, stamp) = outside
-            .first()
-            .context("no line has a timestamp; write lines such as `5123.250041 request read`")?;
-        bail!(
-            "no mark lies in the recording: line {number} says {stamp}, but {}",
-            placer.explain_miss(stamp)
-        );
+        let stamp = first_miss.context(if text.contains('\0') {
+            "no line has a timestamp; if the file is UTF-16, add --marks-encoding utf-16le"
+        } else {
+            "no line has a timestamp; write lines such as `5123.250041 request read`"
+        })?;
+        let (number, explanation) = (outside.first, placer.explain_miss(&stamp));
+        bail!("no mark lies in the recording: line {number} says {stamp}, but {explanation}");
     }
     marks.sort_by_key(|mark| mark.perf);
-    let left_out = |count: usize, first: Option<usize>, why: &str| {
-        let lines = if count == 1 { "line" } else { "lines" };
-        first.map(|first| format!("left out {count} {lines} {why}, from line {first} on"))
-    };
-    let warnings = [
-        left_out(outside.len(), outside.first().map(|line| line.0), "outside the recording"),
-        left_out(unstamped.len(), unstamped.first().copied(), "without a timestamp"),
-    ];
-    Ok((marks, warnings.into_iter().flatten().collect()))
-}
-
-/// UTF-8, UTF-16 as Windows writes it, or else Latin-1.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec())
-            .unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect()),
-    };
-    text.replace('\u{feff}', "")
-}
-
-/// The line's timestamp and where it starts. A process id or a row number may come before it, and
-/// any number after it, so a short whole number counts only where there is nothing else.
-fn find_stamp(line: &str, placer: &Placer) -> Option<(usize, Placed)> {
-    let starts_number = |&(at, c): &(usize, char)| {
-        let joined = |before: char| before.is_alphanumeric() || "._".contains(before);
-        c.is_ascii_digit() && !line[..at].ends_with(joined)
-    };
-    let starts =
-        line.char_indices().take_while(|&(at, _)| at < SEARCHED_BYTES).filter(starts_number);
-    let (mut best, mut end) = (None::<(bool, u64, usize, Placed)>, 0);
-    for (at, _) in starts {
-        let stamps = if at < end { continue } else { stamp::read(&line[at..]) };
-        let Some(&longest) = stamps.first() else { continue };
-        let unplaced = Placed { stamp: longest, perf: 0, distance: u64::MAX };
-        let placed = placer.place(stamps).unwrap_or(unplaced);
-        let doubtful = is_short_integer(placed.stamp);
-        if doubtful && line[..at].contains(char::is_alphanumeric) {
-            continue;
-        }
-        if best.is_none_or(|best| (doubtful, placed.distance) < (best.0, best.1)) {
-            best = Some((doubtful, placed.distance, at, placed));
-        }
-        if matches!(longest.value, Value::Civil { .. }) {
-            end = at + longest.length;
-        }
-    }
-    best.map(|(_, _, at, placed)| (at, placed))
-}
-
-fn is_short_integer(stamp: Stamp) -> bool {
-    let whole = |billionths| billionths % u128::from(SECOND) == 0;
-    matches!(stamp.value, Value::Number { billionths, unit: None } if whole(billionths) && stamp.length < 8)
-}
-
-/// A date such as `Mar 1` or `01/03/26` before a time of day has many spellings, but each of them
-/// holds the day of the month.
-fn day_agrees(before: &str, placed: Placed, placer: &Placer) -> bool {
-    const MONTHS: [&str; 12] =
-        ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
-    let Value::Civil { date: None, offset, .. } = placed.stamp.value else { return true };
-    let before = before.to_lowercase();
-    let numbers: Vec<i16> =
-        before.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse).collect();
-    let has_month = before.split(|c: char| !c.is_alphabetic()).any(|word| MONTHS.contains(&word));
-    let is_date = has_month || ['/', '.', '-'].iter().any(|&c| before.matches(c).count() == 2);
-    let zone = offset.map_or(placer.zone.clone(), jiff::tz::TimeZone::fixed);
-    let date = placer.realtime_at(placed.perf).and_then(|time| stamp::local_date(time, &zone));
-    !is_date || numbers.is_empty() || date.is_some_and(|date| numbers.contains(&date.day().into()))
-}
-
-/// The line without its stamp, the stamp's brackets, and the quotes and separators of a table.
-fn label(before: &str, after: &str) -> String {
-    let enclosed = [('[', ']'), ('(', ')'), ('<', '>'), ('"', '"'), ('\'', '\'')].iter().find_map(
-        |&(open, close)| {
-            before.trim_end().strip_suffix(open).zip(after.trim_start().strip_prefix(close))
-        },
-    );
-    let (before, after) = enclosed.unwrap_or((before, after));
-    let tidy = |part: &str| {
-        let part = part.trim_matches(|c: char| c.is_whitespace() || ",;|:=".contains(c));
-        let part = part.strip_prefix("- ").unwrap_or(part);
-        match part.strip_prefix('"').and_then(|part| part.strip_suffix('"')) {
-            Some(quoted) if !quoted.replace("\"\"", "").contains('"') => {
-                quoted.replace("\"\"", "\"")
-            }
-            _ => part.to_owned(),
-        }
-    };
-    format!("{} {}", tidy(before), tidy(after)).trim().to_owned()
+    let warnings =
+        [outside.warning("outside the recording"), unstamped.warning("without a timestamp")];
+    Ok(Marks { marks, warnings: warnings.into_iter().flatten().collect() })
 }

@@ -2,6 +2,8 @@
 //! program's own marks among them. Everything stays on perf's clock until it is shown.
 
 mod clock;
+mod columns;
+mod line;
 mod marks;
 mod placing;
 mod recorded;
@@ -10,11 +12,13 @@ mod stamp;
 mod tests;
 
 pub use clock::Clock;
+pub use encoding_rs::Encoding;
 pub use marks::Mark;
 
 use anyhow::{Context, Result, ensure};
 use clock::Relation;
 use jiff::tz::TimeZone;
+use marks::Marks;
 use placing::Placer;
 use ptslice_clock::duration::parse_duration;
 use ptslice_decoder::Trace;
@@ -31,6 +35,8 @@ pub struct TimeSettings {
     pub range: Option<String>,
     /// A file with a timestamp and a label on each line.
     pub marks: Option<PathBuf>,
+    /// That file's, unless it is UTF-8 or starts with a byte order mark.
+    pub marks_encoding: Option<&'static Encoding>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,8 +75,10 @@ impl TimeSettings {
         }
         if let Some(path) = &self.marks {
             let name = path.display();
-            let bytes = std::fs::read(path).with_context(|| format!("can't read {name}"))?;
-            let (mut marks, warnings) = marks::parse(&bytes, &placer).context(name.to_string())?;
+            let bytes = marks::read_file(path)?;
+            let encoding = self.marks_encoding.unwrap_or(encoding_rs::UTF_8);
+            let Marks { mut marks, warnings } =
+                marks::parse(&bytes, encoding, &placer).context(name.to_string())?;
             marks.retain(|mark| timeline.selects(mark.perf, mark.perf));
             timeline.marks = marks;
             timeline.warnings.extend(warnings.iter().map(|warning| format!("{name}: {warning}")));

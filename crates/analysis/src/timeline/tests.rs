@@ -20,7 +20,16 @@ fn with_placer<T>(clock: Clock, test: impl FnOnce(&RecordedTimes, &Placer) -> T)
 }
 
 fn read_marks(clock: Clock, bytes: &[u8]) -> Result<(Vec<Mark>, Vec<String>)> {
-    with_placer(clock, |_, placer| marks::parse(bytes, placer))
+    read_encoded(clock, bytes, encoding_rs::UTF_8)
+}
+
+fn read_encoded(
+    clock: Clock,
+    bytes: &[u8],
+    encoding: &'static Encoding,
+) -> Result<(Vec<Mark>, Vec<String>)> {
+    let found = with_placer(clock, |_, placer| marks::parse(bytes, encoding, placer))?;
+    Ok((found.marks, found.warnings))
 }
 
 #[test]
@@ -64,12 +73,77 @@ fn encodings_headers_and_stray_lines_do_no_harm() {
         "\u{feff}time;event\r\n5002.5;später\r\n\r\n# 5003\r\n5001.5;a\r\nlost 2\r\n12.5;early\r\n";
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin1: Vec<u8> = text.chars().skip(1).map(|c| c as u8).collect();
-    for bytes in [text.as_bytes(), &utf16, &latin1] {
-        let (marks, warnings) = read_marks(Clock::Perf, bytes).unwrap();
+    let (utf8, windows) = (encoding_rs::UTF_8, encoding_rs::WINDOWS_1252);
+    for (bytes, encoding) in [(text.as_bytes(), utf8), (&utf16, utf8), (&latin1, windows)] {
+        let (marks, warnings) = read_encoded(Clock::Perf, bytes, encoding).unwrap();
         assert_eq!(marks.iter().map(|mark| &mark.label[..]).collect::<Vec<_>>(), ["a", "später"]);
         assert!(warnings[0].ends_with("1 line outside the recording, from line 7 on"));
         assert!(warnings[1].ends_with("1 line without a timestamp, from line 6 on"));
     }
+}
+
+#[test]
+fn a_log_that_is_cut_inside_a_character_keeps_its_other_labels() {
+    let log = "5001.5 später\n5002.5 zurück ü".as_bytes();
+    let (marks, warnings) = read_marks(Clock::Perf, &log[..log.len() - 1]).unwrap();
+    assert_eq!([&marks[0].label, &marks[1].label], ["später", "zurück \u{fffd}"]);
+    assert!(warnings[0].contains("--marks-encoding"), "{warnings:?}");
+}
+
+#[test]
+fn a_header_joins_the_two_parts_of_a_time() {
+    for text in [
+        "sec,nsec,label\n5009,4286000,c",
+        "My log of run 3\n\nTV_SEC;TV_NSEC;Label\n5009;4286000;c",
+        "\"time (s)\",\"time (us)\",\"what\"\n\"5009\",\"4286\",\"c\"",
+        "label seconds microseconds\nc 5009 4286",
+        "5009,004286000,c",
+    ] {
+        let (marks, warnings) = read_marks(Clock::Perf, text.as_bytes()).expect(text);
+        assert_eq!(marks, [Mark { perf: 5_009_004_286_000, label: "c".into() }], "{text}");
+        assert_eq!(warnings, [""; 0], "{text}");
+    }
+}
+
+#[test]
+fn two_numbers_that_may_be_one_time_are_refused() {
+    for text in [
+        "5009 4286566 c",
+        "5009 42865660 c",
+        "5009,4286566,c",
+        "5009;428;c",
+        "5009\t4",
+        "\"5009\",\"4286566\",\"c\"",
+        "1772353805 250000 go",
+        "time_s,duration_ms,label\n5009,42,c",
+        "5001.5 fine\n5005 834647 a",
+    ] {
+        let error = read_marks(Clock::Perf, text.as_bytes()).expect_err(text).to_string();
+        assert!(error.contains("two parts of one time"), "{text}: {error}");
+    }
+}
+
+#[test]
+fn a_number_after_a_whole_time_is_its_label() {
+    for (text, label) in [
+        ("5005250000000,42", "42"),
+        ("5005250000,42", "42"),
+        ("5005250,42,go", "42,go"),
+        ("time,id\n5005250,42 go", "42 go"),
+        ("5005.25,42", "42"),
+        ("5005250 42", "42"),
+        ("time;what\n5005,25;42", "42"),
+        ("5005,25", ""),
+    ] {
+        let (marks, _) = read_marks(Clock::Perf, text.as_bytes()).expect(text);
+        assert_eq!(marks, [Mark { perf: 5_005_250_000_000, label: label.into() }], "{text}");
+    }
+}
+
+#[test]
+fn an_endless_file_is_refused() {
+    let error = marks::read_file("/dev/zero".as_ref()).unwrap_err().to_string();
+    assert!(error.contains("over 256 MiB"), "{error}");
 }
 
 #[test]

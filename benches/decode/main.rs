@@ -1,11 +1,13 @@
 //! `cargo bench --bench decode`: the whole `ptslice decode` beside libipt and perf, which only count.
 //! The captures and the peers come from ../shared. Each figure is the best of interleaved rounds.
 
+mod big_window;
 mod inputs;
+mod measure;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-use std::ffi::OsStr;
+use measure::{best_of, peak_heap, ptslice};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -27,45 +29,22 @@ fn main() {
     }
     let bench =
         Bench { peers, scratch: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap() };
-    println!("| measure | ptslice | peer | ratio | goal |\n|---|--:|--:|--:|--:|");
-    let notes =
-        [bench.against_libipt("bench-windows", "10x"), bench.against_libipt("bench-varied", "4x")];
+    println!("| measure | ptslice | peer | ratio |\n|---|--:|--:|--:|");
+    let notes = [bench.against_libipt("bench-windows"), bench.against_libipt("bench-varied")];
     bench.against_perf();
     let worst = bench.worst_case();
     let memory = bench.ten_times();
-    println!("\n{}\n{worst}\n{memory}", notes.join("\n"));
+    println!("\n{}\n{worst}\n{memory}\n", notes.join("\n"));
+    big_window::run(bench.scratch.path());
 }
 
 fn capture(name: &str) -> PathBuf {
     support::capture(name).join("perf.data")
 }
 
-fn ptslice(words: &[&str], path: impl AsRef<OsStr>) -> Command {
-    // Another build can be measured without building the benchmark again.
-    let mut command = Command::new(std::env::var_os("PTSLICE").unwrap_or(support::PTSLICE.into()));
-    command.args(words).arg(path);
-    command
-}
-
-fn best_of<const N: usize>(rounds: usize, mut commands: [Command; N]) -> [Duration; N] {
-    let mut best = [Duration::MAX; N];
-    for (index, _) in (0..N).cycle().zip(0..N * rounds) {
-        let started = Instant::now();
-        let status = commands[index].stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap();
-        best[index] = best[index].min(started.elapsed());
-        assert!(status.success(), "{:?}", commands[index]);
-    }
-    best
-}
-
-fn row(measure: &str, ours: Duration, peer: Duration, goal: &str) {
+fn row(measure: &str, ours: Duration, peer: Duration) {
     let ms = |time: Duration| format!("{:.0} ms", time.as_secs_f64() * 1e3);
-    println!(
-        "| {measure} | {} | {} | {:.2}x | {goal} |",
-        ms(ours),
-        ms(peer),
-        peer.div_duration_f64(ours)
-    );
+    println!("| {measure} | {} | {} | {:.2}x |", ms(ours), ms(peer), peer.div_duration_f64(ours));
 }
 
 /// The share of lookups that each cache knew.
@@ -95,15 +74,15 @@ impl Bench {
         command
     }
 
-    fn against_libipt(&self, name: &str, goal: &str) -> String {
+    fn against_libipt(&self, name: &str) -> String {
         let (trace, raw) = (capture(name), self.scratch.path().join("packets"));
         let packets = inputs::packets(&std::fs::read(trace.join("data")).unwrap());
         std::fs::write(&raw, &packets).unwrap();
         let decode = |threads| ptslice(&["decode", threads], &trace);
         let libipt = self.libipt(&trace.join("kcore_dir/kcore"), &raw);
         let [one, two, libipt] = best_of(ROUNDS, [decode("-j1"), decode("-j2"), libipt]);
-        row(&format!("{name}, one thread, against libipt's block decoder"), one, libipt, goal);
-        row(&format!("{name}, two threads, against our one"), two, one, "1.7x");
+        row(&format!("{name}, one thread, against libipt's block decoder"), one, libipt);
+        row(&format!("{name}, two threads, against our one"), two, one);
         let timed_scan = |_| {
             let started = Instant::now();
             std::hint::black_box(inputs::scan(&packets));
@@ -123,11 +102,11 @@ impl Bench {
         let windows = capture("bench-windows");
         let errors_only = self.perf_script(&["--itrace=e"], "bench-windows");
         let [ours, perf] = best_of(5, [ptslice(&["decode", "-j1"], &windows), errors_only]);
-        row("bench-windows, one thread, against `perf script --itrace=e`", ours, perf, "20x");
+        row("bench-windows, one thread, against `perf script --itrace=e`", ours, perf);
 
         let call_trace = self.perf_script(&["--call-trace"], "uname");
         let [ours, perf] = best_of(ROUNDS, [ptslice(&["decode"], capture("uname")), call_trace]);
-        row("uname, against `perf script --call-trace`", ours, perf, "3x");
+        row("uname, against `perf script --call-trace`", ours, perf);
 
         // All of it would take perf minutes, so it is timed on a part, without its start.
         const PART: u32 = 2_000_000;
@@ -142,12 +121,7 @@ impl Bench {
         let whole = started.elapsed().mul_f64(all.unwrap() / f64::from(PART));
         perf.kill().and_then(|()| perf.wait()).unwrap();
         let [ours] = best_of(2, [ptslice(&["dump", "--ips", "-j1"], &windows)]);
-        row(
-            "`dump --ips`, against `perf script --itrace=i1i -F ip` (scaled up)",
-            ours,
-            whole,
-            "50x",
-        );
+        row("`dump --ips`, against `perf script --itrace=i1i -F ip` (scaled up)", ours, whole);
     }
 
     fn worst_case(&self) -> String {
@@ -163,7 +137,7 @@ impl Bench {
             serde_json::from_str(&stdout_of(decode().arg("--json"))).unwrap();
         assert_eq!(report["totals"]["instructions"], instructions);
         let [ours, libipt] = best_of(3, [decode(), self.libipt(&program, &packets)]);
-        row("nothing repeats, one thread, against libipt's block decoder", ours, libipt, "1x");
+        row("nothing repeats, one thread, against libipt's block decoder", ours, libipt);
         format!("nothing repeats: hits: {}", hit_rates(decode()))
     }
 
@@ -177,27 +151,11 @@ impl Bench {
             command
         };
         let [large, small] = best_of(3, [decode(&[]), ptslice(&["decode", "-j1"], &once)]);
-        row("bench-windows once, against ten times over", small, large, "11x at most");
+        row("bench-windows once, against ten times over", small, large);
         let counts = stdout_of(&mut decode(&[])).lines().nth(2).unwrap().to_owned();
         let [report, lines] = [decode(&[]), decode(&["--jsonl"])].map(peak_heap);
         format!(
             "ten times over ({counts}): the heap peaks at {report} MB, and at {lines} MB with --jsonl"
         )
     }
-}
-
-/// In MB. Mapped files don't count.
-fn peak_heap(mut command: Command) -> u64 {
-    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
-    let mut peak = 0;
-    while child.try_wait().unwrap().is_none() {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-        let value = status
-            .lines()
-            .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next());
-        peak = peak.max(value.map_or(0, |kilobytes| kilobytes.parse().unwrap()));
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    peak / 1000
 }

@@ -1,0 +1,41 @@
+//! Timing commands and watching their memory.
+
+use crate::support;
+use std::ffi::OsStr;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub fn ptslice(words: &[&str], path: impl AsRef<OsStr>) -> Command {
+    // Another build can be measured without building the benchmark again.
+    let mut command = Command::new(std::env::var_os("PTSLICE").unwrap_or(support::PTSLICE.into()));
+    command.args(words).arg(path);
+    command
+}
+
+pub fn best_of<const N: usize>(rounds: usize, mut commands: [Command; N]) -> [Duration; N] {
+    let mut best = [Duration::MAX; N];
+    for (index, _) in (0..N).cycle().zip(0..N * rounds) {
+        let started = Instant::now();
+        let status = commands[index].stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap();
+        best[index] = best[index].min(started.elapsed());
+        // `diff` exits with 1 when it finds a difference.
+        assert!(matches!(status.code(), Some(0 | 1)), "{:?}", commands[index]);
+    }
+    best
+}
+
+/// In MB. Mapped files don't count.
+pub fn peak_heap(mut command: Command) -> u64 {
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut peak = 0;
+    while child.try_wait().unwrap().is_none() {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        let value = status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next());
+        peak = peak.max(value.map_or(0, |kilobytes| kilobytes.parse().unwrap()));
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    peak / 1000
+}

@@ -33,10 +33,11 @@ pub fn write_details(
 ) -> io::Result<()> {
     let name = recording.trace.thread_name(window).map(|name| format!(" ({})", printable(name)));
     let timeline = &recording.timeline;
+    let ns = if recording.has_real_times() { window.duration_ns() } else { None };
     let details = [
         window.tid.map(|tid| format!("thread {tid}{}", name.unwrap_or_default())),
         window.start_ns.map(|time| format!("at {} ({})", timeline.format(time), timeline.clock)),
-        window.duration_ns().map(|ns| format!("{} from entry to exit", duration(ns))),
+        ns.map(|ns| format!("{} from entry to exit", duration(ns))),
         window.path.map(|path| format!("path {}", wording::short_path(path))),
     ];
     let details: Vec<_> = details.into_iter().flatten().collect();

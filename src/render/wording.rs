@@ -4,6 +4,8 @@ use ptslice_decoder::{Argument, Classes, Function, Origin, Trace, Window, syscal
 
 const AT_FDCWD: i32 = -100;
 pub const EMULATED: &str = "emulated: instruction counts are exact, times mean nothing";
+pub const ENTRY_CODE: &str =
+    "Entry and exit code, where most mitigations run, lies outside every window.";
 
 pub fn errno(errno: u32) -> String {
     syscall::errno_name(errno).map_or_else(|| format!("errno {errno}"), Into::into)

@@ -9,6 +9,7 @@ mod why;
 
 use serde_json::Value;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 struct Run {
     status: i32,
@@ -18,18 +19,17 @@ struct Run {
 
 /// `flags` are split at spaces.
 fn run(command: &str, traces: &[&Path], flags: &str) -> Run {
-    let output = support::ptslice()
-        .arg(command)
-        .args(traces)
-        .args(flags.split_whitespace())
-        .output()
-        .unwrap();
-    let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Run { status: output.status.code().unwrap(), stdout, stderr }
+    Run::of(support::ptslice().arg(command).args(traces).args(flags.split_whitespace()))
 }
 
 impl Run {
+    fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { status: output.status.code().expect(&stderr), stdout, stderr }
+    }
+
     #[track_caller]
     fn exits(self, status: i32) -> Self {
         assert_eq!(self.status, status, "{}{}", self.stdout, self.stderr);

@@ -1,8 +1,8 @@
 use crate::support::{fixture, ptslice};
-use crate::{capture, covered, run, windows};
+use crate::{Run, capture, covered, run, windows};
 
 /// The numbers that end where a heading of the tree does.
-fn column(tree: &str, heading: &str) -> Vec<i64> {
+pub fn column(tree: &str, heading: &str) -> Vec<i64> {
     let mut rows = tree.lines().skip_while(|line| !line.contains("inclusive"));
     let end = rows.next().unwrap().find(heading).unwrap() + heading.len();
     let cell = |row: &str| row[..end].rsplit(' ').next()?.replace(',', "").parse().ok();
@@ -41,6 +41,37 @@ fn the_head_reads_like_strace_and_sleeps_are_one_line() {
     let shown =
         run("show", &[&fixture("migrate")], "-w slowest").exits(0).says("[sleep] __schedule");
     assert!(!shown.stdout.contains("_thunk") && !shown.stdout.contains("finish_task_switch"));
+}
+
+#[test]
+fn no_text_about_an_emulated_recording_has_a_duration() {
+    let trace = fixture("migrate");
+    let forms = [
+        ("decode", ""),
+        ("decode", "--windows"),
+        ("show", "-w slowest"),
+        ("show", "-w slowest --insns"),
+    ];
+    for (command, flags) in forms {
+        let text = run(command, &[&trace], flags).exits(0).says("emulated").stdout;
+        let mut words = text.split([' ', ',', '\n']);
+        assert!(!words.any(|word| ["ns", "µs", "ms", "s"].contains(&word)), "{text}");
+    }
+}
+
+#[test]
+fn only_a_closed_stdout_ends_a_command_quietly() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut dump = ptslice();
+    dump.args(["dump", "--ips"]).arg(fixture("openat")).stdout(writer);
+    assert_eq!(Run::of(&mut dump).exits(0).stderr, "");
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut export = ptslice();
+    export.args(["export", "--format", "csv", "-o", "/dev/fd/0"]).arg(fixture("openat"));
+    Run::of(export.stdin(writer)).exits(2);
 }
 
 #[test]

@@ -91,6 +91,11 @@ impl Recording {
         result.map(|()| report)
     }
 
+    /// Whether its durations mean anything. Under emulation they don't.
+    pub fn has_real_times(&self) -> bool {
+        !self.trace.origin().emulated
+    }
+
     /// What was lost or guessed, which every view must tell beside its result.
     pub fn warnings<'a>(&'a self, report: &'a Report) -> impl Iterator<Item = &'a String> {
         report.warnings.iter().chain(&self.timeline.warnings)

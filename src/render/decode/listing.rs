@@ -63,6 +63,9 @@ pub fn write(
         "path", "",
     ];
     let mut table = Table::new(&headings);
+    // Times that mean nothing are shown only to explain an order that was asked for.
+    let is_timed = recording.has_real_times() || order == Some(Order::Time);
+    let times = if is_timed { Times::Shown } else { Times::Hidden };
     let is_by_time = order.is_none_or(|order| order == Order::Id);
     let marks = if is_by_time { &recording.timeline.marks[..] } else { &[] };
     let mut marks = marks.iter().peekable();
@@ -75,7 +78,7 @@ pub fn write(
         while let Some(mark) = marks.next_if(|mark| Some(mark.perf) <= window.start_ns) {
             table.add(mark_row(mark));
         }
-        table.add(row(recording, window));
+        table.add(row(recording, window, times));
     }
     let left_out = decoded.windows.len().saturating_sub(top.unwrap_or(usize::MAX)) as u64;
     if left_out == 0 {
@@ -95,7 +98,13 @@ pub fn write(
     Ok(())
 }
 
-fn row(recording: &Recording, window: &Window) -> [Cell; 12] {
+#[derive(Clone, Copy)]
+enum Times {
+    Shown,
+    Hidden,
+}
+
+fn row(recording: &Recording, window: &Window, times: Times) -> [Cell; 12] {
     let known = |value: Option<String>| Cell::from(value.unwrap_or("?".into()));
     let [own, fault] = [Class::Own, Class::Fault].map(|class| window.instructions.of(class));
     let other = window.instructions.total - own.unwrap_or(0) - fault.unwrap_or(0);
@@ -115,7 +124,10 @@ fn row(recording: &Recording, window: &Window) -> [Cell; 12] {
             wording::result(window),
             if window.errno().is_some() { BAD } else { Default::default() },
         ),
-        known(window.duration_ns().map(duration)),
+        match times {
+            Times::Shown => known(window.duration_ns().map(duration)),
+            Times::Hidden => "".into(),
+        },
         known(own.map(grouped)),
         known(fault.map(grouped)),
         grouped(other).into(),

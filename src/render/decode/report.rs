@@ -98,8 +98,10 @@ fn write_call(recording: &Recording, call: &CallSummary, out: &mut dyn Write) ->
             "{conditional} conditional ({taken} taken), {calls} calls, {returns} returns, {indirect} indirect  {DIM}({included}{per_call}){DIM:#}"
         ),
     )?;
-    for (label, times) in [("own time", &call.own_times), ("entry to exit", &call.durations)] {
-        range(times, duration).map_or(Ok(()), |text| line(label, text))?;
+    if recording.has_real_times() {
+        for (label, times) in [("own time", &call.own_times), ("entry to exit", &call.durations)] {
+            range(times, duration).map_or(Ok(()), |text| line(label, text))?;
+        }
     }
     let total = call.classes.iter().sum();
     let classes = Class::ALL.iter().zip(call.classes).filter(|&(_, sum)| sum > 0);
@@ -292,10 +294,13 @@ fn write_advice(
         (0, totals, Cut::Triggers) if totals.windows == 0 && totals.instructions > 0 => {
             "No trigger marks a window. Cut some with -s NAME or -f FUNCTION, or take --whole-threads."
         }
-        (0, totals, _) if totals.windows == 0 => "The call was not made while it was traced.",
+        (0, totals, _) if totals.windows == 0 && !decoded.report.warnings.is_empty() => {
+            "No window was recorded; the warnings may say why."
+        }
+        (0, totals, _) if totals.windows == 0 => "No entry of the call was recorded.",
         (0, ..) if selection.is_narrowed() => "No window fits the selection.",
         (0, ..) => "No window is of that call or time; `ptslice decode --windows` lists them all.",
-        _ => "Entry and exit code, where most mitigations run, lies outside every window.",
+        _ => wording::ENTRY_CODE,
     };
     let is_of_syscalls = decoded
         .summary

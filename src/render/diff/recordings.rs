@@ -35,7 +35,8 @@ pub fn write_text(comparison: &Comparison<'_>, top: usize, out: &mut dyn Write) 
         out,
         "\n{style}{}{style:#}  {DIM}(own instructions on each call's most common path; other classes left out){DIM:#}",
         printable(&verdict(comparison))
-    )
+    )?;
+    writeln!(out, "{DIM}{}{DIM:#}", wording::ENTRY_CODE)
 }
 
 fn verdict(comparison: &Comparison<'_>) -> String {

@@ -58,7 +58,7 @@ fn text(scope: &Scope<'_>, depth: usize, line: Line<'_>) -> String {
             let title =
                 format!("{}{}{}{NAME:#}", label.unwrap_or_default(), NAME.bold(), printable(&name));
             let remark = if !invocation.is_covered() {
-                phrases::left_out(invocation)
+                phrases::left_out(scope, invocation)
             } else if !is_open {
                 format!("{} not shown", counted(invocation.inclusive, "instruction"))
             } else if invocation.entry == Entry::Tail && depth > 0 {

@@ -7,10 +7,12 @@ use ptslice_analysis::show::{Label, Remark, Scope};
 use ptslice_text::{counted, duration};
 
 /// What a line that stands for a whole invocation must tell, beside its covered instructions.
-pub fn left_out(invocation: Invocation<'_>) -> String {
+pub fn left_out(scope: &Scope<'_>, invocation: Invocation<'_>) -> String {
     let count = counted(invocation.total - invocation.inclusive, "instruction");
     match invocation.duration() {
-        Some(ns) if Label::of(invocation) == Some(Label::Sleep) => {
+        Some(ns)
+            if Label::of(invocation) == Some(Label::Sleep) && scope.recording.has_real_times() =>
+        {
             format!("{}, {count} left out", duration(ns))
         }
         _ => format!("{count} left out"),

@@ -27,7 +27,7 @@ pub fn write(scope: &Scope<'_>, folding: Folding, out: &mut dyn Write) -> io::Re
     tree.rows(&mut |path, row| {
         let [own, inclusive, time] = numbers(&row);
         let text = match row {
-            Row::Function(row) => function(path, &row),
+            Row::Function(row) => function(scope, path, &row),
             Row::Remark(remark) => {
                 let (text, style) = phrases::remark(scope, remark);
                 let bar = if path.is_empty() { "" } else { "│ " };
@@ -56,7 +56,7 @@ fn stem(path: &[Sibling]) -> String {
     callers.iter().map(|&caller| if caller == Sibling::Last { "  " } else { "│ " }).collect()
 }
 
-fn function(path: &[Sibling], row: &FunctionRow<'_>) -> Cell {
+fn function(scope: &Scope<'_>, path: &[Sibling], row: &FunctionRow<'_>) -> Cell {
     let mut text = stem(path);
     match path.last() {
         _ if path.len() >= MAX_INDENT => text += &format!("({}) ", path.len()),
@@ -79,7 +79,7 @@ fn function(path: &[Sibling], row: &FunctionRow<'_>) -> Cell {
     }
     if !row.first.is_covered() {
         let each = if row.count > 1 { " each" } else { "" };
-        return styled(format!("{text}  ({}{each})", phrases::left_out(row.first)), DIM);
+        return styled(format!("{text}  ({}{each})", phrases::left_out(scope, row.first)), DIM);
     }
     text.extend(row.hidden_calls.map(|calls| format!("  (+{})", counted(calls, "call"))));
     styled(text, if row.label.is_some() { CAUTION } else { Style::new() })

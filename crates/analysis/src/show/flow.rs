@@ -52,6 +52,7 @@ pub struct Decision {
     pub place: String,
     pub text: String,
     pub outcome: Outcome,
+    /// Its own line, in the innermost inlined function that has one.
     pub frame: Option<Frame>,
 }
 
@@ -157,7 +158,12 @@ impl<'a> Flow<'_, 'a, '_, '_> {
             place: symbolic(trace, block.view, address),
             text: text_of(trace, block.view, &instruction_at(trace, block.view, address)),
             outcome,
-            frame: self.sources.frames(block.view, address)?.last().cloned(),
+            frame: self
+                .sources
+                .frames(block.view, address)?
+                .iter()
+                .find(|frame| frame.line > 0)
+                .cloned(),
         };
         Ok((self.each)(depth, Line::Decision(decision))?)
     }

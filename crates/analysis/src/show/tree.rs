@@ -76,7 +76,7 @@ struct Walk<'w, 'e, 'a> {
 
 impl<'s, 'a> Tree<'s, 'a> {
     pub fn new(scope: &'s Scope<'a>, folding: Folding) -> Self {
-        let has_times = scope.call.window.own_ns.is_some();
+        let has_times = scope.call.window.own_ns.is_some() && scope.recording.has_real_times();
         Self { scope, folding, looks: looks_of(scope.call), has_times }
     }
 

@@ -1,5 +1,7 @@
 //! Recordings of tests/workloads/errors.c, whose kernel side and whose own lines are both known.
 
+mod long_call;
+
 use crate::run;
 use crate::support::{Guest, GuestRun, ptslice, stdout_of, workload_with};
 use serde_json::Value;
@@ -16,10 +18,13 @@ static RUN: LazyLock<GuestRun> = LazyLock::new(|| {
     };
     objcopy(&["--only-keep-debug"], "errors.debug");
     objcopy(&["--strip-debug", "--add-gnu-debuglink=errors.debug"], "errors");
-    guest.workloads(&["errors"]).run(
+    guest.workloads(&["errors", "inlined", "populate"]).run(
         r#"ptslice record -o kernel.data -s recvfrom,ioctl,clock_getres -- errors
         ptslice record -o user.data --user -f "$(command -v errors):main" -- errors
-        ptslice record -o shifted.data --user -f ./errors:main -- ./errors"#,
+        ptslice record -o shifted.data --user -f ./errors:main -- ./errors
+        ptslice record -o inlined.data --user -f "$(command -v inlined):main" -- inlined
+        ptslice record -o short.data -s madvise --where 'arg3 == 23' -- populate 1
+        ptslice record -o long.data -s madvise --where 'arg3 == 23' -- populate 3000"#,
     )
 });
 
@@ -48,12 +53,20 @@ fn translated_and_computed_errnos_are_followed() {
 #[test]
 fn a_programs_lines_come_in_the_order_of_its_source() {
     let shown = run("show", &[&RUN.path("user.data")], "-w 1 --source --depth 1").exits(0);
-    let source = include_str!("../workloads/errors.c").lines().zip(1..);
+    let source = include_str!("../../workloads/errors.c").lines().zip(1..);
     let mut rest = &shown.stdout[..];
     for (text, number) in source.filter(|line| line.0.contains("syscall(")) {
         let line = format!("errors.c:{number}  {}", text.trim());
         rest = rest.split_once(&line).unwrap_or_else(|| panic!("{line}:\n{}", shown.stdout)).1;
     }
+}
+
+#[test]
+fn a_branch_in_inlined_code_has_its_own_line() {
+    let shown = run("show", &[&RUN.path("inlined.data")], "-w 1 --branches --depth 1").exits(0);
+    let mut source = include_str!("../../workloads/inlined.c").lines().zip(1..);
+    let (_, number) = source.find(|(text, _)| text.contains("if (value")).unwrap();
+    shown.says(&format!("inlined.c:{number}\n"));
 }
 
 #[test]

@@ -30,7 +30,10 @@ fn the_commands_run_on_the_host_and_in_guests() {
         let stderr = String::from_utf8_lossy(&output.stderr);
         let finds_difference = line.starts_with("ptslice diff") && line.contains("-w");
         assert_eq!(output.status.code(), Some(finds_difference.into()), "{line}\n{stderr}");
-        assert!(!line.starts_with("cargo") || stderr.contains("1 window, 1 complete"), "{stderr}");
+        if line.starts_with("cargo") {
+            let all = format!("{stderr}{}", String::from_utf8_lossy(&output.stdout));
+            assert!(all.contains("1 window, 1 complete"), "{line}\n{all}");
+        }
         ran += 1;
     }
     assert!(ran > 5);

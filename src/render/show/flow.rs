@@ -81,7 +81,7 @@ fn text(scope: &Scope<'_>, depth: usize, line: Line<'_>) -> String {
 
 fn instruction(block: &Block, address: u64, text: &str) -> String {
     let offset = format!("+{:#x}", address.wrapping_sub(block.symbol_start));
-    let mut line = format!("{DIM}{offset:7}{DIM:#}{}", printable(text));
+    let mut line = format!("{DIM}{offset:6}{DIM:#} {}", printable(text));
     if block.branch == Branch::Conditional && address == block.last {
         line += &way(&Outcome::Conditional { taken: block.taken });
     }

@@ -18,14 +18,18 @@ const MAX_INDENT: usize = 64;
 pub fn write(scope: &Scope<'_>, folding: Folding, out: &mut dyn Write) -> io::Result<()> {
     let tree = Tree::new(scope, folding);
     let mut columns = Columns::new(&[">self", ">inclusive", ">time", "function"]);
+    let mut greatest = [0; 2];
     tree.rows(&mut |_, row| {
-        let [own, inclusive, time] = numbers(&row);
-        columns.fit(&[own, inclusive, time, "function".into()]);
+        let [own, inclusive] = counts(&row);
+        greatest = [greatest[0].max(own), greatest[1].max(inclusive)];
+        columns.fit(&["".into(), "".into(), time(&row)]);
         Ok(())
     })?;
+    let [own, inclusive] = greatest.map(number);
+    columns.fit(&[own, inclusive, "".into(), "function".into()]);
     columns.write_headings(out, 0)?;
     tree.rows(&mut |path, row| {
-        let [own, inclusive, time] = numbers(&row);
+        let ([own, inclusive], time) = (counts(&row).map(number), time(&row));
         let text = match row {
             Row::Function(row) => function(scope, path, &row),
             Row::Remark(remark) => {
@@ -38,16 +42,22 @@ pub fn write(scope: &Scope<'_>, folding: Folding, out: &mut dyn Write) -> io::Re
     })
 }
 
-fn numbers(row: &Row<'_>) -> [Cell; 3] {
-    let Row::Function(FunctionRow { first, count, time, .. }) = row else {
-        return [""; 3].map(Cell::from);
-    };
-    let sum = |each: u64| if each > 0 { grouped(each * count) } else { String::new() };
-    [
-        sum(if first.is_covered() { first.self_instructions } else { 0 }).into(),
-        sum(first.inclusive).into(),
-        styled(time.map(duration).unwrap_or_default(), DIM),
-    ]
+/// The instructions in the function itself, and with all below it.
+fn counts(row: &Row<'_>) -> [u64; 2] {
+    let Row::Function(FunctionRow { first, count, .. }) = row else { return [0, 0] };
+    let own = if first.is_covered() { first.self_instructions } else { 0 };
+    [own * count, first.inclusive * count]
+}
+
+fn number(count: u64) -> Cell {
+    if count > 0 { grouped(count).into() } else { "".into() }
+}
+
+fn time(row: &Row<'_>) -> Cell {
+    match row {
+        Row::Function(FunctionRow { time: Some(ns), .. }) => styled(duration(*ns), DIM),
+        _ => "".into(),
+    }
 }
 
 /// The lines of the row's callers.

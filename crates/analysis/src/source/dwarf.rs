@@ -1,9 +1,10 @@
 //! One ELF file's debug information.
 
+use super::elf::{Elf, map_elf};
 use super::frame::Frame;
 use super::search::{Search, hex};
 use super::units::{Reader, Units};
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use gimli::LittleEndian;
 use object::{
     Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget, SectionKind,
@@ -13,8 +14,6 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::path::Path;
 use std::time::SystemTime;
-
-type Elf = object::File<'static>;
 
 /// Those that lines and inlined functions need. The others are large, and may be compressed.
 const SECTIONS: [&str; 10] = [
@@ -103,24 +102,6 @@ impl DebugFile {
         let frames = self.frames(self.elf.symbol_by_name("start_kernel")?.address());
         frames.last()?.path.strip_suffix("init/main.c").map(Into::into)
     }
-}
-
-/// The name that a stripped file gives for its debug information.
-pub fn debug_link(path: &Path) -> Option<String> {
-    let (name, _) = map_elf(path).ok()?.gnu_debuglink().ok()??;
-    Some(String::from_utf8_lossy(name).into_owned())
-}
-
-/// The mapping is kept to the end of the process, since all that is parsed borrows from it.
-fn map_elf(path: &Path) -> Result<Elf> {
-    ensure!(path.metadata()?.is_file(), "it is not a file");
-    let file = std::fs::File::open(path)?;
-    // SAFETY: the bytes are only parsed as untrusted input, and linkers replace their output
-    // instead of rewriting it.
-    #[allow(unsafe_code)]
-    let map = unsafe { memmap2::Mmap::map(&file) }?;
-    let bytes: &'static [u8] = Box::leak(Box::new(map));
-    Elf::parse(bytes).ok().context("it is no ELF file; a kernel's is the uncompressed vmlinux")
 }
 
 /// The file into which dwz has moved what several files have in common.

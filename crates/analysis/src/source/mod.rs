@@ -1,6 +1,7 @@
 //! From an address that ran to its source line, through debug information or a pack's own lines.
 
 mod dwarf;
+mod elf;
 mod frame;
 mod search;
 mod stored;

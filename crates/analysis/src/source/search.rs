@@ -1,5 +1,6 @@
 //! The places where debug information may lie. Nothing is downloaded.
 
+use super::elf::debug_link;
 use ptslice_decoder::{Object, Origin};
 use std::path::{Path, PathBuf};
 
@@ -115,7 +116,7 @@ impl Search {
 
     /// Where gdb would look for the file that `.gnu_debuglink` names.
     fn linked(&self, name: &str, path: &Path) -> Vec<PathBuf> {
-        let Some((link, directory)) = super::dwarf::debug_link(path).zip(path.parent()) else {
+        let Some((link, directory)) = debug_link(path).zip(path.parent()) else {
             return Vec::new();
         };
         let ran_in = Path::new(name.trim_start_matches('/')).parent().unwrap_or(Path::new(""));

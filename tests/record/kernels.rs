@@ -25,11 +25,13 @@ fn own_instructions(run: &GuestRun) {
     let recording = Recording::of(run, "calls").whole(30).exact().exact_in_perf();
     let body = recording.extent_of("__x64_sys_getpgid").start;
     let dispatch = ["do_syscall_64", "x64_sys_call"].map(|name| recording.extent_of(name));
+    let schedule = recording.extent_of("__schedule");
     let log = recording.log();
     let quiet = log
         .0
         .iter()
-        .filter(|stretch| stretch.interruptions == 0 && stretch.addresses.contains(&body));
+        .filter(|stretch| stretch.interruptions == 0 && stretch.addresses.contains(&body))
+        .filter(|stretch| !stretch.addresses.iter().any(|at| schedule.contains(at)));
     let mut windows = recording.windows().iter().map(|window| &window["instructions"]);
     let mut compared = 0;
     for stretch in quiet {

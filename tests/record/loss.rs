@@ -1,7 +1,7 @@
 //! Buffers and disks that fill, the flight recorder, and recorders that are stopped.
 
 use crate::recording::{Recording, assert_says, check_all};
-use crate::support::{Guest, GuestRun};
+use crate::support::{Guest, GuestRun, ptslice, stdout_of};
 use serde_json::Value;
 
 #[test]
@@ -10,6 +10,17 @@ fn what_is_lost_is_said_and_the_rest_decodes() {
         freeze_symbols
         rec tiny -s getpgid --buffer 16K -- scenarios starve 300
         rec samples -s getpgid --sample-buffer 16K -- scenarios starve 300
+        rec last -s getpgid --sample-buffer 16K -- \
+            sh -c 'echo $$ $PPID > last.pids; kill -STOP $PPID; exec scenarios numbers 300' &
+        await 'read -r command recorder < last.pids && grep -q zombie /proc/$command/status'
+        kill -CONT "$recorder"
+        wait
+        echo 6.15.0 > /dev/shm/release
+        mount --bind /dev/shm/release /proc/sys/kernel/osrelease
+        rec before_6_16 -s getpgid --buffer 16K -- scenarios starve 300
+        umount /proc/sys/kernel/osrelease
+        step soft_limit prlimit --nofile=12: ptslice record -o soft_limit.data -s getpgid -- sh -c 'ulimit -Sn'
+        step hard_limit prlimit --nofile=24 ptslice record -o hard_limit.data -s getpgid -- true
         rec error -s getpgid --buffer 16K --snapshot-error=ESRCH -- scenarios incident 300
         rec slow -s nanosleep --snapshot-slower 500ms -- scenarios incident 3
         rec exit -s getpgid --snapshot -- scenarios numbers 7
@@ -26,14 +37,24 @@ fn what_is_lost_is_said_and_the_rest_decodes() {
         mount -t tmpfs -o size=$(($(du -sk exit.data | cut -f1) + 500))k none /dev/shm/small
         step full ptslice record --no-report -o /dev/shm/small/data --buffer 128K -s getpgid -- scenarios numbers 100000
         cp -r /dev/shm/small/data full.data
+        step no_room ptslice record -o /dev/shm/small/data -s getpgid -- scenarios numbers 1
+        diff -r /dev/shm/small/data full.data
+        ls -A /dev/shm/small > no_room.files
+        mount -o remount,size=200m /dev/shm/small
+        step retry sh -c 'ptslice record -o /dev/shm/small/data -s getpgid -- scenarios numbers 2 > /dev/full 2>&1'
+        diff -r /dev/shm/small/data.old full.data
+        cp -r /dev/shm/small/data retry.data
     "#;
     let checks = [
         tiny_buffer,
         lost_samples,
+        lost_at_the_end,
+        open_files,
         snapshot_on_error,
         other_snapshots,
         stopped_recorders,
         full_disk,
+        no_room_to_begin,
     ];
     check_all(Guest::new().workloads(&["scenarios"]).with_log(), script, &checks);
 }
@@ -58,6 +79,8 @@ fn accounts_for_every_call(recording: &Recording<'_>) {
 }
 
 fn tiny_buffer(run: &GuestRun) {
+    // The kernel is the same, but the recorder restarts the trace as an older one needs it.
+    accounts_for_every_call(&Recording::of(run, "before_6_16"));
     let recording = Recording::of(run, "tiny");
     accounts_for_every_call(&recording);
     assert!(warned_count(&recording, "trace buffer was full") > 0);
@@ -74,6 +97,23 @@ fn lost_samples(run: &GuestRun) {
     let recording = Recording::of(run, "samples").exact();
     accounts_for_every_call(&recording);
     assert!(warned_count(&recording, "--sample-buffer") > 0);
+}
+
+/// The kernel itself reports no loss that nothing follows.
+fn lost_at_the_end(run: &GuestRun) {
+    let recording = Recording::of(run, "last");
+    let missed = warned_count(&recording, "have no window");
+    assert!(missed > 0 && recording.windows().len() + missed == 300);
+    assert!(warned_count(&recording, "--sample-buffer") >= 2 * missed);
+    let records = stdout_of(ptslice().args(["dump", "--records"]).arg(&recording.path));
+    assert_eq!(records.matches("LOST").count(), 1, "{records}");
+}
+
+fn open_files(run: &GuestRun) {
+    assert_eq!(Recording::of(run, "soft_limit").step.stdout.trim(), "12");
+    let refused = run.step("hard_limit");
+    assert_eq!(refused.status, 3);
+    assert_says(&refused.stderr, &["the limit is 24", "ulimit -n"]);
 }
 
 fn snapshot_on_error(run: &GuestRun) {
@@ -120,4 +160,13 @@ fn full_disk(run: &GuestRun) {
     assert_says(&recording.step.stderr, &["No space left"]);
     assert_eq!(recording.numbers()[..100], (0..100).collect::<Vec<_>>());
     assert_eq!(recording.column("complete")[..100], [true; 100]);
+}
+
+/// The script has compared the earlier recording with its copy.
+fn no_room_to_begin(run: &GuestRun) {
+    let refused = run.step("no_room");
+    assert_eq!((refused.status, run.read("no_room.files").as_str()), (2, "data\n"));
+    assert_says(&refused.stderr, &["No space left"]);
+    // Nothing could be printed, neither on stdout nor on stderr.
+    assert_eq!(Recording::left_by(run, "retry").column("complete"), [true; 2]);
 }

@@ -4,11 +4,13 @@
 mod support;
 
 mod code;
+mod cost;
 mod host;
 mod kernels;
 mod load;
 mod loss;
 mod rights;
 mod triggers;
+mod unseen;
 
 use support::recording;

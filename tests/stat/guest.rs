@@ -15,6 +15,16 @@ for method in bpf samples; do
     step $method-crowded $stat -s read -e instructions,instructions:k,instructions:uk,r00c0,r00c0:k,r00c0:uk,rc0,rc0:k -- stat_load hot 150
 done
 step uncrowded ptslice stat --json -s read -e instructions,cycles,L1-dcache-loads,r2e -- stat_load hot 150
+step text ptslice stat -s getpgid -e instructions,task-clock --histogram --per-thread -- stat_load calls 8
+step csv ptslice stat -s getpgid -e instructions --csv -- stat_load calls 8
+
+for method in bpf samples; do
+    stat="ptslice stat --method $method --json -s getpgid,clone,execve -e page-faults"
+    step $method-refused $stat -- unseen 2 refuse 1 fork 2
+    step $method-refused-anywhere $stat -a -- unseen 2 refuse 1 fork 2
+    step $method-hidden unseen hide=raw_syscalls/sys_enter -- $stat -- unseen 5
+    step $method-hidden-later $stat -- unseen 2 hide=raw_syscalls/sys_enter 5
+done
 
 taskset 1 sh -c 'while :; do :; done' & first=$!
 taskset 2 sh -c 'while :; do :; done' & second=$!
@@ -33,7 +43,10 @@ step fallback $nobody -- /dev/shm/known_answer
 "#;
 
 static RUN: LazyLock<GuestRun> = LazyLock::new(|| {
-    Guest::new().flags(["--cpus", "2"]).workloads(&["stat_load", "known_answer"]).run(SCRIPT)
+    Guest::new()
+        .flags(["--cpus", "2"])
+        .workloads(&["stat_load", "known_answer", "unseen"])
+        .run(SCRIPT)
 });
 
 fn report(step: &str) -> Value {
@@ -98,6 +111,54 @@ fn events_that_take_turns_are_scaled_and_said_to_be_estimates() {
 
     let refused = RUN.step("samples-crowded");
     assert!(refused.status == 3 && refused.stderr.contains("name fewer"), "{refused:?}");
+}
+
+#[test]
+fn calls_that_seccomp_refused_are_named_and_not_counted() {
+    for method in METHODS {
+        for step in ["refused", "refused-anywhere"] {
+            let report = report(&format!("{method}-{step}"));
+            assert_eq!(row(&report, "getpgid")["calls"], 2);
+            let [warning] = &report["warnings"].as_array().unwrap()[..] else {
+                panic!("{report:#}")
+            };
+            let warning = warning.as_str().unwrap();
+            assert!(
+                warning.starts_with("not counted: 3 calls") && warning.contains("seccomp"),
+                "{warning}"
+            );
+        }
+    }
+}
+
+#[test]
+fn another_tools_program_hides_nothing_from_bpf_and_is_named_under_samples() {
+    for (step, calls) in [("bpf-hidden", 5), ("bpf-hidden-later", 7)] {
+        let report = report(step);
+        assert_eq!(row(&report, "getpgid")["measured"], calls);
+        assert_eq!(report["warnings"], serde_json::json!([]));
+    }
+    let hidden = RUN.step("samples-hidden");
+    assert!(hidden.status == 3 && hidden.stderr.contains("stranger"), "{hidden:?}");
+    let warnings = report("samples-hidden-later")["warnings"].to_string();
+    assert!(
+        warnings.contains("5 calls of getpgid") && warnings.contains("BPF program"),
+        "{warnings}"
+    );
+}
+
+#[test]
+fn an_emulated_report_shows_counts_and_no_times() {
+    let text = RUN.step("text").ok().stderr;
+    assert!(text.contains("8 calls, 2 errors") && text.contains("instructions"), "{text}");
+    let is_time = |word: &str| ["ns", "µs", "ms", "s", "wall"].contains(&word);
+    assert!(!text.split([' ', ',', '\n']).any(is_time), "{text}");
+
+    let table = RUN.step("csv").ok().stderr;
+    let record: std::collections::HashMap<String, String> =
+        csv::Reader::from_reader(table.as_bytes()).deserialize().next().unwrap().unwrap();
+    assert_eq!(["calls", "wall_ns", "on_cpu_ns_p50"].map(|column| &record[column]), ["8", "", ""]);
+    assert!(record["instructions"].parse::<u64>().unwrap() > 0);
 }
 
 #[test]

@@ -95,3 +95,20 @@ fn bad_usage_names_its_cause() {
         assert!(output.status.code() == Some(2) && message.contains(cause), "{words}: {message}");
     }
 }
+
+/// Sixteen events for every call take more room than each CPU can have to itself.
+#[test]
+#[ignore = "needs root"]
+fn tallies_from_the_pool_give_the_known_answer() {
+    let events = ["page-faults", "minor-faults", "major-faults", "cs"]
+        .map(|event| ["", ":k", ":uk", ":ukh"].map(|modifiers| format!("{event}{modifiers}")));
+    let flags = format!("-s all --json -e {}", events.as_flattened().join(","));
+    let report = report_of(stat("bpf", &flags).arg(&*KNOWN_ANSWER));
+    let figures = [
+        "/measured",
+        "/counters/page-faults",
+        "/per_call/page-faults/p50",
+        "/per_call/page-faults/max",
+    ];
+    assert_eq!(figures.map(|key| number(row(&report, "readv"), key)), [120, 480, 4, 5]);
+}

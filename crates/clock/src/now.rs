@@ -188,6 +188,7 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "needs root"]
     fn the_kernels_stamps_lie_between_two_readings() {
         let probe = Probe::open().unwrap();
         let slack = if probe.tsc_scale().is_some() { 0 } else { 5_000 };
@@ -195,6 +196,7 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "needs root"]
     fn a_measured_offset_stands_in_for_the_scale() {
         let probe = Probe::open().unwrap();
         let source = Source::measure_offset(&probe).unwrap();
@@ -202,6 +204,7 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "needs root"]
     fn a_sample_lies_between_readings_of_each_clock() {
         let clocks = [
             ClockId::CLOCK_MONOTONIC,

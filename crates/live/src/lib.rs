@@ -11,6 +11,7 @@
 pub mod doctor;
 pub mod linux;
 pub mod list;
+mod lone_exits;
 pub mod record;
 pub mod salvage;
 pub mod stat;

@@ -1,6 +1,8 @@
 //! The system calls to record or count, and how the `raw_syscalls` tracepoints number them.
 
 use ptslice_kernel::syscall::Syscall;
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 pub const RAW_ENTER: &str = "raw_syscalls:sys_enter";
 pub const RAW_EXIT: &str = "raw_syscalls:sys_exit";
@@ -19,6 +21,27 @@ pub enum Syscalls {
 
 /// The filter for a `raw_syscalls` tracepoint that passes only these numbers.
 pub fn number_filter(numbers: impl IntoIterator<Item = i64>) -> String {
-    let terms: Vec<_> = numbers.into_iter().map(|number| format!("id=={number}")).collect();
-    terms.join("||")
+    let mut runs: Vec<RangeInclusive<i64>> = Vec::new();
+    for number in numbers.into_iter().collect::<BTreeSet<_>>() {
+        match runs.last_mut() {
+            Some(run) if run.end() + 1 == number => *run = *run.start()..=number,
+            _ => runs.push(number..=number),
+        }
+    }
+    // A filter must fit in a page, and is tested at every call.
+    let term = |run: RangeInclusive<i64>| match run.into_inner() {
+        (first, last) if first == last => format!("id=={first}"),
+        (first, last) => format!("(id>={first}&&id<={last})"),
+    };
+    runs.into_iter().map(term).collect::<Vec<_>>().join("||")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neighbouring_numbers_become_one_range() {
+        assert_eq!(number_filter([9, 1, -1, 0, 1, 59]), "(id>=-1&&id<=1)||id==9||id==59");
+    }
 }

@@ -71,6 +71,10 @@ fn report(args: &Args, status: u8) -> Result<ExitCode> {
     let reported =
         if args.no_report { Ok(()) } else { decode::report_after_recording(&args.output) };
     match reported.context("can't decode the recording") {
+        // A trace without time is whole, but needs a flag that the error names.
+        Err(error) if matches!(error.downcast_ref(), Some(ptslice_decoder::Error::Cut(_))) => {
+            terminal::warn(format_args!("{error:#}"));
+        }
         Err(error) if status == 0 => return Err(error),
         Err(error) => terminal::warn(format_args!("{error:#}")),
         Ok(()) => {}

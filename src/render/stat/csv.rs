@@ -1,4 +1,4 @@
-//! A line for each row. What is unknown or not supported is an empty cell.
+//! A line for each row. What is unknown, not supported or an emulated time is an empty cell.
 
 use anyhow::Result;
 use ptslice_live::stat::figures::{RANK_NAMES, Setup};
@@ -14,7 +14,9 @@ const LEADING: [&str; 9] =
 fn metrics(setup: &Setup) -> impl Iterator<Item = (&str, Option<usize>)> {
     let counted = setup.counters().map(|(counter, metric)| (&counter.name[..], Some(metric)));
     let lacking = setup.plan.unsupported.iter().map(|counter| (&counter.name[..], None));
-    [("wall_ns", Some(WALL)), ("on_cpu_ns", Some(ON_CPU))].into_iter().chain(counted).chain(lacking)
+    let all = [("wall_ns", Some(WALL)), ("on_cpu_ns", Some(ON_CPU))].into_iter().chain(counted);
+    all.map(|(name, metric)| (name, metric.filter(|&metric| setup.is_meaningful(metric))))
+        .chain(lacking)
 }
 
 pub fn write_heading(setup: &Setup, out: &mut dyn Write) -> Result<()> {

@@ -33,16 +33,22 @@ pub fn write_end(
 ) -> io::Result<()> {
     let totals = setup.totals(&outcome.tally);
     let method = if setup.method == Method::Bpf { "BPF" } else { "samples" };
-    let elapsed = duration(outcome.elapsed.as_nanos() as u64);
+    let elapsed = if setup.emulated {
+        String::new()
+    } else {
+        format!(" in {}", duration(outcome.elapsed.as_nanos() as u64))
+    };
     let calls = counted(totals.iter().map(Line::calls).sum(), "call");
-    writeln!(out, "\n{HEADING}{calls} in {elapsed}{HEADING:#}, counted by {method}")?;
+    writeln!(out, "\n{HEADING}{calls}{elapsed}{HEADING:#}, counted by {method}")?;
     if setup.plan.calls.is_all || totals.len() > MAX_BLOCKS {
         writeln!(out)?;
         write_table(setup, out, &totals, top)?;
     } else {
         totals.iter().try_for_each(|line| write_block(setup, out, line))?;
     }
-    if let Some(metric) = setup.histogram {
+    if let Some(metric) = setup.histogram
+        && setup.is_meaningful(metric)
+    {
         totals.iter().take(top).try_for_each(|line| write_histogram(setup, out, line, metric))?;
     }
     if setup.plan.split.is_any() {
@@ -68,12 +74,12 @@ pub fn write_end(
 fn write_block(setup: &Setup, out: &mut dyn Write, line: &Line) -> io::Result<()> {
     let (calls, errors) = (counted(line.calls(), "call"), counted(line.errors(), "error"));
     writeln!(out, "\n{NAME}{}{NAME:#}: {calls}, {errors}", line.name)?;
-    if line.measured() == 0 {
+    if line.measured() == 0 || shown_metrics(setup).next().is_none() {
         return Ok(());
     }
     let mut table = Table::new(&["", ">total", ">mean", ">p50", ">p90", ">p99", ">max", ""]);
     let ratios = setup.ratios();
-    for metric in 0..setup.plan.metrics() {
+    for metric in shown_metrics(setup) {
         let mut cells = vec![
             name_of(setup, metric).into(),
             total(setup, line, metric),
@@ -105,13 +111,16 @@ fn write_table(setup: &Setup, out: &mut dyn Write, lines: &[Line], top: usize) -
         let ids = ids.into_iter().filter_map(|(heading, id)| Some((heading, id?.to_string())));
         ids.chain(line.comm.clone().map(|comm| ("command", comm))).collect::<Vec<_>>()
     };
-    let has_ranks = lines.iter().any(|line| !line.distributions.is_empty());
+    let has_ranks = !setup.emulated && lines.iter().any(|line| !line.distributions.is_empty());
     let ipc = setup.ratios().into_iter().find(|ratio| ratio.key == "ipc");
-    let counters = || FIRST_COUNTER..setup.plan.metrics();
+    let counters = || shown_metrics(setup).filter(|&metric| metric >= FIRST_COUNTER);
 
     let mut heading: Vec<_> = owners(first).into_iter().map(|owner| owner.0).collect();
     let name_column = heading.len();
-    heading.extend(["call", "calls", "errors", "on CPU", "wall", "mean wall"]);
+    heading.extend(["call", "calls", "errors"]);
+    if !setup.emulated {
+        heading.extend(["on CPU", "wall", "mean wall"]);
+    }
     if has_ranks {
         heading.extend(["p50", "p99"]);
     }
@@ -126,11 +135,13 @@ fn write_table(setup: &Setup, out: &mut dyn Write, lines: &[Line], top: usize) -
     for line in lines.iter().take(top) {
         let mut cells: Vec<_> = owners(line).into_iter().map(|owner| owner.1).collect();
         cells.extend([line.name.into(), grouped(line.calls()), grouped(line.errors())]);
-        cells.extend([
-            total(setup, line, ON_CPU),
-            total(setup, line, WALL),
-            mean(setup, line, WALL),
-        ]);
+        if !setup.emulated {
+            cells.extend([
+                total(setup, line, ON_CPU),
+                total(setup, line, WALL),
+                mean(setup, line, WALL),
+            ]);
+        }
         if has_ranks {
             let [p50, _, p99, _] = line.ranks(WALL);
             cells.extend([p50, p99].map(|value| amount(setup, WALL, value)));
@@ -203,16 +214,25 @@ fn write_notes(setup: &Setup, out: &mut dyn Write, totals: &[Line]) -> io::Resul
         )?;
     }
     let cost = &setup.cost;
-    let floor = (ON_CPU..setup.plan.metrics()).filter_map(|metric| {
-        let value = cost.empty_call[metric].filter(|&value| value > 0)?;
-        Some(format!(
-            "{} {}",
-            amount(setup, metric, Some(value)),
-            printable(name_of(setup, metric))
-        ))
-    });
-    let [measured, on_cpu] = [Line::measured, |line: &Line| line.total(ON_CPU).unwrap_or(0)]
-        .map(|figure| totals.iter().map(figure).sum::<u64>());
+    let mut floor = Vec::new();
+    for metric in shown_metrics(setup).filter(|&metric| metric != WALL) {
+        if let Some(value @ 1..) = cost.empty_call[metric] {
+            let name = printable(name_of(setup, metric));
+            floor.push(format!("{} {name}", amount(setup, metric, Some(value))));
+        }
+    }
+    let floor = floor.join(", ");
+    if setup.emulated {
+        if !floor.is_empty() {
+            writeln!(out, "{DIM}An empty call measures {floor}; that is not subtracted.{DIM:#}")?;
+        }
+        return writeln!(
+            out,
+            "{CAUTION}Emulated:{CAUTION:#} counts are the guest's own. Its times mean nothing, and are left out."
+        );
+    }
+    let measured: u64 = totals.iter().map(Line::measured).sum();
+    let on_cpu: u64 = totals.iter().filter_map(|line| line.total(ON_CPU)).sum();
     let share = percent((measured * cost.empty_call[ON_CPU].unwrap_or(0)).min(on_cpu), on_cpu);
     let [own, other] = [cost.counted_call_ns, cost.other_call_ns].map(duration);
     writeln!(
@@ -221,16 +241,12 @@ fn write_notes(setup: &Setup, out: &mut dyn Write, totals: &[Line]) -> io::Resul
     )?;
     writeln!(
         out,
-        "{DIM}An empty call measures {}; that is not subtracted, and makes about {share} of the time on CPU.{DIM:#}",
-        floor.collect::<Vec<_>>().join(", ")
-    )?;
-    if setup.emulated {
-        writeln!(
-            out,
-            "{CAUTION}Emulated:{CAUTION:#} counts are the guest's own, but its times mean nothing."
-        )?;
-    }
-    Ok(())
+        "{DIM}An empty call measures {floor}; that is not subtracted, and makes about {share} of the time on CPU.{DIM:#}"
+    )
+}
+
+fn shown_metrics(setup: &Setup) -> impl Iterator<Item = usize> {
+    (0..setup.plan.metrics()).filter(|&metric| setup.is_meaningful(metric))
 }
 
 fn name_of(setup: &Setup, metric: usize) -> &str {
@@ -241,12 +257,8 @@ fn name_of(setup: &Setup, metric: usize) -> &str {
     }
 }
 
-fn is_time(setup: &Setup, metric: usize) -> bool {
-    metric.checked_sub(FIRST_COUNTER).is_none_or(|index| setup.plan.counters[index].is_clock())
-}
-
 fn amount(setup: &Setup, metric: usize, value: Option<u64>) -> String {
-    value.map_or(UNKNOWN.into(), if is_time(setup, metric) { duration } else { grouped })
+    value.map_or(UNKNOWN.into(), if setup.is_time(metric) { duration } else { grouped })
 }
 
 /// An estimate is marked with a tilde.
@@ -257,7 +269,7 @@ fn total(setup: &Setup, line: &Line, metric: usize) -> String {
 
 fn mean(setup: &Setup, line: &Line, metric: usize) -> String {
     match line.mean(metric) {
-        Some(mean) if mean < 100.0 && !is_time(setup, metric) => format!("{mean:.2}"),
+        Some(mean) if mean < 100.0 && !setup.is_time(metric) => format!("{mean:.2}"),
         mean => amount(setup, metric, mean.map(|mean| mean.round() as u64)),
     }
 }

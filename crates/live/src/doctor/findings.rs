@@ -60,7 +60,11 @@ pub fn about_machine() -> Vec<Finding> {
 
 pub fn for_record() -> Vec<Finding> {
     let required = requirements::ALL.iter().map(|one| Finding::required(one.title, (one.check)()));
-    required.chain([Finding::optional("buffers", requirements::locked_memory())]).collect()
+    let optional = [
+        Finding::optional("buffers", requirements::locked_memory()),
+        Finding::optional("time stamps", requirements::trusted_tsc()),
+    ];
+    required.chain(optional).collect()
 }
 
 pub fn for_stat() -> Vec<Finding> {

@@ -11,18 +11,33 @@ use std::process::Command;
 /// `ours` has the address of each instruction in `trace` on a line, one CPU after the other.
 pub fn compare(trace: &Path, ours: &str) -> Finding {
     match find_program("perf".as_ref()) {
-        Some(perf) => Finding::required("perf", perf_agrees(&perf, trace, ours)),
+        Some(perf) => compare_with(&perf, trace, ours),
         None => Finding::fact("perf", "not compared: it is not installed"),
     }
 }
 
-fn perf_agrees(perf: &Path, trace: &Path, ours: &str) -> Result<String> {
-    let version = programs::run(Command::new(perf).arg("--version"))?.stdout;
+fn compare_with(perf: &Path, trace: &Path, ours: &str) -> Finding {
+    // Ubuntu's `perf` is a script, which exists even if the tool for this kernel doesn't.
+    match programs::run(Command::new(perf).arg("--version")) {
+        Ok(version) => {
+            Finding::required("perf", perf_agrees(perf, version.stdout.trim(), trace, ours))
+        }
+        Err(_) => Finding::fact(
+            "perf",
+            format!(
+                "not compared: {} doesn't run; this kernel's tools may be missing",
+                perf.display()
+            ),
+        ),
+    }
+}
+
+fn perf_agrees(perf: &Path, version: &str, trace: &Path, ours: &str) -> Result<String> {
     let mut script = Command::new(perf);
     script.args(["script", "--force", "--itrace=i1ie", "-F", "cpu,event,ip", "-i"]).arg(trace);
     let printed = programs::run(&mut script)?.stdout;
     if let Some(error) = printed.lines().find(|line| line.contains("instruction trace error")) {
-        bail!("{}: {}", version.trim(), error.trim());
+        bail!("{}: {}", version, error.trim());
     }
     // perf merges the CPUs by time, and we print one after the other.
     let columns = printed.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
@@ -30,7 +45,7 @@ fn perf_agrees(perf: &Path, trace: &Path, ours: &str) -> Result<String> {
         columns.filter(|row| row.len() == 3 && row[1].starts_with("instructions")).collect();
     rows.sort_by_key(|row| (row[0].len(), row[0]));
     let theirs = rows.iter().map(|row| row[2]).collect::<Vec<_>>().join("\n");
-    Ok(format!("{} ({})", agree(ours, &theirs).context(version.trim().to_owned())?, version.trim()))
+    Ok(format!("{} ({})", agree(ours, &theirs).context(version.to_owned())?, version))
 }
 
 fn agree(ours: &str, theirs: &str) -> Result<String> {
@@ -50,6 +65,14 @@ fn agree(ours: &str, theirs: &str) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_perf_that_does_not_run_is_no_fault_but_one_that_disagrees_is() {
+        let compare = |program: &str| compare_with(program.as_ref(), "trace".as_ref(), "1000\n");
+        let wrapper = compare("false");
+        assert!(!wrapper.has_failed() && wrapper.text.starts_with("not compared"));
+        assert!(compare("true").has_failed());
+    }
 
     #[test]
     fn any_difference_between_decoders_fails() {

@@ -1,6 +1,7 @@
 //! The traced command: forked at once, and held before its exec until the events are open.
 #![allow(unsafe_code)]
 
+use super::open_files;
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{self, ForkResult, Pid, User};
@@ -43,6 +44,7 @@ impl Child {
             }
             ForkResult::Child => {
                 drop(gate);
+                open_files::restore_limit();
                 let ready = user.map_or(Ok(()), become_user);
                 if waiting.read_exact(&mut [0]).is_ok() {
                     let error = ready.err().unwrap_or_else(|| command.exec());

@@ -1,7 +1,6 @@
 //! Opening and controlling one perf event.
 #![allow(unsafe_code)]
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use perf_event::events::Software;
 use perf_event::{Builder, Counter};
 use perf_event_open_sys::ioctls;
@@ -58,7 +57,7 @@ pub struct Event(Counter);
 
 impl Event {
     /// Opens an event exactly as `attr` says. [`super::rights::explain_open`] explains a failure.
-    pub fn open(attr: &Attr, scope: Scope, mut leader: Option<&mut Event>) -> io::Result<Self> {
+    pub fn open(attr: &Attr, scope: Scope, leader: Option<&mut Event>) -> io::Result<Self> {
         let mut builder = Builder::new(Software::DUMMY);
         *builder.attrs_mut() = *attr;
         match scope.task {
@@ -68,20 +67,10 @@ impl Event {
         if let Some(cpu) = scope.cpu {
             builder.one_cpu(cpu as usize);
         }
-        let mut build = || match &mut leader {
-            Some(leader) => builder.build_with_group(&mut leader.0),
-            None => builder.build(),
-        };
-        match build() {
-            // Threads times CPUs times events soon passes the usual soft limit of 1,024.
-            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
-                let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-                setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
-                build()
-            }
-            result => result,
+        match leader {
+            Some(leader) => builder.build_with_group(&mut leader.0).map(Self),
+            None => builder.build().map(Self),
         }
-        .map(Self)
     }
 
     /// The id that this event's records carry, and those of its inherited copies.
@@ -108,6 +97,18 @@ impl Event {
         let filter = CString::new(filter)?;
         // SAFETY: the kernel only reads the string, which outlives the call.
         check(unsafe { ioctls::SET_FILTER(self.0.as_raw_fd(), filter.as_ptr().cast_mut()) })
+    }
+
+    /// The ids of the BPF programs that anyone has attached to this event's tracepoint.
+    pub fn attached_programs(&self) -> io::Result<Vec<u32>> {
+        /// The kernel's limit for one tracepoint.
+        const MAX_PROGRAMS: usize = 64;
+        // The room for ids, their number, and the ids.
+        let mut query = [0; 2 + MAX_PROGRAMS];
+        query[0] = MAX_PROGRAMS as u32;
+        // SAFETY: the kernel writes only the number, and as many ids as there is room for.
+        check(unsafe { ioctls::QUERY_BPF(self.0.as_raw_fd(), query.as_mut_ptr().cast()) })?;
+        Ok(query[2..].iter().copied().take(query[1] as usize).collect())
     }
 
     /// Sends this event's records to the ring of `owner`, which must be mapped and on the same CPU.

@@ -2,7 +2,6 @@
 
 use super::event::{Attr, Scope, abi};
 use nix::errno::Errno;
-use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::geteuid;
 use ptslice_system::Unsupported;
 use ptslice_system::procfs::{own_status_has, read_value, status_of};
@@ -81,11 +80,6 @@ pub fn explain_open(error: io::Error, name: &str, attr: &Attr, scope: Scope) -> 
     let cause = match Errno::from_raw(error.raw_os_error().unwrap_or(0)) {
         Errno::EACCES | Errno::EPERM => denial(attr, scope),
         Errno::ENOSYS => "this kernel was built without CONFIG_PERF_EVENTS".into(),
-        Errno::EMFILE => format!(
-            "one descriptor per event, thread and CPU is more than the limit of {}\n  \
-             raise it with `ulimit -n`, or use -a, which needs none per thread",
-            getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard)
-        ),
         Errno::EBUSY => "another program is using this PMU\n  find it: sudo ls -l /proc/*/fd \
                          | grep perf_event"
             .into(),

@@ -3,18 +3,23 @@
 use super::calls::Edge;
 use super::code::late::LateCode;
 use super::code::user::{UserFiles, VDSO};
+use super::exits::{ExitMatcher, Step};
 use super::file::records::Mapping;
 use super::losses::Losses;
 use super::plan::event::{PlannedEvent, TaskWidth};
 use super::plan::{MODULE_FREE, MODULE_LOAD, Plan};
 use super::round::Round;
-use super::sample::{Record, SampleHead, Trailer, split, until_nul};
+use super::sample::{Origin, Record, SampleHead, Trailer, split, until_nul};
 use super::session::{RingKind, Session};
 use super::settings::KeepSettings;
-use ptslice_perf::layout::{Aux, Mmap, Mmap2, misc, record};
+use crate::linux::cpus;
+use crate::linux::foreign_bpf::OWN_PREFIX;
+use crate::linux::target::{Target, Tasks, own_nested_pid_namespace};
+use ptslice_perf::layout::{Aux, Ksymbol, Mmap, Mmap2, Task, misc, record};
 use ptslice_perf::notes::Role;
 use ptslice_perf::tracepoint::Field;
 use rustc_hash::FxHashMap;
+use std::time::Instant;
 
 pub struct Inspector {
     /// What the samples of each event id mean.
@@ -28,12 +33,21 @@ pub struct Inspector {
     pub user_files: Option<UserFiles>,
     pub windows: u64,
     pub losses: Losses,
+    pub exits: Option<ExitMatcher>,
+    /// For each ring, the sum of its LOST records.
+    pub lost_by_ring: Vec<u64>,
+    /// When another tool last loaded a BPF program.
+    pub bpf_loaded_at: Option<Instant>,
+    /// With `-C`, a thread can make calls on CPUs that we don't watch.
+    watches_every_cpu: bool,
+    in_pid_namespace: bool,
+    own_pid: u32,
 }
 
 #[derive(Clone)]
 enum Meaning {
     Start { has_counter: bool, only_from: Option<TaskWidth> },
-    Stop { result: Option<Field> },
+    Stop { number: Option<Field>, result: Option<Field> },
     ModuleLoad { name: Field },
     ModuleFree { name: Field },
 }
@@ -46,7 +60,10 @@ impl Meaning {
                 has_counter: event.is_start_tracepoint(),
                 only_from: event.only_from,
             }),
-            Role::Stop => Some(Self::Stop { result: field("ret") }),
+            Role::Stop => Some(Self::Stop {
+                number: field("id").or(field("__syscall_nr")),
+                result: field("ret"),
+            }),
             _ if event.name == MODULE_LOAD => Some(Self::ModuleLoad { name: field("name")? }),
             _ if event.name == MODULE_FREE => Some(Self::ModuleFree { name: field("name")? }),
             _ => None,
@@ -58,6 +75,7 @@ impl Inspector {
     pub fn new(
         plan: &Plan,
         session: &Session,
+        target: &Target,
         keep: &KeepSettings,
         late_code: LateCode,
         user_files: Option<UserFiles>,
@@ -66,8 +84,18 @@ impl Inspector {
         let meanings = (session.events.iter())
             .filter_map(|opened| Some((opened.event.id(), by_plan[opened.planned].clone()?)))
             .collect();
+        let mut exits = ExitMatcher::new(plan);
+        if let (Some(exits), Tasks::Command(pid)) = (&mut exits, &target.tasks) {
+            exits.lone.new_thread(*pid as u32);
+        }
         Self {
             meanings,
+            exits,
+            lost_by_ring: vec![0; session.rings.len()],
+            bpf_loaded_at: None,
+            watches_every_cpu: cpus::online().is_ok_and(|online| online == target.cpus),
+            in_pid_namespace: own_nested_pid_namespace().is_some(),
+            own_pid: std::process::id(),
             marks_edges: keep.is_snapshot() || keep.count.is_some(),
             round: Round::default(),
             lasting: keep.is_snapshot().then(Vec::new),
@@ -83,7 +111,12 @@ impl Inspector {
         let record = Record::new(bytes);
         match record.header.kind {
             record::SAMPLE => return self.take_sample(record, ring),
-            record::SWITCH | record::SWITCH_CPU_WIDE => return self.round.push(bytes),
+            record::SWITCH | record::SWITCH_CPU_WIDE => {
+                if !self.watches_every_cpu && record.header.misc & misc::SWITCH_OUT != 0 {
+                    self.note_step(record.trailer().origin, Step::OutOfSight);
+                }
+                return self.round.push(bytes);
+            }
             record::AUX => {
                 let flags = record.body::<Aux>().0.flags;
                 self.losses.full_buffers += u64::from(flags & Aux::TRUNCATED != 0);
@@ -92,15 +125,28 @@ impl Inspector {
             }
             record::LOST => {
                 let [_id, count] = record.body::<[u64; 2]>().0;
+                self.lost_by_ring[ring] += count;
                 match kind {
                     RingKind::Trace => self.losses.lost_records += count,
                     RingKind::CodeChanges => self.losses.lost_code_changes += count,
                 }
             }
-            record::EXIT if self.marks_edges => {
-                self.round.push_marked(&[], Edge::ThreadExit, record.trailer().origin, ring);
+            record::FORK => {
+                let mut origin = record.trailer().origin;
+                origin.tid = record.body::<Task>().0.tid;
+                self.note_step(origin, Step::NewThread);
             }
-            record::KSYMBOL => self.late_code.on_symbol(record),
+            record::EXIT => {
+                let origin = record.trailer().origin;
+                self.note_step(origin, Step::OutOfSight);
+                if self.marks_edges {
+                    self.round.push_marked(&[], Edge::ThreadExit, origin, ring);
+                }
+            }
+            record::KSYMBOL => {
+                self.note_bpf_load(record);
+                self.late_code.on_symbol(record);
+            }
             record::MMAP2 => self.on_mapping(record),
             _ => {}
         }
@@ -115,20 +161,29 @@ impl Inspector {
         let edge = match self.meanings.get(&id) {
             Some(&Meaning::Start { has_counter, only_from }) => {
                 self.losses.starts_sampled += u64::from(has_counter);
-                let is_wanted = match only_from {
-                    Some(TaskWidth::Bits32) => record.is_from_32_bit_task(),
-                    Some(TaskWidth::Bits64) => !record.is_from_32_bit_task(),
-                    None => true,
-                };
-                if !is_wanted {
+                if only_from.is_some_and(|wanted| wanted != task_width(record)) {
+                    return;
+                }
+                if self.is_outside_namespace(origin, record) {
+                    self.losses.outside_namespace += 1;
                     return;
                 }
                 self.windows += 1;
+                self.note_step(origin, Step::Entry);
                 Some(Edge::Start)
             }
-            Some(Meaning::Stop { result }) => {
-                let result = result.as_ref().and_then(|field| field.integer(record.raw().0));
-                Some(Edge::Stop(result.map(|result| result as i64)))
+            Some(Meaning::Stop { .. }) if self.is_outside_namespace(origin, record) => return,
+            Some(Meaning::Stop { number, result }) => {
+                let value =
+                    |field: &Option<Field>| Some(field.as_ref()?.integer(record.raw().0)? as i64);
+                let (number, result) = (value(number), value(result));
+                if let (Some(number), Some(result)) = (number, result) {
+                    self.note_step(
+                        origin,
+                        Step::Exit { number, width: task_width(record), result },
+                    );
+                }
+                Some(Edge::Stop(result))
             }
             Some(Meaning::ModuleLoad { name }) => {
                 let name = name.text(record.raw().0).unwrap_or_default();
@@ -150,6 +205,36 @@ impl Inspector {
         }
     }
 
+    fn note_step(&mut self, origin: Origin, step: Step) {
+        // Our own entries are filtered out in the kernel, unless we are in a pid namespace.
+        let is_ours = origin.tid == self.own_pid && !self.in_pid_namespace;
+        if let Some(exits) = &mut self.exits
+            && !is_ours
+        {
+            exits.push(origin.time, origin.tid, step);
+        }
+    }
+
+    /// Such tasks all have the id 0, so that their calls could not be told apart. The idle task has
+    /// it too, and a tracepoint's own `common_pid` tells which is meant.
+    fn is_outside_namespace(&self, origin: Origin, sample: Record<'_>) -> bool {
+        if !self.in_pid_namespace || origin.tid != 0 {
+            return false;
+        }
+        let ([_type_and_flags, common_pid], _) = split::<[u32; 2]>(sample.raw().0);
+        common_pid != 0
+    }
+
+    fn note_bpf_load(&mut self, record: Record<'_>) {
+        let (symbol, name) = record.body::<Ksymbol>();
+        let name = String::from_utf8_lossy(until_nul(name));
+        let is_new = symbol.flags & Ksymbol::UNREGISTER == 0;
+        if is_new && name.starts_with("bpf_prog_") && !name.contains(OWN_PREFIX) {
+            self.losses.bpf_was_loaded = true;
+            self.bpf_loaded_at = Some(Instant::now());
+        }
+    }
+
     fn on_mapping(&mut self, record: Record<'_>) {
         let (head, rest) = record.body::<Mmap>();
         let (Mmap2 { identity, .. }, name) = split(rest);
@@ -168,4 +253,9 @@ impl Inspector {
             build_id,
         });
     }
+}
+
+/// A sample without registers is from a call's own tracepoint, which only 64-bit calls hit.
+fn task_width(sample: Record<'_>) -> TaskWidth {
+    if sample.is_from_32_bit_task() { TaskWidth::Bits32 } else { TaskWidth::Bits64 }
 }

@@ -3,12 +3,15 @@
 
 pub(crate) mod calls;
 mod code;
+mod counters;
+mod exits;
 pub(crate) mod file;
 mod inspector;
 mod losses;
 pub(crate) mod plan;
 mod recorder;
 pub mod requirements;
+mod restarts;
 pub(crate) mod round;
 pub(crate) mod sample;
 pub(crate) mod session;
@@ -16,10 +19,12 @@ pub mod settings;
 pub(crate) mod snapshot;
 
 pub use file::{check_room, is_replaceable};
+pub use plan::condition::translate as translate_condition;
 pub use plan::probes::guard as guard_probes;
 pub use plan::spec::{Function, Spec};
 pub use recorder::Outcome;
 
+use crate::linux::open_files;
 use crate::linux::tracefs::Tracefs;
 use anyhow::Result;
 use plan::Plan;
@@ -27,8 +32,14 @@ use plan::probes::Probes;
 use recorder::Recorder;
 use settings::Settings;
 
-/// Records until the target ends. An error means that there is no recording.
+/// Records until the target ends. An error means that there is no new recording, and that an
+/// earlier one is where it was.
 pub fn run(settings: &Settings) -> Result<Outcome> {
+    open_files::raise_limit();
+    record(settings).map_err(open_files::explain)
+}
+
+fn record(settings: &Settings) -> Result<Outcome> {
     settings.check()?;
     requirements::check_all()?;
     check_room(&settings.output)?;

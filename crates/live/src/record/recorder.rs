@@ -9,18 +9,25 @@ use super::file::preamble::{self, TraceInfo};
 use super::file::records::Records;
 use super::file::{Recording, is_replaceable};
 use super::inspector::Inspector;
+use super::losses::Evidence;
 use super::plan::Plan;
 use super::plan::event::Placement;
+use super::restarts::{Fill, Restarts};
+use super::sample::{Origin, Trailer};
 use super::session::{CpuRing, RingKind, Session};
 use super::settings::Settings;
 use super::snapshot::{Backlog, LastTrace};
+use crate::linux::foreign_bpf::ForeignPrograms;
+use crate::linux::hotplug::HotplugWatch;
 use crate::linux::pmu::Pmu;
+use crate::linux::ring::{self, PAGE};
 use crate::linux::scheduling::HighPriority;
 use crate::linux::target::{RunState, Target, Tasks};
 use crate::linux::tracefs::Tracefs;
-use crate::linux::{kallsyms, ring};
+use crate::linux::{cpus, kallsyms};
 use crate::salvage::Mirror;
 use anyhow::{Context, Result};
+use ptslice_clock::perf_now;
 use ptslice_clock::tsc::{TscConversion, read_tsc};
 use ptslice_perf::layout::{AuxTrace, record};
 use ptslice_perf::notes::Note;
@@ -30,9 +37,8 @@ use std::time::{Duration, Instant};
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 /// The same while we wait for something that causes no wakeup, such as the end of a call.
 const WATCH_INTERVAL: Duration = Duration::from_millis(5);
-/// The kernel disables a group some time after its buffer filled, which may undo our first restart.
-/// So we restart it again and again for this long.
-const RESTART_TIME: Duration = Duration::from_millis(50);
+/// For this long after a BPF program was loaded, we look often whether it has been attached.
+const ATTACHMENT_TIME: Duration = Duration::from_secs(1);
 /// How often the clocks are noted. NTP changes a clock's rate at most once a second.
 const CLOCK_INTERVAL: Duration = Duration::from_millis(500);
 /// How often the events are opened anew because threads started meanwhile.
@@ -49,8 +55,9 @@ pub struct Recorder<'a> {
     /// In a guest, what keeps the recording safe from a crash.
     mirror: Option<Mirror>,
     time: Option<TscConversion>,
-    /// For each ring, until when to restart its groups.
-    restart_until: Vec<Option<Instant>>,
+    restarts: Restarts,
+    programs: ForeignPrograms,
+    hotplug: HotplugWatch,
     warnings: Vec<String>,
 }
 
@@ -77,6 +84,7 @@ impl<'a> Recorder<'a> {
     ) -> Result<Self> {
         let live_kernel = LiveKernel::open()?;
         let mut warnings = Vec::new();
+        let hotplug = HotplugWatch::start(&cpus::online()?);
         let mut session = attach(settings, plan, target, &mut warnings)?;
         // Opening the events has patched the kernel. Every later patch is on record before the copy.
         session.enable(plan, Placement::Machine)?;
@@ -120,27 +128,48 @@ impl<'a> Recorder<'a> {
             settings,
             plan,
             recording,
-            inspector: Inspector::new(plan, &session, &settings.keep, late_code, user_files),
+            inspector: Inspector::new(
+                plan,
+                &session,
+                target,
+                &settings.keep,
+                late_code,
+                user_files,
+            ),
             calls: CallMonitor::new(&settings.keep, &settings.windows),
             backlog: snapshot.then(|| Backlog::new(trace_bytes)),
             time,
             mirror,
-            restart_until: vec![None; session.rings.len()],
+            restarts: Restarts::default(),
+            programs: ForeignPrograms::default(),
+            hotplug,
             session,
             warnings,
         })
     }
 
-    /// Every step after a failure is still taken, so that the recording ends valid.
+    /// A failure skips none of the steps that leave the recording valid.
     pub fn run(mut self, mut target: Target) -> Outcome {
-        let mut result = self.follow(&mut target);
-        result = result.and(self.session.stop(self.plan));
-        let ran_to_its_end = result.is_ok();
-        result = result.and_then(|()| self.drain()).and_then(|_| self.save_snapshot());
+        let priority = HighPriority::claim();
+        let mut result = self.start(&mut target).and_then(|()| self.follow(&mut target));
+        result = result.and(self.stop());
+        drop(priority);
+        if result.is_ok() {
+            result = self.drain_last();
+        }
 
         let Self { mut recording, mut warnings, mut session, inspector, .. } = self;
-        if ran_to_its_end {
-            warnings.extend(inspector.losses.warnings(session.starts_fired(), self.plan));
+        if result.is_ok() {
+            let evidence = Evidence {
+                plan: self.plan,
+                losses: &inspector.losses,
+                counts: session.counters.read(self.plan),
+                windows: inspector.windows,
+                exits: inspector.exits.as_ref(),
+                programs: &self.programs,
+                hotplug: self.hotplug.finish(),
+            };
+            warnings.extend(evidence.warnings());
         }
         let saved_files =
             inspector.user_files.map_or(Ok(None), |files| files.finish(&recording.directory));
@@ -170,18 +199,35 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// Drains the rings until the run is over.
-    fn follow(&mut self, target: &mut Target) -> Result<()> {
-        let _priority = HighPriority::claim();
+    fn start(&mut self, target: &mut Target) -> Result<()> {
+        self.session.look_for_programs(self.plan, &mut self.programs);
         if !target.starts_on_exec() {
             self.session.start(self.plan)?;
+            if let Some(exits) = &mut self.inspector.exits {
+                exits.watched.start = perf_now()?;
+            }
         }
-        target.start()?;
+        target.start()
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        if let Some(exits) = &mut self.inspector.exits {
+            exits.watched.end = perf_now().unwrap_or(u64::MAX);
+        }
+        let stopped = self.session.stop(self.plan);
+        self.session.look_for_programs(self.plan, &mut self.programs);
+        stopped
+    }
+
+    /// Drains the rings until the run is over.
+    fn follow(&mut self, target: &mut Target) -> Result<()> {
+        let mut last_look = Instant::now();
         let mut next_clocks = Instant::now() + CLOCK_INTERVAL;
         loop {
             let is_watching = self.calls.is_some()
+                || self.expects_bpf_attachment()
                 || self.inspector.late_code.is_waiting()
-                || self.restart_until.iter().any(Option::is_some);
+                || self.restarts.are_pending();
             let timeout = if is_watching { WATCH_INTERVAL } else { FLUSH_INTERVAL };
             if target.wait(&self.session.wakers(target), timeout)? == RunState::Over {
                 return Ok(());
@@ -190,7 +236,14 @@ impl<'a> Recorder<'a> {
             if self.calls.as_mut().is_some_and(CallMonitor::is_done) {
                 return Ok(());
             }
-            self.restart_stopped_groups()?;
+            self.restarts.apply(&mut self.session)?;
+            let look_interval =
+                if self.expects_bpf_attachment() { WATCH_INTERVAL } else { FLUSH_INTERVAL };
+            if last_look.elapsed() >= look_interval {
+                last_look = Instant::now();
+                self.session.look_for_programs(self.plan, &mut self.programs);
+                self.hotplug.look();
+            }
             if Instant::now() >= next_clocks {
                 next_clocks = Instant::now() + CLOCK_INTERVAL;
                 self.recording.note_clocks().context("can't write the notes")?;
@@ -202,6 +255,29 @@ impl<'a> Recorder<'a> {
                 files.save_one(&self.recording.directory)?;
             }
         }
+    }
+
+    fn expects_bpf_attachment(&self) -> bool {
+        self.inspector.bpf_loaded_at.is_some_and(|loaded| loaded.elapsed() < ATTACHMENT_TIME)
+    }
+
+    /// Empties the rings after the events have stopped.
+    fn drain_last(&mut self) -> Result<()> {
+        self.drain()?;
+        // The kernel reports a loss only with the ring's next record, and now there will be none.
+        for (ring, lost) in self.session.lost_records().into_iter().enumerate() {
+            let unreported = lost.saturating_sub(self.inspector.lost_by_ring[ring]);
+            if unreported > 0 {
+                let CpuRing { scope, kind, .. } = self.session.rings[ring];
+                let mut origin = Origin::default();
+                (origin.time, origin.cpu) = (perf_now()?, scope.cpu.unwrap_or(u32::MAX));
+                let mut record = Records::default();
+                record.lost(Trailer { origin, id: self.session.owner_id(ring) }, unreported);
+                self.inspector.take(&record.0, ring, kind);
+            }
+        }
+        self.finish_round(Records::default()).context("can't write the samples")?;
+        self.save_snapshot()
     }
 
     /// One pass over all rings. Returns the most trace bytes that one of them held.
@@ -230,10 +306,12 @@ impl<'a> Recorder<'a> {
                 written.map(|()| parts[0].len() + parts[1].len())
             });
             let traced = written.transpose().context("can't write the trace")?.unwrap_or(0);
+            let was_truncated = inspector.losses.full_buffers != full_before;
             // A task that finds the buffer full is disabled without a record.
-            if inspector.losses.full_buffers != full_before || traced > settings.trace.buffer / 2 {
+            if was_truncated || traced > settings.trace.buffer / 2 {
                 inspector.losses.nearly_full = true;
-                self.restart_until[index] = Some(Instant::now() + RESTART_TIME);
+                let was_full = was_truncated || traced + PAGE > settings.trace.buffer;
+                self.restarts.note(index, if was_full { Fill::Full } else { Fill::OverHalf });
             }
             most_traced = most_traced.max(traced);
         }
@@ -250,6 +328,9 @@ impl<'a> Recorder<'a> {
     /// Writes the records of a pass, or in a flight recording holds the samples back.
     fn finish_round(&mut self, mut synthesized: Records) -> std::io::Result<()> {
         let Self { inspector, recording, .. } = self;
+        if let Some(exits) = &mut inspector.exits {
+            exits.end_pass();
+        }
         if let Some(calls) = &mut self.calls {
             inspector.round.retain(|mark| calls.observe(mark.edge, mark.origin));
         }
@@ -265,16 +346,6 @@ impl<'a> Recorder<'a> {
             synthesized.push(record::FINISHED_ROUND, &[]);
         }
         inspector.round.drain(|records| recording.data.append([records, &synthesized.0]))
-    }
-
-    fn restart_stopped_groups(&mut self) -> Result<()> {
-        for (ring, until) in self.restart_until.iter_mut().enumerate() {
-            if until.is_some() {
-                self.session.restart(ring)?;
-                until.take_if(|until| Instant::now() > *until);
-            }
-        }
-        Ok(())
     }
 
     fn save_snapshot(&mut self) -> Result<()> {

@@ -7,7 +7,7 @@ use crate::linux::cpuinfo::CpuInfo;
 use crate::linux::event::{self, Event, Scope, abi};
 use crate::linux::pmu::Pmu;
 use crate::linux::rights::Capability;
-use crate::linux::ring::PAGE;
+use crate::linux::ring::{PAGE, Ring};
 use crate::linux::tracefs::{self, Tracefs};
 use crate::linux::{cpus, kallsyms, rights, version};
 use crate::syscalls::RAW_ENTER;
@@ -145,6 +145,22 @@ pub fn locked_memory() -> Result<String> {
         return Err(rights::explain_map(Errno::EPERM.into(), needed));
     }
     Ok("the limit on locked memory has room for them".into())
+}
+
+/// Without it a trace is still recorded, so this is not among [`ALL`].
+pub fn trusted_tsc() -> Result<String> {
+    let (mut attr, scope) = (event::dummy(), Scope::THIS_THREAD);
+    attr.set_exclude_kernel(1);
+    let event = Event::open(&attr, scope, None)
+        .map_err(|error| rights::explain_open(error, "a perf event", &attr, scope))?;
+    let ring = Ring::map(&event, PAGE).map_err(|error| rights::explain_map(error, PAGE))?;
+    if ring.tsc_conversion().is_none() {
+        bail!(
+            "the kernel doesn't trust the TSC, so windows get no times, threads, arguments or \
+             results\n  boot with tsc=reliable"
+        );
+    }
+    Ok("the kernel relates the TSC to perf's clock".into())
 }
 
 fn kernel_symbols() -> Result<String> {

@@ -1,14 +1,17 @@
 //! The open events and their rings.
 
+use super::counters::Counters;
 use super::plan::Plan;
 use super::plan::event::{Placement, PlannedEvent};
 use super::settings::Settings;
-use crate::linux::event::{self, Attr, Event, Scope, abi};
+use crate::linux::event::{Event, Scope, abi};
+use crate::linux::foreign_bpf::ForeignPrograms;
 use crate::linux::ring::{AuxMode, PAGE, Ring};
 use crate::linux::target::Target;
-use crate::linux::{cpus, rights};
-use anyhow::{Context, Result, bail, ensure};
-use ptslice_system::Unsupported;
+use crate::linux::{cpus, open_files, rights};
+use crate::syscalls::RAW_ENTER;
+use anyhow::{Context, Result, ensure};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 /// Room for the pokes of a few thousand call sites between two wakeups.
@@ -18,8 +21,7 @@ pub const MACHINE_RING: usize = 256 << 10;
 pub struct Session {
     pub rings: Vec<CpuRing>,
     pub events: Vec<OpenEvent>,
-    /// These count the start triggers from outside the group, and so while it is disabled too.
-    start_counters: Vec<Event>,
+    pub counters: Counters,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +63,8 @@ impl Session {
         for cpu in cpus::online()? {
             session.open_machine_events(plan, Scope::cpu(cpu))?;
         }
+        session.counters = Counters::open(plan, target)?;
+        open_files::require_spare()?;
         Ok(session)
     }
 
@@ -90,14 +94,6 @@ impl Session {
                 Placement::Member => self.add_to_ring(opened)?,
                 _ => self.events.push(opened),
             }
-        }
-        // A breakpoint gets no counter, which would take another of the four debug registers.
-        for start in plan.events.iter().filter(|event| event.is_start_tracepoint()) {
-            let mut attr = event::attr(start.attr.type_, start.attr.config);
-            attr.set_inherit(start.attr.inherit());
-            attr.set_disabled(1);
-            attr.set_enable_on_exec(plan.leader().attr.enable_on_exec());
-            self.start_counters.extend(open_as(start, &attr, scope, None)?);
         }
         Ok(())
     }
@@ -156,15 +152,15 @@ impl Session {
         self.placed(plan, placement).try_for_each(Event::enable).context("can't enable the events")
     }
 
-    /// The start counters start last and stop first, so that they never see more than the group.
+    /// The counters start last and stop first, so that they never see more than the group.
     pub fn start(&mut self, plan: &Plan) -> Result<()> {
         self.enable(plan, Placement::Leader)?;
-        Ok(self.start_counters.iter_mut().try_for_each(Event::enable)?)
+        Ok(self.counters.all().try_for_each(Event::enable)?)
     }
 
     /// Disabling a leader also hands over the last of its trace.
     pub fn stop(&mut self, plan: &Plan) -> Result<()> {
-        self.start_counters.iter_mut().try_for_each(Event::disable)?;
+        self.counters.all().try_for_each(Event::disable)?;
         for placement in [Placement::Leader, Placement::Tracking, Placement::Machine] {
             let mut events = self.placed(plan, placement);
             events.try_for_each(Event::disable).context("can't stop the events")?;
@@ -172,17 +168,47 @@ impl Session {
         Ok(())
     }
 
-    /// Enables the leaders of a ring again, after its full buffer disabled them.
-    pub fn restart(&mut self, ring: usize) -> Result<()> {
+    pub fn enable_leaders(&mut self, ring: usize) -> Result<()> {
+        self.leaders_of(ring, Event::enable)
+    }
+
+    pub fn disable_leaders(&mut self, ring: usize) -> Result<()> {
+        self.leaders_of(ring, Event::disable)
+    }
+
+    fn leaders_of(&mut self, ring: usize, act: fn(&mut Event) -> io::Result<()>) -> Result<()> {
         for &leader in &self.rings[ring].leaders {
-            self.events[leader].event.enable().context("can't restart the trace")?;
+            act(&mut self.events[leader].event).context("can't restart the trace")?;
         }
         Ok(())
     }
 
-    /// How often the start triggers fired, recorded or not.
-    pub fn starts_fired(&mut self) -> u64 {
-        self.start_counters.iter_mut().map(|event| event.counter().read().unwrap_or(0)).sum()
+    /// For each ring, how many records found it full.
+    pub fn lost_records(&mut self) -> Vec<u64> {
+        let mut lost = vec![0; self.rings.len()];
+        for opened in &mut self.events {
+            let reading = opened.event.counter().read_full();
+            lost[opened.ring] += reading.ok().and_then(|reading| reading.lost()).unwrap_or(0);
+        }
+        lost
+    }
+
+    /// The id of the event that owns a ring.
+    pub fn owner_id(&self, ring: usize) -> u64 {
+        self.events[self.rings[ring].leaders[0]].event.id()
+    }
+
+    /// Looks for other tools' BPF programs on each tracepoint that we use.
+    pub fn look_for_programs(&self, plan: &Plan, programs: &mut ForeignPrograms) {
+        let mut unasked: Vec<_> = plan.events.iter().map(|event| event.format.is_some()).collect();
+        for opened in &self.events {
+            if std::mem::take(&mut unasked[opened.planned]) {
+                programs.look(&plan.events[opened.planned].name, &opened.event);
+            }
+        }
+        if let Some(counter) = self.counters.entries.first() {
+            programs.look(RAW_ENTER, counter);
+        }
     }
 
     /// For each ring, an event that will wake us for it.
@@ -202,31 +228,8 @@ impl Session {
 }
 
 fn open(planned: &PlannedEvent, scope: Scope, leader: Option<&mut Event>) -> Result<Option<Event>> {
-    open_as(planned, &planned.attr, scope, leader)
-}
-
-/// `None` if the thread has ended.
-fn open_as(
-    planned: &PlannedEvent,
-    attr: &Attr,
-    scope: Scope,
-    leader: Option<&mut Event>,
-) -> Result<Option<Event>> {
-    let name = &planned.name;
-    let event = match Event::open(attr, scope, leader) {
-        Ok(event) => event,
-        Err(error) => match error.raw_os_error() {
-            Some(libc::ESRCH) => return Ok(None),
-            Some(libc::ENOSPC) if attr.type_ == abi::PERF_TYPE_BREAKPOINT => {
-                bail!(Unsupported(format!("can't open {name}: all four debug registers are taken")))
-            }
-            _ => return Err(rights::explain_open(error, name, attr, scope)),
-        },
-    };
-    if let Some(filter) = &planned.filter {
-        event
-            .set_filter(filter)
-            .with_context(|| format!("the kernel refuses `{filter}` for {name}"))?;
-    }
-    Ok(Some(event))
+    // The file's attr lacks this, because perf before 6.0 would refuse it.
+    let mut attr = planned.attr;
+    attr.read_format |= u64::from(abi::PERF_FORMAT_LOST);
+    planned.open_as(&attr, scope, leader)
 }

@@ -19,6 +19,9 @@ pub trait Collector {
     /// Reads what has arrived in the rings.
     fn drain(&mut self, profiler: Option<&mut Profiler>);
 
+    /// Looks for other tools' BPF programs that could hide calls from this collector.
+    fn look_for_programs(&mut self) {}
+
     /// Everything since the start.
     fn tally(&self) -> Tally;
 

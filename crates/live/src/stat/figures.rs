@@ -105,6 +105,25 @@ impl Setup {
         doubts
     }
 
+    /// Whether a metric is in nanoseconds.
+    pub fn is_time(&self, metric: usize) -> bool {
+        metric.checked_sub(FIRST_COUNTER).is_none_or(|index| self.plan.counters[index].is_clock())
+    }
+
+    /// An emulator's times say nothing about any real machine.
+    pub fn is_meaningful(&self, metric: usize) -> bool {
+        !(self.emulated && self.is_time(metric))
+    }
+
+    /// By time on a CPU. In a guest, by the first event that is no time, or else by calls.
+    fn busiest_first<'a>(&self, mut lines: Vec<Line<'a>>) -> Vec<Line<'a>> {
+        let weight = (ON_CPU..self.plan.metrics()).find(|&metric| self.is_meaningful(metric));
+        lines.sort_by_key(|line| {
+            Reverse((weight.and_then(|metric| line.total(metric)), line.calls()))
+        });
+        lines
+    }
+
     /// Each event that is counted, with its metric.
     pub fn counters(&self) -> impl Iterator<Item = (&Counter, usize)> {
         self.plan.counters.iter().zip(FIRST_COUNTER..)
@@ -120,7 +139,7 @@ impl Setup {
             }),
             None => (!self.plan.calls.is_all).then(|| Line::empty(name, &self.plan)),
         };
-        busiest_first(self.plan.calls.names().iter().enumerate().filter_map(line).collect())
+        self.busiest_first(self.plan.calls.names().iter().enumerate().filter_map(line).collect())
     }
 
     /// The lines as the user wants them split.
@@ -141,7 +160,7 @@ impl Setup {
                 distributions: &[],
             })
         });
-        busiest_first(lines.collect())
+        self.busiest_first(lines.collect())
     }
 
     /// Those that the events allow. Both events must count the same code on the same CPUs.
@@ -168,11 +187,6 @@ impl Setup {
         }
         ratios
     }
-}
-
-fn busiest_first(mut lines: Vec<Line<'_>>) -> Vec<Line<'_>> {
-    lines.sort_by_key(|line| Reverse((line.total(ON_CPU), line.calls())));
-    lines
 }
 
 impl<'a> Line<'a> {

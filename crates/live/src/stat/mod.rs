@@ -17,7 +17,7 @@ mod settings;
 mod tally;
 
 pub use collector::Cost;
-pub use events::Counter;
+pub use events::{Counter, parse_list as parse_events};
 pub use session::{Outcome, Session};
 pub use settings::{DEFAULT_EVENTS, Method, Sampling, Settings, Split};
 pub use tally::{BUCKETS, Bar, FIRST_COUNTER, ON_CPU, Tally, WALL};

@@ -8,17 +8,18 @@ use super::profile::Profiler;
 use super::samples::SampleCollector;
 use super::settings::{Method, Settings};
 use super::tally::Tally;
+use crate::linux::hotplug::HotplugWatch;
 use crate::linux::scheduling::HighPriority;
 use crate::linux::target::{RunState, Target};
-use crate::linux::{cpus, rights};
+use crate::linux::{open_files, rights};
 use anyhow::{Result, bail};
 use ptslice_kernel::sampled::Profile;
 use ptslice_system::Unsupported;
 use ptslice_system::guest::in_guest;
 use std::time::{Duration, Instant};
 
-/// A quiet ring is read at least this often.
-const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// How often we look for new CPUs and other tools' BPF programs, and read a quiet ring.
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Everything is open, and the command waits before its exec.
 pub struct Session {
@@ -26,6 +27,7 @@ pub struct Session {
     target: Target,
     collector: Box<dyn Collector>,
     profiler: Option<Profiler>,
+    hotplug: HotplugWatch,
     interval: Option<Duration>,
     warnings: Vec<String>,
 }
@@ -50,17 +52,32 @@ struct OpenCollector {
 
 impl Session {
     pub fn open(settings: &Settings) -> Result<Self> {
+        open_files::raise_limit();
+        Self::open_events(settings).map_err(open_files::explain)
+    }
+
+    fn open_events(settings: &Settings) -> Result<Self> {
         let target = settings.target.prepare()?;
         let mut warnings = Vec::new();
         let bare = Timing::take();
         let plan = Plan::new(settings, &target, &mut warnings)?;
         let histogram = settings.histogram.as_deref().map(|name| plan.metric_named(name));
         let histogram = histogram.transpose()?;
+        let hotplug = HotplugWatch::start(&plan.cpus);
         let OpenCollector { collector, method, cost } =
             open_collector(settings.method, &plan, &target, bare, &mut warnings)?;
+        open_files::require_spare()?;
         let profiler = settings.profile.map(|_| Profiler::new(&plan.sampled)).transpose()?;
         let setup = Setup { plan, method, cost, emulated: in_guest(), histogram };
-        Ok(Self { setup, target, collector, profiler, interval: settings.interval, warnings })
+        Ok(Self {
+            setup,
+            target,
+            collector,
+            profiler,
+            hotplug,
+            interval: settings.interval,
+            warnings,
+        })
     }
 
     pub fn setup(&self) -> &Setup {
@@ -94,8 +111,8 @@ impl Session {
                     .into(),
             );
         }
-        if cpus::online().is_ok_and(|online| online != self.setup.plan.cpus) {
-            warnings.push("a CPU went on or off line, and its counts are missing".into());
+        if let Some(hotplug) = self.hotplug.finish() {
+            warnings.push(format!("{hotplug}: its counts may be missing"));
         }
         Ok(Outcome {
             tally,
@@ -115,16 +132,23 @@ impl Session {
         let Self { collector, target, profiler, .. } = self;
         let has_rings = !collector.descriptors().is_empty();
         let _priority = has_rings.then(HighPriority::claim);
+        collector.look_for_programs();
         collector.start()?;
         let start = Instant::now();
         target.start()?;
+        let mut last_look = start;
         let mut next = self.interval.unwrap_or(Duration::MAX);
         loop {
-            let sleep = next.saturating_sub(start.elapsed()).min(LONGEST_SLEEP);
+            let sleep = next.saturating_sub(start.elapsed()).min(LOOK_INTERVAL);
             if target.wait(&collector.descriptors(), sleep)? == RunState::Over {
                 break;
             }
             let at = start.elapsed();
+            if last_look.elapsed() >= LOOK_INTERVAL {
+                last_look = Instant::now();
+                collector.look_for_programs();
+                self.hotplug.look();
+            }
             collector.drain(profiler.as_mut());
             if let Some(interval) = self.interval
                 && at >= next
@@ -135,6 +159,7 @@ impl Session {
         }
         let elapsed = start.elapsed();
         collector.stop()?;
+        collector.look_for_programs();
         collector.drain(profiler.as_mut());
         Ok(elapsed)
     }

@@ -74,6 +74,11 @@ impl Records {
         );
     }
 
+    /// As the kernel writes it, when a full ring has room again.
+    pub fn lost(&mut self, when: Trailer, count: u64) {
+        self.push_with(record::LOST, 0, &[bytes_of(&[when.id, count])], bytes_of(&when));
+    }
+
     /// Announces kernel code at the time of `when`, as the kernel does for its trampolines.
     pub fn code_region(&mut self, when: Trailer, address: u64, length: usize, name: &str) {
         let symbol =

@@ -1,11 +1,15 @@
 //! One event of a plan.
 
-use crate::linux::event::{self, Attr, abi};
+use crate::linux::event::{self, Attr, Event, Scope, abi};
+use crate::linux::rights;
 use crate::linux::tracefs::Tracepoint;
 use crate::record::sample::COMMON_FIELDS;
+use crate::syscalls::number_filter;
+use anyhow::{Context, Result, bail};
 use ptslice_perf::layout::aux_action;
 use ptslice_perf::notes::Role;
 use ptslice_perf::tracepoint::Format;
+use ptslice_system::Unsupported;
 
 /// Where an event is opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,9 +89,49 @@ impl PlannedEvent {
         });
     }
 
+    /// For a `raw_syscalls` tracepoint.
+    pub fn require_number(&mut self, numbers: impl IntoIterator<Item = i64>) {
+        self.require(&number_filter(numbers));
+    }
+
+    /// Makes each sample say whether its task is a 32-bit one. That comes with any user register.
+    pub fn sample_task_width(&mut self) {
+        const INSTRUCTION_POINTER: u64 = 1 << 8;
+        self.attr.sample_type |= u64::from(abi::PERF_SAMPLE_REGS_USER);
+        self.attr.sample_regs_user = INSTRUCTION_POINTER;
+    }
+
     /// Probes are tracepoints too; a breakpoint is not.
     pub fn is_start_tracepoint(&self) -> bool {
         self.role == Role::Start && self.format.is_some()
+    }
+
+    /// Opens it with this attr in place of its own. `None` if the thread has ended.
+    pub fn open_as(
+        &self,
+        attr: &Attr,
+        scope: Scope,
+        leader: Option<&mut Event>,
+    ) -> Result<Option<Event>> {
+        let name = &self.name;
+        let event = match Event::open(attr, scope, leader) {
+            Ok(event) => event,
+            Err(error) => match error.raw_os_error() {
+                Some(libc::ESRCH) => return Ok(None),
+                Some(libc::ENOSPC) if attr.type_ == abi::PERF_TYPE_BREAKPOINT => {
+                    bail!(Unsupported(format!(
+                        "can't open {name}: all four debug registers are taken"
+                    )))
+                }
+                _ => return Err(rights::explain_open(error, name, attr, scope)),
+            },
+        };
+        if let Some(filter) = &self.filter {
+            event
+                .set_filter(filter)
+                .with_context(|| format!("the kernel refuses `{filter}` for {name}"))?;
+        }
+        Ok(Some(event))
     }
 
     pub fn fields(&self) -> Option<Format> {

@@ -5,7 +5,7 @@
 //! wherever it runs. Helper members close the difference, erring towards tracing too much: the
 //! decoder clips each window by its samples and its call structure.
 
-mod condition;
+pub mod condition;
 pub mod event;
 mod filter;
 pub mod probes;
@@ -14,9 +14,10 @@ mod pt;
 pub mod spec;
 mod triggers;
 
-use super::settings::Settings;
-use crate::linux::event::{abi, attr, dummy};
+use super::settings::{Settings, WindowSettings};
+use crate::linux::event::{Event, Scope, abi, attr, dummy};
 use crate::linux::pmu::Pmu;
+use crate::linux::rights::explain_open;
 use crate::linux::target::{Target, Tasks, own_nested_pid_namespace};
 use crate::linux::tracefs::Tracefs;
 use crate::syscalls::{RAW_EXIT, Syscalls};
@@ -25,6 +26,7 @@ use event::{Placement, PlannedEvent};
 use probes::Probes;
 use ptslice_perf::layout::aux_action;
 use ptslice_system::process::find_program;
+use triggers::{Exits, Triggers};
 
 pub const MODULE_LOAD: &str = "module:module_load";
 pub const MODULE_FREE: &str = "module:module_free";
@@ -32,10 +34,16 @@ pub const MODULE_FREE: &str = "module:module_free";
 pub struct Plan {
     /// The leader, its members, and then the rest: the order of the file's attrs.
     pub events: Vec<PlannedEvent>,
-    /// If the calls of 32-bit programs will be missed, how many are running already.
-    pub missed_32_bit: Option<u64>,
+    /// With `-s`, an event outside the group that counts the entries into the chosen calls.
+    pub entry_counter: Option<PlannedEvent>,
+    /// The settings, with `compat` as it has turned out.
+    pub windows: WindowSettings,
+    /// How many of the watched processes are 32-bit ones at the start.
+    pub running_32_bit: u64,
     /// The code at each uprobe.
     pub uprobe_sites: Vec<Vec<u8>>,
+    /// Closing a tracepoint's last event takes long, so this one outlives its use.
+    _raw_exit_handle: Option<Event>,
 }
 
 impl Plan {
@@ -47,7 +55,7 @@ impl Plan {
         probes: &mut Probes<'_>,
     ) -> Result<Self> {
         let Settings { windows, trace, .. } = settings;
-        let attr = pt::leader(trace, pmu, pt::Unit::of_this_machine())?;
+        let attr = pt::leader(trace, pmu, pt::usual_mtc_period(&target.tasks, windows))?;
         let mut leader = PlannedEvent::new("intel_pt//", attr, Placement::Leader);
         leader.filter = filter::resolve(trace, pmu, &target.tasks)?;
         leader.attr.set_watermark(1);
@@ -59,19 +67,29 @@ impl Plan {
         let has_32_bit = running_32_bit > 0 || command.is_some_and(program::is_32_bit);
         let mut windows = windows.clone();
         windows.compat |= has_32_bit && windows.condition.is_none();
-        let triggers = triggers::resolve(&windows, tracefs, probes)?;
+        let raw_exit = tracefs.tracepoint(RAW_EXIT)?;
+        let (mut exits, mut raw_exit_handle) = (Exits::Own, None);
+        if matches!(windows.syscalls, Some(Syscalls::Named(_))) {
+            let mut attr = raw_exit.attr();
+            attr.set_disabled(1);
+            let handle = Event::open(&attr, Scope::THIS_THREAD, None)
+                .map_err(|error| explain_open(error, RAW_EXIT, &attr, Scope::THIS_THREAD))?;
+            exits = Exits::choose(&windows, raw_exit_handle.insert(handle));
+        }
+        let Triggers { events: triggers, mut entry_counter } =
+            triggers::resolve(&windows, exits, tracefs, probes)?;
         let mut events = vec![leader];
         // Whatever a resume opened outside a window ends with the task's next call.
         if windows.end_with_the_call() && windows.syscalls != Some(Syscalls::All) {
-            let exit = tracefs.tracepoint(RAW_EXIT)?;
-            events.push(PlannedEvent::from(exit).silent(aux_action::PAUSE));
+            events.push(PlannedEvent::from(raw_exit).silent(aux_action::PAUSE));
         }
         events.extend(triggers);
         if target.tasks == Tasks::All {
             let recorder = own_global_id();
             if let Some(recorder) = recorder {
-                for start in events.iter_mut().filter(|event| event.is_start_tracepoint()) {
-                    start.require(&format!("common_pid != {recorder}"));
+                let starts = events.iter_mut().filter(|event| event.is_start_tracepoint());
+                for event in starts.chain(&mut entry_counter) {
+                    event.require(&format!("common_pid != {recorder}"));
                 }
             }
             if !windows.no_follow {
@@ -91,9 +109,27 @@ impl Plan {
             }
         }
         events.extend(code_changes(tracefs)?);
-        let misses_32_bit = matches!(windows.syscalls, Some(Syscalls::Named(_))) && !windows.compat;
-        let missed_32_bit = misses_32_bit.then_some(running_32_bit);
-        Ok(Self { events, missed_32_bit, uprobe_sites: probes.uprobe_sites.clone() })
+        Ok(Self {
+            events,
+            entry_counter,
+            windows,
+            running_32_bit,
+            uprobe_sites: probes.uprobe_sites.clone(),
+            _raw_exit_handle: raw_exit_handle,
+        })
+    }
+
+    /// Whether a start trigger fires at each entry that the entry counter counts, and at no other.
+    pub fn starts_at_every_entry(&self) -> bool {
+        self.entry_counter.is_some() && self.windows.condition.is_none() && !self.has_i386_numbers()
+    }
+
+    pub fn has_i386_numbers(&self) -> bool {
+        self.windows.compat && self.has_named_calls()
+    }
+
+    pub fn has_named_calls(&self) -> bool {
+        matches!(self.windows.syscalls, Some(Syscalls::Named(_)))
     }
 
     pub fn leader(&self) -> &PlannedEvent {

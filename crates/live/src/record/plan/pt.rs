@@ -3,31 +3,29 @@
 use crate::linux::event::{self, Attr};
 use crate::linux::pmu::Pmu;
 use crate::linux::ring::PAGE;
-use crate::record::settings::TraceSettings;
+use crate::linux::target::Tasks;
+use crate::record::settings::{TraceSettings, WindowSettings};
 use anyhow::{Result, bail, ensure};
 use ptslice_perf::layout::aux_action;
 use ptslice_system::Unsupported;
+use ptslice_system::guest::in_guest;
 
 /// A PSB period of N is 2^(N + 11) bytes.
 const PSB_SHIFT: u32 = 11;
 const DEFAULT_PSB_PERIOD: u32 = 3;
 const DEFAULT_MTC_PERIOD: u32 = 3;
-/// An emulated instruction takes so long that the usual period would fill the trace with time.
-const EMULATED_MTC_PERIOD: u32 = 9;
+/// The unit writes the time as long as it is resumed, even while it traces nothing. At period 3
+/// that is 6 MB a second or more for each CPU, and at this one a 64th of it.
+const SPARSE_MTC_PERIOD: u32 = 9;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    Hardware,
-    Emulated,
+pub fn usual_mtc_period(tasks: &Tasks, windows: &WindowSettings) -> u32 {
+    // Following switches resumes the trace for every task, and only its next call pauses it.
+    let stays_resumed = *tasks == Tasks::All && !windows.no_follow;
+    // An emulated instruction takes so long that the default would fill the trace with time.
+    if stays_resumed || in_guest() { SPARSE_MTC_PERIOD } else { DEFAULT_MTC_PERIOD }
 }
 
-impl Unit {
-    pub fn of_this_machine() -> Self {
-        if ptslice_system::guest::in_guest() { Self::Emulated } else { Self::Hardware }
-    }
-}
-
-pub fn leader(settings: &TraceSettings, pmu: &Pmu, unit: Unit) -> Result<Attr> {
+pub fn leader(settings: &TraceSettings, pmu: &Pmu, usual_mtc_period: u32) -> Result<Attr> {
     // The driver fills whole pages, and must leave one of them free.
     ensure!(settings.buffer >= 2 * PAGE, "--buffer must be at least 8K");
     ensure!(settings.sample_buffer >= PAGE, "--sample-buffer must be at least 4K");
@@ -35,10 +33,9 @@ pub fn leader(settings: &TraceSettings, pmu: &Pmu, unit: Unit) -> Result<Attr> {
     pmu.apply(&mut attr, "pt,branch,tsc")?;
     pmu.set(&mut attr, "noretcomp", settings.no_return_compression.into())?;
 
-    let usual = if unit == Unit::Emulated { EMULATED_MTC_PERIOD } else { DEFAULT_MTC_PERIOD };
     let mtc =
         Setting { flag: "--mtc-period", allowed: allowed(pmu, "mtc", "mtc_periods"), shift: None };
-    if let Some(period) = mtc.choose(settings.mtc_period, usual)? {
+    if let Some(period) = mtc.choose(settings.mtc_period, usual_mtc_period)? {
         pmu.apply(&mut attr, &format!("mtc,mtc_period={period}"))?;
     }
     // Decoding starts at a PSB, so even a small buffer must hold several.
@@ -59,6 +56,8 @@ pub fn leader(settings: &TraceSettings, pmu: &Pmu, unit: Unit) -> Result<Attr> {
 
     attr.set_exclude_kernel((!settings.covers_kernel()).into());
     attr.set_exclude_user((!settings.covers_user()).into());
+    // Up to Linux 7.3 the driver ignores this, and traces on into a KVM guest.
+    attr.set_exclude_guest(1);
     attr.aux_watermark = (settings.buffer / 4).max(PAGE) as u32;
     event::set_aux_action(&mut attr, aux_action::START_PAUSED);
     Ok(attr)
@@ -125,13 +124,22 @@ mod tests {
         let (pmu, _files) = fake(&[&FORMAT, caps].concat());
         let mut settings = TraceSettings::default();
         change(&mut settings);
-        Ok(leader(&settings, &pmu, Unit::Hardware)?.config)
+        Ok(leader(&settings, &pmu, DEFAULT_MTC_PERIOD)?.config)
     }
 
     #[test]
     fn the_defaults_are_perfs_on_skylake_and_on_broadwell() {
         assert_eq!(config(&SKYLAKE, |_| ()).unwrap(), 0x300_e601);
         assert_eq!(config(&[], |_| ()).unwrap(), 0x2401);
+    }
+
+    #[test]
+    fn a_trace_that_stays_resumed_gets_the_time_less_often() {
+        let following = WindowSettings::default();
+        let not_following = WindowSettings { no_follow: true, ..WindowSettings::default() };
+        assert_eq!(usual_mtc_period(&Tasks::All, &following), 9);
+        assert_eq!(usual_mtc_period(&Tasks::All, &not_following), 3);
+        assert_eq!(usual_mtc_period(&Tasks::Command(1), &following), 3);
     }
 
     #[test]

@@ -4,11 +4,12 @@ use super::condition;
 use super::event::{Placement, PlannedEvent, TaskWidth};
 use super::probes::Probes;
 use super::spec::{Access, ProbePoint, Spec, Trigger};
-use crate::linux::event::{self, abi};
+use crate::linux::event::{self, Event, abi};
+use crate::linux::foreign_bpf::ForeignPrograms;
 use crate::linux::kallsyms;
 use crate::linux::tracefs::Tracefs;
 use crate::record::settings::WindowSettings;
-use crate::syscalls::{EXECVE_NUMBERS, NO_NUMBER, RAW_ENTER, RAW_EXIT, Syscalls, number_filter};
+use crate::syscalls::{EXECVE_NUMBERS, NO_NUMBER, RAW_ENTER, RAW_EXIT, Syscalls};
 use anyhow::{Context, Result, ensure};
 use ptslice_kernel::syscall::Syscall;
 use ptslice_perf::notes::Role;
@@ -17,19 +18,61 @@ use std::collections::BTreeSet;
 
 /// The i386 return from a handler without siginfo, which has no 64-bit twin.
 const I386_SIGRETURN: i64 = 119;
-/// The instruction pointer's bit in `sample_regs_user`. The task's ABI comes with any register.
-const ONE_REGISTER: u64 = 1 << 8;
+
+/// Up to so many calls get their exits from tracepoints of their own.
+const MAX_OWN_EXITS: usize = 2;
+
+pub struct Triggers {
+    pub events: Vec<PlannedEvent>,
+    /// Counts the entries into the chosen system calls, whatever their arguments.
+    pub entry_counter: Option<PlannedEvent>,
+}
+
+/// Which tracepoints close the windows of named calls.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exits {
+    /// Each call's own, where it has one.
+    Own,
+    /// One filtered event for all. Each fork copies every event, and each switch walks them.
+    Shared,
+}
+
+impl Exits {
+    /// `raw_exit` is any event on that tracepoint.
+    pub fn choose(settings: &WindowSettings, raw_exit: &Event) -> Self {
+        let mut programs = ForeignPrograms::default();
+        programs.look(RAW_EXIT, raw_exit);
+        match &settings.syscalls {
+            Some(Syscalls::Named(calls))
+                if calls.len() > MAX_OWN_EXITS && !programs.any_on(RAW_EXIT) =>
+            {
+                Self::Shared
+            }
+            _ => Self::Own,
+        }
+    }
+}
 
 pub fn resolve(
     settings: &WindowSettings,
+    exits: Exits,
     tracefs: &Tracefs,
     probes: &mut Probes<'_>,
-) -> Result<Vec<PlannedEvent>> {
-    let mut events = match &settings.syscalls {
-        Some(Syscalls::Named(calls)) => named_calls(calls, settings, tracefs)?,
-        Some(Syscalls::All) => vec![raw(Role::Start, tracefs)?, raw(Role::Stop, tracefs)?],
-        None => Vec::new(),
-    };
+) -> Result<Triggers> {
+    let (mut events, mut entry_counter) = (Vec::new(), None);
+    if let Some(syscalls) = &settings.syscalls {
+        let mut counter = PlannedEvent::from(tracefs.tracepoint(RAW_ENTER)?);
+        match syscalls {
+            Syscalls::All => events = vec![raw(Role::Start, tracefs)?, raw(Role::Stop, tracefs)?],
+            Syscalls::Named(calls) => {
+                events = named_calls(calls, settings, exits, tracefs)?;
+                let mut numbers = i386_numbers(calls, settings);
+                numbers.extend(calls.iter().map(|call| i64::from(call.number)));
+                counter.require_number(numbers);
+            }
+        }
+        entry_counter = Some(counter);
+    }
     let mut specs: Vec<_> = settings.start.iter().map(|spec| (spec.clone(), Role::Start)).collect();
     specs.extend(settings.stop.iter().map(|spec| (spec.clone(), Role::Stop)));
     for function in &settings.functions {
@@ -56,63 +99,75 @@ pub fn resolve(
         let stops = events.iter_mut().filter(|event| event.role == Role::Stop);
         stops.for_each(|stop| event::set_aux_action(&mut stop.attr, 0));
     }
-    Ok(events)
+    Ok(Triggers { events, entry_counter })
 }
 
-/// Each call's own tracepoints where they do the job, and the raw ones for the rest.
+/// A call's own entry tracepoint names its arguments, so it is used wherever there is one.
 fn named_calls(
     calls: &[Syscall],
     settings: &WindowSettings,
+    exits: Exits,
     tracefs: &Tracefs,
 ) -> Result<Vec<PlannedEvent>> {
     let mut events = Vec::new();
-    // The numbers that are left to the raw tracepoints.
-    let mut entries = BTreeSet::new();
-    let mut entries_32 = BTreeSet::new();
-    let mut exits = BTreeSet::new();
+    let raw_entries_32 = i386_numbers(calls, settings);
+    let mut raw_entries = BTreeSet::new();
+    let mut raw_exits = raw_entries_32.clone();
     for call in calls {
+        let number = i64::from(call.number);
         let own = |side| tracefs.find(&format!("syscalls:sys_{side}_{}", call.name));
         match own("enter")? {
             Some(entry) => events.push(PlannedEvent::from(entry).trigger(Role::Start)),
-            None => entries.extend([i64::from(call.number)]),
+            None => raw_entries.extend([number]),
         }
         match (call.name, own("exit")?) {
             ("execve" | "execveat", _) => {
-                exits.extend(EXECVE_NUMBERS.into_iter().chain([call.number.into()]))
+                raw_exits.extend(EXECVE_NUMBERS.into_iter().chain([number]))
             }
-            ("rt_sigreturn", _) => exits.extend([NO_NUMBER, call.number.into()]),
-            (_, Some(exit)) => events.push(PlannedEvent::from(exit).trigger(Role::Stop)),
-            (_, None) => exits.extend([i64::from(call.number)]),
-        }
-        if settings.compat {
-            entries_32.extend(call.i386_numbers().map(i64::from));
-            if call.name == "rt_sigreturn" {
-                entries_32.insert(I386_SIGRETURN);
+            ("rt_sigreturn", _) => raw_exits.extend([NO_NUMBER, number]),
+            (_, Some(exit)) if exits == Exits::Own => {
+                events.push(PlannedEvent::from(exit).trigger(Role::Stop));
             }
+            _ => raw_exits.extend([number]),
         }
     }
-    exits.extend(&entries_32);
-    for (numbers, width) in [(entries, TaskWidth::Bits64), (entries_32, TaskWidth::Bits32)] {
+    for (numbers, width) in [(raw_entries, TaskWidth::Bits64), (raw_entries_32, TaskWidth::Bits32)]
+    {
         if !numbers.is_empty() {
             let mut event = raw(Role::Start, tracefs)?;
-            event.require(&number_filter(numbers));
+            event.require_number(numbers);
             event.only_from = Some(width);
-            event.attr.sample_type |= u64::from(abi::PERF_SAMPLE_REGS_USER);
-            event.attr.sample_regs_user = ONE_REGISTER;
+            event.sample_task_width();
             events.push(event);
         }
     }
-    if !exits.is_empty() {
+    if !raw_exits.is_empty() {
         let mut event = raw(Role::Stop, tracefs)?;
-        event.require(&number_filter(exits));
+        event.require_number(raw_exits);
         events.push(event);
     }
     Ok(events)
 }
 
+/// None unless the calls of 32-bit programs are recorded.
+fn i386_numbers(calls: &[Syscall], settings: &WindowSettings) -> BTreeSet<i64> {
+    let mut numbers = BTreeSet::new();
+    if settings.compat {
+        numbers.extend(calls.iter().flat_map(|call| call.i386_numbers()).map(i64::from));
+        if calls.iter().any(|call| call.name == "rt_sigreturn") {
+            numbers.insert(I386_SIGRETURN);
+        }
+    }
+    numbers
+}
+
 fn raw(role: Role, tracefs: &Tracefs) -> Result<PlannedEvent> {
     let name = if role == Role::Start { RAW_ENTER } else { RAW_EXIT };
-    Ok(PlannedEvent::from(tracefs.tracepoint(name)?).trigger(role))
+    let mut event = PlannedEvent::from(tracefs.tracepoint(name)?).trigger(role);
+    if role == Role::Stop {
+        event.sample_task_width();
+    }
+    Ok(event)
 }
 
 fn from_spec(spec: &Spec, tracefs: &Tracefs, probes: &mut Probes<'_>) -> Result<PlannedEvent> {

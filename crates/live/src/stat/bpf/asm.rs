@@ -52,7 +52,6 @@ pub enum Op {
     Or = 0x40,
     And = 0x50,
     ShiftRight = 0x70,
-    Mod = 0x90,
 }
 
 /// Comparisons are unsigned.
@@ -222,6 +221,11 @@ impl Assembler {
     /// Also leaves the word's earlier content in `value`.
     pub fn fetch_and_add(&mut self, Place(base, offset): Place, value: Register) {
         self.emit(ATOMIC, base, value as u8, offset, 1);
+    }
+
+    /// Stores `value` if the word equals R0, and leaves the word's earlier content in R0.
+    pub fn compare_and_exchange(&mut self, Place(base, offset): Place, value: Register) {
+        self.emit(ATOMIC, base, value as u8, offset, 0xf1);
     }
 
     pub fn call(&mut self, helper: Helper) {

@@ -4,6 +4,7 @@ use super::sys::{Map, MapKind, SharedArray};
 use crate::stat::calls::{Abi, CallTable, NUMBER_LIMIT};
 use crate::stat::plan::Plan;
 use crate::stat::tally::{CallTally, Distribution, Row, RowKey, Sums, Tally};
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -19,8 +20,11 @@ pub mod control {
     pub const ROWS_TAKEN: usize = 3;
     /// Calls that were given up because the map of parked windows was full.
     pub const UNPARKED: usize = 4;
+    /// Calls that seccomp refused.
+    pub const REFUSED: usize = 5;
+    pub const TALLIES_TAKEN: usize = 6;
     /// For each number a word for each ABI: 0, or the call's slot plus one.
-    pub const SLOTS: usize = 5;
+    pub const SLOTS: usize = 7;
 }
 
 /// The words of a window: the call that a thread is in.
@@ -56,8 +60,9 @@ pub mod row {
 pub const PID_LIMIT: i32 = 4 << 20;
 /// How many threads can be off their CPU in a counted call at once.
 pub const PARKED_LIMIT: u32 = 32_768;
-/// CPUs share tallies only where one for each would take more bytes than this.
-const TALLY_BUDGET: usize = 64 << 20;
+/// The bytes for the tallies that belong to one CPU: so many for each CPU, and at least this.
+const TALLY_BYTES_PER_CPU: usize = 2 << 20;
+const MIN_TALLY_BYTES: usize = 64 << 20;
 
 /// Who writes to a word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,16 +71,29 @@ pub enum Access {
     Shared,
 }
 
+/// Hands out the tallies where one for each CPU and slot would take too much memory, as with
+/// `-s all` on many CPUs. Most of those would stay empty, so a CPU takes one at its first call of a
+/// kind. The first entries, one for each slot, are shared by the CPUs that come too late.
+pub struct Pool {
+    /// For each CPU and slot: 0, or the index of its tally plus one.
+    pub indexes: SharedArray,
+    /// How many tallies there are, the shared ones included.
+    pub size: usize,
+}
+
 pub struct Maps {
     pub control: SharedArray,
-    /// For each CPU, the window of the thread that runs there, and then its task's address.
+    /// For each CPU, the window of the thread that runs there, then its task's address, and
+    /// then whether that task has left a call since it came.
     pub running: Map,
     /// The windows of threads that block or are preempted, by the address of their task.
     pub parked: Map,
     /// A byte for each process id, set if the target started that process.
     pub descendants: Map,
-    /// [`Sums`] and then each metric's [`Distribution`], for each slot of each shard.
+    /// Each entry has [`Sums`] and then each metric's [`Distribution`]. Without a `pool`, there is
+    /// one for each CPU and slot.
     pub tallies: SharedArray,
+    pub pool: Option<Pool>,
     /// From a [`RowKey`] to its index in `rows`.
     pub row_indexes: Map,
     pub rows: SharedArray,
@@ -83,9 +101,7 @@ pub struct Maps {
     pub counters: Vec<Map>,
     /// One for each call, and a last for calibration.
     pub slots: usize,
-    pub shards: usize,
-    /// Whether several CPUs write to one shard.
-    pub shard_access: Access,
+    cpu_limit: usize,
     pub row_limit: usize,
     /// The rows before this one are for calibration.
     first_row: usize,
@@ -96,21 +112,27 @@ impl Maps {
     pub fn new(plan: &Plan, cpu_limit: u32, counters: Vec<Map>) -> io::Result<Self> {
         let (metrics, slots) = (plan.metrics(), plan.calls.names().len() + 1);
         let tally_words = Sums::words(metrics) + metrics * Distribution::WORDS;
-        let shards = (TALLY_BUDGET / (8 * tally_words * slots)).clamp(1, cpu_limit as usize);
+        let pairs = cpu_limit as usize * slots;
+        let affordable =
+            MIN_TALLY_BYTES.max(plan.cpus.len() * TALLY_BYTES_PER_CPU) / (8 * tally_words);
+        let mut pool = None;
+        if pairs > affordable {
+            pool = Some(Pool { indexes: SharedArray::new(1, pairs)?, size: slots + affordable });
+        }
         let row_limit = cpu_limit + if plan.split.is_any() { plan.max_rows } else { 0 };
         let window_size = 8 * window::words(metrics);
         Ok(Self {
             control: SharedArray::new(control::SLOTS + 2 * (NUMBER_LIMIT as usize + 1), 1)?,
-            running: Map::new(MapKind::PerCpuArray, 4, window_size + 8, 1)?,
+            running: Map::new(MapKind::PerCpuArray, 4, window_size + 16, 1)?,
             parked: Map::new(MapKind::Hash, 8, window_size, PARKED_LIMIT)?,
             descendants: Map::new(MapKind::Array, 4, PID_LIMIT as usize, 1)?,
-            tallies: SharedArray::new(tally_words, shards * slots)?,
+            tallies: SharedArray::new(tally_words, pool.as_ref().map_or(pairs, |pool| pool.size))?,
+            pool,
             row_indexes: Map::new(MapKind::Hash, size_of::<RowKey>(), 8, row_limit)?,
             rows: SharedArray::new(row::SUMS + Sums::words(metrics), row_limit as usize)?,
             counters,
             slots,
-            shards,
-            shard_access: if shards < cpu_limit as usize { Access::Shared } else { Access::OneCpu },
+            cpu_limit: cpu_limit as usize,
             row_limit: row_limit as usize,
             first_row: cpu_limit as usize,
             metrics,
@@ -150,10 +172,22 @@ impl Maps {
         }
     }
 
+    pub fn tally_access(&self) -> Access {
+        if self.pool.is_some() { Access::Shared } else { Access::OneCpu }
+    }
+
+    /// The indexes of a slot's tallies.
+    fn tallies_of(&self, slot: usize) -> BTreeSet<usize> {
+        let pairs = (0..self.cpu_limit).map(|cpu| cpu * self.slots + slot);
+        let Some(pool) = &self.pool else { return pairs.collect() };
+        let index_of = |pair| (pool.indexes.entry(pair)[0].load(Relaxed) as usize).checked_sub(1);
+        pairs.filter_map(index_of).collect()
+    }
+
     pub fn call_tally(&self, slot: usize) -> Option<CallTally> {
         let mut tally = None;
-        for shard in 0..self.shards {
-            let entry = self.tallies.entry(shard * self.slots + slot);
+        for index in self.tallies_of(slot) {
+            let entry = self.tallies.entry(index);
             let (sums, distributions) = entry.split_at(Sums::words(self.metrics));
             let sums = Sums(copy(sums));
             if !sums.is_empty() {

@@ -21,7 +21,7 @@ use anyhow::{Context, Result};
 use asm::Assembler;
 use maps::{Maps, PARKED_LIMIT, control};
 use programs::{Fields, Programs};
-use ptslice_text::grouped;
+use ptslice_text::{counted, grouped};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use sys::{Map, Program, ProgramKind};
 use tasks::Watch;
@@ -210,6 +210,14 @@ impl Collector for BpfCollector {
                 "{} calls are not measured, because more than {PARKED_LIMIT} threads slept in one \
                  at once",
                 grouped(unparked)
+            ));
+        }
+        // A call whose window was lost would look the same.
+        let refused = self.maps.get(control::REFUSED);
+        if refused > 0 && losses.is_empty() {
+            losses.push(format!(
+                "not counted: {}; seccomp refused the call before it began",
+                counted(refused, "call")
             ));
         }
         if self.lost_samples > 0 {

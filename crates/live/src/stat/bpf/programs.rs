@@ -12,6 +12,7 @@ use super::tasks::{PID, TID, Watch};
 use crate::stat::calls::NUMBER_LIMIT;
 use crate::stat::plan::Plan;
 use crate::stat::tally::{BUCKETS, Distribution, FIRST_COUNTER, ON_CPU, RowKey, STEPS, Sums, WALL};
+use crate::syscalls::NO_NUMBER;
 use std::mem::offset_of;
 
 /// A key for a lookup, or a value for an update.
@@ -36,21 +37,12 @@ pub struct Programs<'a> {
 
 impl Programs<'_> {
     pub fn on_entry(&self, a: &mut Assembler) {
-        self.find_slot(a);
-        if let Some(cpus) = &self.plan.entry_cpus {
-            a.block(|a, chosen| {
-                a.load(R0, R9.word(control::CALIBRATING));
-                a.leave_if(chosen, R0, Ne, 0);
-                a.call(Helper::CurrentCpu);
-                cpus.iter().for_each(|&cpu| a.leave_if(chosen, R0, Eq, cpu as i32));
-                a.leave(DONE);
-            });
-        }
+        self.find_slot(a, Place(R1, self.fields.number), DONE);
         self.find_window(a);
         (0..window::words(self.plan.metrics())).for_each(|word| a.store(R6.word(word), 0));
         self.find_tally(a);
         a.set(R1, 1);
-        add(a, R8.word(Sums::CALLS), R1, self.maps.shard_access);
+        add(a, R8.word(Sums::CALLS), R1, self.maps.tally_access());
         if self.plan.split.is_any() {
             a.block(|a, end| self.count_in_row(a, end));
         }
@@ -66,11 +58,21 @@ impl Programs<'_> {
     /// Whatever exit comes next closes the window: `rt_sigreturn` and `execveat` end under other numbers.
     pub fn on_exit(&self, a: &mut Assembler) {
         let (number, result) = (Place(R9, self.fields.number), Place(R9, self.fields.result));
-        a.set(R9, R1);
-        self.watch.notice_exec(a, number, result);
+        a.set(R8, R1);
         self.find_window(a);
+        a.load(R0, R6.word(window::SLOT));
+        a.when(R0, Eq, 0, |a| a.block(|a, skip| self.count_if_refused(a, skip)));
+        a.set_map_value(R1, self.maps.control.map.fd());
+        a.load(R0, R1.word(control::RUNNING));
+        a.load(R1, R1.word(control::CALIBRATING));
+        a.apply(Op::Sub, R0, R1);
+        a.store(self.has_left_a_call(), R0);
+        a.set(R9, R8);
         a.load(R7, R6.word(window::SLOT));
-        a.leave_if(DONE, R7, Eq, 0);
+        a.when(R7, Eq, 0, |a| {
+            self.watch.notice_exec(a, number, result);
+            a.leave(DONE);
+        });
         self.read(a, Op::Add, &[WALL, ON_CPU]);
         a.store(R6.word(window::SLOT), 0);
         a.apply(Op::Sub, R7, 1);
@@ -81,7 +83,7 @@ impl Programs<'_> {
         a.load(R0, result);
         a.load(R1, number);
         a.when(R0, AtLeast, -4095, |a| a.when(R1, Ne, -1, |a| a.set(R7, 1)));
-        self.add_sums(a, 0, self.maps.shard_access);
+        self.add_sums(a, 0, self.maps.tally_access());
         (0..self.plan.metrics()).for_each(|metric| self.add_to_distribution(a, metric));
 
         a.load(R0, R6.word(window::ROW));
@@ -128,6 +130,7 @@ impl Programs<'_> {
 
     fn unpark(&self, a: &mut Assembler, task: Register) {
         a.store(self.known_task(), task);
+        a.store(self.has_left_a_call(), 0);
         a.store(R6.word(window::SLOT), 0);
         self.call_on_parked(a, Helper::MapLookup, task);
         a.leave_if(DONE, R0, Eq, 0);
@@ -142,6 +145,11 @@ impl Programs<'_> {
     /// The task that was last seen to come to this CPU.
     fn known_task(&self) -> Place {
         R6.word(window::words(self.plan.metrics()))
+    }
+
+    /// Nonzero if that task has left a call since it came, while we were counting.
+    fn has_left_a_call(&self) -> Place {
+        R6.word(window::words(self.plan.metrics()) + 1)
     }
 
     fn call_on_parked(&self, a: &mut Assembler, helper: Helper, task: Register) {
@@ -159,9 +167,10 @@ impl Programs<'_> {
         a.finish_with(1);
     }
 
-    /// Ends the program unless this call is counted. Leaves its slot in R7 and the controls in R9.
-    fn find_slot(&self, a: &mut Assembler) {
-        a.load(R7, Place(R1, self.fields.number));
+    /// Leaves for `skip` unless the call with this number is counted. Otherwise R7 has its slot,
+    /// and R9 points to the controls.
+    fn find_slot(&self, a: &mut Assembler, number: Place, skip: Label) {
+        a.load(R7, number);
         a.when(R7, Above, NUMBER_LIMIT as i32, |a| a.set(R7, NUMBER_LIMIT as i32));
         a.apply(Op::Mul, R7, 16);
         a.set_map_value(R9, self.maps.control.map.fd());
@@ -169,15 +178,46 @@ impl Programs<'_> {
         a.load(R0, R7.word(control::SLOTS));
         a.load(R1, R7.word(control::SLOTS + 1));
         a.apply(Op::Or, R0, R1);
-        a.leave_if(DONE, R0, Eq, 0);
+        a.leave_if(skip, R0, Eq, 0);
         a.load(R0, R9.word(control::RUNNING));
-        a.leave_if(DONE, R0, Eq, 0);
-        self.watch.require_watched(a);
+        a.leave_if(skip, R0, Eq, 0);
+        self.watch.require_watched(a, skip);
         self.watch.fetch_abi(a);
         a.when(R0, Ne, 0, |a| a.apply(Op::Add, R7, 8));
         a.load(R7, R7.word(control::SLOTS));
-        a.leave_if(DONE, R7, Eq, 0);
+        a.leave_if(skip, R7, Eq, 0);
         a.apply(Op::Sub, R7, 1);
+        if let Some(cpus) = &self.plan.entry_cpus {
+            a.block(|a, chosen| {
+                a.load(R0, R9.word(control::CALIBRATING));
+                a.leave_if(chosen, R0, Ne, 0);
+                a.call(Helper::CurrentCpu);
+                cpus.iter().for_each(|&cpu| a.leave_if(chosen, R0, Eq, cpu as i32));
+                a.leave(skip);
+            });
+        }
+    }
+
+    /// At an exit without a window: counts the call if seccomp refused it. R8 points to the
+    /// tracepoint's fields, and R6 to the window.
+    fn count_if_refused(&self, a: &mut Assembler, skip: Label) {
+        self.find_slot(a, Place(R8, self.fields.number), skip);
+        a.load(R0, Place(R8, self.fields.number));
+        a.leave_if(skip, R0, Eq, NO_NUMBER as i32);
+        self.watch.require_seccomp(a, skip);
+        // A thread that has left a call since it came to this CPU has not been in one for long.
+        a.load(R0, self.has_left_a_call());
+        a.when(R0, Eq, 0, |a| {
+            if self.watch.is_command() && self.plan.entry_cpus.is_none() {
+                // All its calls began before our eyes, but a child's first exit is from its parent's.
+                a.load(R0, Place(R8, self.fields.result));
+                a.leave_if(skip, R0, Eq, 0);
+            } else {
+                a.leave(skip);
+            }
+        });
+        a.set(R1, 1);
+        a.add_atomically(R9.word(control::REFUSED), R1);
     }
 
     fn find_window(&self, a: &mut Assembler) {
@@ -188,11 +228,22 @@ impl Programs<'_> {
     /// Points R8 to this CPU's tally of the slot in R7.
     fn find_tally(&self, a: &mut Assembler) {
         a.call(Helper::CurrentCpu);
-        if self.maps.shard_access == Access::Shared {
-            a.apply(Op::Mod, R0, self.maps.shards as i32);
-        }
         a.apply(Op::Mul, R0, self.maps.slots as i32);
         a.apply(Op::Add, R0, R7);
+        if let Some(pool) = &self.maps.pool {
+            find_entry(a, R8, &pool.indexes.map, R0, DONE);
+            a.load(R0, R8.word(0));
+            a.when(R0, Eq, 0, |a| {
+                a.set_map_value(R1, self.maps.control.map.fd());
+                a.set(R0, 1);
+                a.fetch_and_add(R1.word(control::TALLIES_TAKEN), R0);
+                a.apply(Op::Add, R0, self.maps.slots as i32);
+                a.when(R0, AtLeast, pool.size as i32, |a| a.set(R0, R7));
+                a.apply(Op::Add, R0, 1);
+                a.store(R8.word(0), R0);
+            });
+            a.apply(Op::Sub, R0, 1);
+        }
         find_entry(a, R8, &self.maps.tallies.map, R0, DONE);
     }
 
@@ -306,8 +357,7 @@ impl Programs<'_> {
             a.load(value, R6.word(window::value(metric)));
             a.set(distribution, R8);
             a.apply(Op::Add, distribution, 8 * start as i32);
-            a.load(R1, distribution.word(0));
-            a.when(R1, Below, value, |a| a.store(distribution.word(0), value));
+            raise(a, distribution.word(0), self.maps.tally_access());
             a.set(top_bits, value);
             a.set(bucket, 0);
             a.when(value, AtLeast, 2 * STEPS as i32, |a| {
@@ -324,8 +374,8 @@ impl Programs<'_> {
             a.apply(Op::Mul, bucket, 16);
             a.apply(Op::Add, distribution, bucket);
             a.set(R1, 1);
-            add(a, distribution.word(1), R1, self.maps.shard_access);
-            add(a, distribution.word(2), value, self.maps.shard_access);
+            add(a, distribution.word(1), R1, self.maps.tally_access());
+            add(a, distribution.word(2), value, self.maps.tally_access());
         });
     }
 }
@@ -337,6 +387,25 @@ fn add(a: &mut Assembler, to: Place, value: Register, access: Access) {
         Access::Shared => a.add_atomically(to, value),
         Access::OneCpu => a.update(Op::Add, to, value),
     }
+}
+
+/// Raises a maximum to the value in R0. Uses R1.
+fn raise(a: &mut Assembler, maximum: Place, access: Access) {
+    /// Each failed try means that another CPU has just set a new maximum, which is rare.
+    const TRIES: usize = 4;
+    if access == Access::OneCpu {
+        a.load(R1, maximum);
+        return a.when(R1, Below, R0, |a| a.store(maximum, R0));
+    }
+    a.set(R1, R0);
+    a.block(|a, end| {
+        for _ in 0..TRIES {
+            a.load(R0, maximum);
+            a.leave_if(end, R0, AtLeast, R1);
+            a.compare_and_exchange(maximum, R1);
+        }
+    });
+    a.set(R0, R1);
 }
 
 /// Points `to` at an array's entry, or leaves for `missing`.

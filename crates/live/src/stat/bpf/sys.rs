@@ -1,18 +1,17 @@
-//! The few commands of bpf(2) that we need.
+//! Creating maps and loading programs.
 #![allow(unsafe_code)]
 
 use super::asm::Instruction;
+use crate::linux::bpf::{address, bpf, open, pair, program_info};
 use memmap2::{MmapOptions, MmapRaw};
-use nix::errno::Errno;
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
 
 const MAP_CREATE: u32 = 0;
 const MAP_UPDATE: u32 = 2;
 const PROGRAM_LOAD: u32 = 5;
-const GET_INFO: u32 = 15;
 const RAW_TRACEPOINT_OPEN: u32 = 17;
 
 const MAPPABLE: u32 = 1 << 10;
@@ -143,35 +142,6 @@ impl Program {
     /// How often the kernel did not run it, because the CPU was busy with BPF already.
     pub fn skipped_runs(&self) -> u64 {
         const RECURSION_MISSES: usize = 26;
-        let mut info = [0u64; RECURSION_MISSES + 1];
-        let attr = [pair(self.fd() as u32, size_of_val(&info) as u32), info.as_mut_ptr() as u64];
-        // SAFETY: the kernel writes at most the given length, and finds no further address in zeros.
-        unsafe { bpf(GET_INFO, &attr) }.map_or(0, |_| info[RECURSION_MISSES])
+        program_info(&self.0).map_or(0, |info| info[RECURSION_MISSES])
     }
-}
-
-fn pair(first: u32, second: u32) -> u64 {
-    u64::from(first) | u64::from(second) << 32
-}
-
-fn address<T: ?Sized>(value: &T) -> u64 {
-    std::ptr::from_ref(value).cast::<u8>() as u64
-}
-
-/// # Safety
-/// Every address in `attr` must be valid for what `command` does with it.
-unsafe fn bpf(command: u32, attr: &[u64]) -> io::Result<i32> {
-    // Some commands write results back.
-    let mut attr = attr.to_vec();
-    // SAFETY: the length is the attr's own, and the caller vouches for its content.
-    let result =
-        unsafe { libc::syscall(libc::SYS_bpf, command, attr.as_mut_ptr(), 8 * attr.len()) };
-    Ok(Errno::result(result)? as i32)
-}
-
-/// # Safety
-/// As for [`bpf`], and the command must return a new descriptor.
-unsafe fn open(command: u32, attr: &[u64]) -> io::Result<OwnedFd> {
-    // SAFETY: passed on to the caller.
-    unsafe { bpf(command, attr).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }

@@ -2,7 +2,7 @@
 
 use super::asm::Register::{R0, R1, R2, R3, R4, R6, R7, R9, Stack};
 use super::asm::Test::{Eq, Ne};
-use super::asm::{Assembler, DONE, Helper, Label, Op, Place, Width};
+use super::asm::{Assembler, Helper, Label, Op, Place, Width};
 use super::maps::{Maps, PID_LIMIT, control};
 use crate::linux::target::{PidNamespace, Tasks, own_nested_pid_namespace, pid_namespace_of};
 use crate::linux::version;
@@ -13,8 +13,12 @@ use anyhow::{Result, ensure};
 /// of the stack.
 pub const TID: Place = Place(Stack, -8);
 pub const PID: Place = Place(Stack, -4);
-const STATUS: Place = Place(Stack, -16);
+const FETCHED: Place = Place(Stack, -16);
 
+/// A task begins with its `thread_info`, which has had these fields since Linux 5.11.
+const SYSCALL_WORK_OFFSET: i32 = 8;
+const STATUS_OFFSET: i32 = 16;
+const SYSCALL_WORK_SECCOMP: i32 = 1;
 /// The bit of `thread_info.status` that is set during a 32-bit call.
 const TS_COMPAT: i32 = 2;
 
@@ -23,23 +27,21 @@ pub struct Watch<'a> {
     tasks: &'a Tasks,
     /// Ours, unless it is the initial one.
     namespace: Option<PidNamespace>,
-    status_offset: i32,
 }
 
 impl<'a> Watch<'a> {
     pub fn new(maps: &'a Maps, tasks: &'a Tasks) -> Result<Self> {
+        ensure!(version::is_at_least(5, 12), "it takes Linux 5.12 or later");
         let namespace = own_nested_pid_namespace();
         if let (Some(_), Tasks::Processes(ids) | Tasks::Threads(ids)) = (namespace, tasks) {
             let is_ours = |id: &i32| pid_namespace_of(id) == namespace;
             ensure!(ids.iter().all(is_ours), "from a container it can't find a task in another");
         }
-        // A task begins with its thread_info, which gained a word before `status` in Linux 5.11.
-        let status_offset = if version::is_at_least(5, 11) { 16 } else { 8 };
-        Ok(Self { maps, tasks, namespace, status_offset })
+        Ok(Self { maps, tasks, namespace })
     }
 
-    /// Ends the program unless the current task's calls are counted. R9 points to the controls.
-    pub fn require_watched(&self, a: &mut Assembler) {
+    /// Leaves for `skip` unless the current task's calls are counted. R9 points to the controls.
+    pub fn require_watched(&self, a: &mut Assembler, skip: Label) {
         let us = std::process::id() as i32;
         self.fetch_ids(a);
         a.block(|a, watched| {
@@ -47,13 +49,13 @@ impl<'a> Watch<'a> {
             a.load(R1, R9.word(control::CALIBRATING));
             a.when(R1, Ne, 0, |a| {
                 a.leave_if(watched, R0, Eq, us);
-                a.leave(DONE);
+                a.leave(skip);
             });
             match self.tasks {
                 Tasks::All => a.leave_if(watched, R0, Ne, us),
                 _ => self.leave_if_target(a, watched),
             }
-            a.leave(DONE);
+            a.leave(skip);
         });
         if self.namespace.is_some() {
             // The helper knows no task of another namespace. Those keep the kernel's own ids.
@@ -65,17 +67,22 @@ impl<'a> Watch<'a> {
         }
     }
 
+    pub fn is_command(&self) -> bool {
+        matches!(self.tasks, Tasks::Command(_))
+    }
+
     /// R0 becomes 1 in a 32-bit call and 0 in a 64-bit one.
     pub fn fetch_abi(&self, a: &mut Assembler) {
-        a.call(Helper::CurrentTask);
-        a.set_address(R1, STATUS);
-        a.set(R2, 4);
-        a.set(R3, R0);
-        a.apply(Op::Add, R3, self.status_offset);
-        a.call(Helper::ReadKernel);
-        a.load_as(Width::U32, R0, STATUS);
+        fetch_thread_info(a, STATUS_OFFSET);
         a.apply(Op::And, R0, TS_COMPAT);
         a.apply(Op::ShiftRight, R0, 1);
+    }
+
+    /// Leaves for `skip` unless the current task has a seccomp filter.
+    pub fn require_seccomp(&self, a: &mut Assembler, skip: Label) {
+        fetch_thread_info(a, SYSCALL_WORK_OFFSET);
+        a.apply(Op::And, R0, SYSCALL_WORK_SECCOMP);
+        a.leave_if(skip, R0, Eq, 0);
     }
 
     /// At a call's exit: starts to watch the command once its exec has succeeded, as perf does.
@@ -152,4 +159,15 @@ impl<'a> Watch<'a> {
         a.set_map_value(R1, self.maps.descendants.fd());
         a.apply(Op::Add, R1, R0);
     }
+}
+
+/// Loads 32 bits of the current task's `thread_info` into R0.
+fn fetch_thread_info(a: &mut Assembler, offset: i32) {
+    a.call(Helper::CurrentTask);
+    a.set_address(R1, FETCHED);
+    a.set(R2, 4);
+    a.set(R3, R0);
+    a.apply(Op::Add, R3, offset);
+    a.call(Helper::ReadKernel);
+    a.load_as(Width::U32, R0, FETCHED);
 }

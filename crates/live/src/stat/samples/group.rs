@@ -1,6 +1,7 @@
 //! The group of events on one CPU, and the records that it writes.
 
 use crate::linux::event::{self, Attr, Event, Scope, abi};
+use crate::linux::foreign_bpf::ForeignPrograms;
 use crate::linux::rights::explain_open;
 use crate::linux::tracefs::{Tracefs, Tracepoint};
 use crate::stat::calls::{Abi, CallTable};
@@ -131,6 +132,13 @@ impl Groups {
         Ok(())
     }
 
+    pub fn look_for_programs(&self, programs: &mut ForeignPrograms) {
+        // The first group's members begin with its entry and its exit.
+        for (tracepoint, event) in [RAW_ENTER, RAW_EXIT].into_iter().zip(&self.members) {
+            programs.look(tracepoint, event);
+        }
+    }
+
     /// `None` for a record that none of the groups wrote, or that is of no interest.
     pub fn parse<'a>(&self, record: &'a [u64]) -> Option<Record<'a>> {
         match (kind_of(record), record) {
@@ -141,18 +149,18 @@ impl Groups {
                 // The raw data follows its 4-byte size, so each of its words straddles two of ours.
                 let field =
                     |index: usize| Some(rest.get(index)? >> 32 | rest.get(index + 1)? << 32);
+                let abi = || {
+                    let registers = rest.get((4 + *rest.first()? as u32 as usize) / 8)?;
+                    let is_32_bit = *registers == u64::from(abi::PERF_SAMPLE_REGS_ABI_32);
+                    Some(if is_32_bit { Abi::I386 } else { Abi::X64 })
+                };
                 let hit = match trigger {
-                    Trigger::Entry => {
-                        let registers = rest.get((4 + *rest.first()? as u32 as usize) / 8)?;
-                        let is_32_bit = *registers == u64::from(abi::PERF_SAMPLE_REGS_ABI_32);
-                        Hit::Entry {
-                            number: field(1)?,
-                            abi: if is_32_bit { Abi::I386 } else { Abi::X64 },
-                        }
-                    }
-                    Trigger::Exit => {
-                        Hit::Exit { number: field(1)? as i64, result: field(2)? as i64 }
-                    }
+                    Trigger::Entry => Hit::Entry { number: field(1)?, abi: abi()? },
+                    Trigger::Exit => Hit::Exit {
+                        number: field(1)? as i64,
+                        abi: abi()?,
+                        result: field(2)? as i64,
+                    },
                     Trigger::Switch => Hit::Switch,
                 };
                 let (task, hits) = (Task::from(task), hits.iter().sum());
@@ -190,13 +198,15 @@ fn trigger_attr(trigger: Trigger, tracepoints: &Tracepoints, following: Followin
         Trigger::Entry => {
             (&tracepoints.entry.name[..], tracepoints.entry.attr(), READ | RAW | REGISTERS)
         }
-        Trigger::Exit => (&tracepoints.exit.name[..], tracepoints.exit.attr(), READ | RAW),
+        Trigger::Exit => {
+            (&tracepoints.exit.name[..], tracepoints.exit.attr(), READ | RAW | REGISTERS)
+        }
         Trigger::Switch => ("context-switches", switches, READ),
     };
     let mut attr = member(attr, following);
     attr.sample_period = 1;
     attr.sample_type |= u64::from(fields);
-    attr.sample_regs_user = (trigger == Trigger::Entry).into();
+    attr.sample_regs_user = (trigger != Trigger::Switch).into();
     attr.read_format = (abi::PERF_FORMAT_GROUP | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
     (name, attr)
 }
@@ -259,6 +269,6 @@ pub struct Sample<'a> {
 #[derive(Clone, Copy)]
 pub enum Hit {
     Entry { number: u64, abi: Abi },
-    Exit { number: i64, result: i64 },
+    Exit { number: i64, abi: Abi, result: i64 },
     Switch,
 }

@@ -10,14 +10,16 @@ use super::plan::Plan;
 use super::profile::{Profiler, Samplers};
 use super::rings::{Rings, kind_of, lost_in};
 use super::settings::Split;
-use super::tally::Tally;
+use super::tally::{Sums, Tally};
 use crate::linux::event::{Event, Scope, abi};
+use crate::linux::foreign_bpf::ForeignPrograms;
 use crate::linux::target::{Target, Tasks, is_alive};
+use crate::syscalls::{RAW_ENTER, RAW_EXIT};
 use anyhow::{Context, Result};
 use group::{Following, Groups, Task, Tracepoints};
 use nix::time::{ClockId, clock_gettime};
 use pending::PendingCalls;
-use ptslice_text::grouped;
+use ptslice_text::{counted, grouped};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -31,6 +33,7 @@ pub struct SampleCollector {
     /// Records that wait to be taken in the order of time.
     queued: Vec<Queued>,
     words: Vec<u64>,
+    programs: ForeignPrograms,
     lost_records: u64,
     counted_entries: u64,
 }
@@ -80,6 +83,7 @@ impl SampleCollector {
             pending,
             queued: Vec::new(),
             words: Vec::new(),
+            programs: ForeignPrograms::default(),
             lost_records: 0,
             counted_entries: 0,
         }
@@ -112,8 +116,14 @@ fn calibrate(plan: &Plan, tracepoints: &Tracepoints, bare: Timing) -> Result<(Gr
     let probed = Timing::take();
     this.stop()?;
     this.drain(None);
-    let seen = this.pending.tally.calls.get(&0).ok_or_else(|| {
-        let cure = "the counters may be in use; name fewer events, or stop other profilers";
+    this.look_for_programs();
+    let measured = this.pending.tally.calls.get(&0).filter(|call| call.sums.0[Sums::MEASURED] > 0);
+    let seen = measured.ok_or_else(|| {
+        let hider = this.programs.describe(RAW_ENTER).or(this.programs.describe(RAW_EXIT));
+        let cure = match hider {
+            Some(cause) => format!("{cause}\n  stop that tool, or use --method bpf"),
+            None => "the counters may be in use; name fewer events, or stop other profilers".into(),
+        };
         ptslice_system::Unsupported(format!("the kernel wrote no samples\n  {cure}"))
     })?;
     let cost = Cost::new(bare, probed, seen);
@@ -161,7 +171,7 @@ impl Collector for SampleCollector {
                 self.pending.add(cpu, parsed);
             } else if lost_in(record) > 0 {
                 self.lost_records += lost_in(record);
-                self.pending.abandon_open_calls();
+                self.pending.note_loss();
             } else if let Some(profiler) = profiler.as_deref_mut()
                 && (!self.samplers.wrote(record)
                     || self.pending.is_in_call(Task::from(record[3]).tid, cpu))
@@ -176,6 +186,10 @@ impl Collector for SampleCollector {
         }
         self.words.clear();
         self.words.append(&mut kept);
+    }
+
+    fn look_for_programs(&mut self) {
+        self.groups.look_for_programs(&mut self.programs);
     }
 
     fn tally(&self) -> Tally {
@@ -198,7 +212,7 @@ impl Collector for SampleCollector {
     fn losses(&self) -> Vec<String> {
         let missing = self.counted_entries.saturating_sub(self.pending.entries);
         let cure = "--method bpf loses none";
-        match (self.lost_records, missing) {
+        let mut losses = match (self.lost_records, missing) {
             (0, 0) => Vec::new(),
             (lost, 0) => vec![format!(
                 "{} samples were lost, and the calls around them are not measured; {cure}",
@@ -208,6 +222,29 @@ impl Collector for SampleCollector {
                 "samples were lost, because a ring was full or the counters were in use: up to {} calls are missing; {cure}",
                 grouped(missing)
             )],
+        };
+        // After a loss, an exit without an entry proves nothing.
+        let lone = &self.pending.lone_exits;
+        if losses.is_empty() && lone.count() > 0 {
+            let cause = if self.programs.any_on(RAW_ENTER) {
+                "a BPF program hid the entry, or seccomp refused the call"
+            } else {
+                "seccomp or a ptrace tracer refused the call before it began, unless a BPF \
+                 program hid its entry for a moment"
+            };
+            losses.push(format!("not counted: {}; {cause}", lone.list()));
         }
+        for (tracepoint, effect) in [(RAW_ENTER, "counted"), (RAW_EXIT, "measured")] {
+            if let Some(cause) = self.programs.describe(tracepoint) {
+                losses.push(format!("{cause}: such a call is not {effect}; --method bpf sees all"));
+            }
+        }
+        if self.pending.outside_namespace > 0 {
+            losses.push(format!(
+                "not counted: {} of tasks outside this pid namespace; --method bpf counts them",
+                counted(self.pending.outside_namespace, "call")
+            ));
+        }
+        losses
     }
 }

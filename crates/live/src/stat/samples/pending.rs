@@ -3,9 +3,10 @@
 //! Each copy of a group counts on one CPU only. A sample at every switch ends a thread's turn there,
 //! so the difference from a copy's previous sample always belongs to the thread that took this one.
 
-use super::group::{Hit, Record, Sample, comm_of};
+use super::group::{Hit, Record, Sample, Task, comm_of};
 use super::task_filter::TaskFilter;
 use crate::linux::target::Tasks;
+use crate::lone_exits::LoneExits;
 use crate::stat::calls::Abi;
 use crate::stat::plan::{MAX_COUNTERS, Plan};
 use crate::stat::tally::{CallTally, Comm, FIRST_COUNTER, ON_CPU, Row, RowKey, Sums, Tally, WALL};
@@ -28,6 +29,11 @@ pub struct PendingCalls {
     pub tally: Tally,
     /// Every sample of an entry, wanted or not.
     pub entries: u64,
+    pub lone_exits: LoneExits,
+    /// With `-a`, the calls of tasks that have no id in our pid namespace.
+    pub outside_namespace: u64,
+    /// How many LOST records there have been.
+    losses: u64,
 }
 
 #[derive(Default)]
@@ -50,6 +56,9 @@ struct OpenCall {
     entered_at: u64,
     /// `None` while the thread is off its CPU.
     cpu: Option<u32>,
+    has_left_cpu: bool,
+    /// [`PendingCalls::losses`] at its entry.
+    earlier_losses: u64,
     values: Values,
 }
 
@@ -64,6 +73,9 @@ impl PendingCalls {
             cpu_readings: FxHashMap::default(),
             tally: Tally::default(),
             entries: 0,
+            lone_exits: LoneExits::default(),
+            outside_namespace: 0,
+            losses: 0,
         }
     }
 
@@ -77,25 +89,35 @@ impl PendingCalls {
             Record::Fork { task, parent } => {
                 let comm = self.threads.get(&parent.tid).and_then(|parent| parent.comm);
                 self.threads.insert(task.tid, Thread { comm, ..Thread::default() });
+                self.lone_exits.new_thread(task.tid);
                 self.open.abandon(ThreadKey::new(task.tid, Some(cpu)));
             }
             Record::End(task) => {
                 self.threads.remove(&task.tid);
+                self.lone_exits.forget(task.tid);
                 self.open.abandon(ThreadKey::new(task.tid, Some(cpu)));
             }
-            Record::Name { task, comm, .. } => {
+            Record::Name { task, comm, is_exec } => {
+                if is_exec {
+                    self.lone_exits.new_thread(task.tid);
+                }
                 self.threads.entry(task.tid).or_default().comm = Some(comm)
             }
         }
     }
 
-    /// After a loss, any open call may have ended unseen.
-    pub fn abandon_open_calls(&mut self) {
-        self.open = OpenCalls::default();
+    /// A call that leaves its CPU may have ended unseen on the one that lost samples. One that stays
+    /// is safe, since the count of hits shows any sample that is missing there.
+    pub fn note_loss(&mut self) {
+        self.losses += 1;
     }
 
     pub fn is_in_call(&self, tid: u32, cpu: u32) -> bool {
         self.open.get(ThreadKey::new(tid, Some(cpu))).is_some()
+    }
+
+    fn wants(&self, task: Task) -> bool {
+        self.filter.as_ref().is_none_or(|filter| filter.wants(task))
     }
 
     fn add_sample(&mut self, cpu: u32, sample: &Sample<'_>) {
@@ -105,17 +127,35 @@ impl PendingCalls {
             Hit::Switch => {
                 if let Some(call) = self.open.get_mut(thread) {
                     call.cpu = None;
+                    call.has_left_cpu = true;
                 }
             }
             Hit::Entry { number, abi } => {
                 self.entries += 1;
+                if self.wants(sample.task) {
+                    self.lone_exits.entry(sample.task.tid);
+                } else if sample.task.tid == 0
+                    && matches!(self.filter, Some(TaskFilter::AllBut(_)))
+                    && self.plan.calls.slot(number, abi).is_some()
+                {
+                    self.outside_namespace += 1;
+                }
                 self.open.abandon(thread);
                 if let Some(call) = self.count_entry(number, abi, cpu, sample) {
                     self.open.enter(thread, call);
                 }
             }
-            Hit::Exit { number, result } => {
+            Hit::Exit { number, abi, result } => {
+                if self.wants(sample.task) {
+                    let calls = &self.plan.calls;
+                    let name =
+                        || Some(calls.names()[calls.slot(number.try_into().ok()?, abi)?].as_str());
+                    self.lone_exits.exit(sample.task.tid, result, name);
+                }
                 let Some(mut call) = self.open.exit(thread) else { return };
+                if call.has_left_cpu && call.earlier_losses != self.losses {
+                    return;
+                }
                 call.values[WALL] = sample.time.saturating_sub(call.entered_at);
                 // The "result" of rt_sigreturn is a register of the interrupted code.
                 let errno = if number == NO_NUMBER { None } else { errno_of(result) };
@@ -155,7 +195,7 @@ impl PendingCalls {
         cpu: u32,
         sample: &Sample<'_>,
     ) -> Option<OpenCall> {
-        let is_wanted = self.filter.as_ref().is_none_or(|filter| filter.wants(sample.task))
+        let is_wanted = self.wants(sample.task)
             && self.plan.entry_cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu));
         if !is_wanted {
             return None;
@@ -172,6 +212,8 @@ impl PendingCalls {
             row,
             entered_at: sample.time,
             cpu: Some(cpu),
+            has_left_cpu: false,
+            earlier_losses: self.losses,
             values: Values::default(),
         })
     }
@@ -219,13 +261,12 @@ mod tests {
     use super::*;
     use crate::stat::calls::CallTable;
     use crate::stat::events::parse_list;
-    use crate::stat::samples::group::Task;
     use crate::stat::settings::Split;
     use crate::syscalls::Syscalls;
     use ptslice_kernel::syscall::Syscall;
 
     const READ: Hit = Hit::Entry { number: 0, abi: Abi::X64 };
-    const DONE: Hit = Hit::Exit { number: 0, result: 1 };
+    const DONE: Hit = Hit::Exit { number: 0, abi: Abi::X64, result: 1 };
 
     fn pending(filtered: Option<&Tasks>) -> PendingCalls {
         let plan = Plan {
@@ -258,6 +299,14 @@ mod tests {
         assert_eq!(feed(&mut pending(None), &lost_exit_and_entry), [1, 0, 0]);
         let lost_switch = [(0, 7, READ, 1, 0), (1, 7, DONE, 1, 50)];
         assert_eq!(feed(&mut pending(None), &lost_switch), [1, 0, 0]);
+    }
+
+    #[test]
+    fn a_loss_spoils_only_the_calls_that_may_have_run_where_it_happened() {
+        let mut pending = pending(None);
+        feed(&mut pending, &[(0, 7, READ, 1, 0), (0, 7, Hit::Switch, 2, 0), (0, 8, READ, 1, 0)]);
+        pending.note_loss();
+        assert_eq!(feed(&mut pending, &[(0, 8, DONE, 2, 5), (0, 7, DONE, 3, 90)]), [2, 1, 5]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use super::counters::Counts;
 use super::exits::ExitMatcher;
 use super::plan::event::PlannedEvent;
-use super::plan::{MODULE_LOAD, Plan};
+use super::plan::{MODULE_FREE, MODULE_LOAD, Plan};
 use crate::linux::foreign_bpf::ForeignPrograms;
 use crate::syscalls::{RAW_ENTER, RAW_EXIT};
 use ptslice_perf::notes::Role;
@@ -204,7 +204,7 @@ fn effect_of_hiding(event: &PlannedEvent) -> &'static str {
         (Role::Start, _) => "such a hit opens no window",
         (Role::Stop, _) => "such a hit closes no window",
         (_, RAW_EXIT) => "the trace may then run on between windows, and fill its buffer",
-        (_, MODULE_LOAD) => "the code of a new module may then be missing",
+        (_, MODULE_LOAD | MODULE_FREE) => "a module's code may then be missing or out of date",
         _ => "a call that sleeps may then be incomplete",
     }
 }

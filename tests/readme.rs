@@ -63,3 +63,24 @@ fn links_lead_to_files() {
         }
     }
 }
+
+/// A link to a Rust file has a test's name as its text.
+#[test]
+fn every_limit_names_a_test_that_exists() {
+    let docs = Path::new(ROOT).join("docs");
+    let page = std::fs::read_to_string(docs.join("limits.md")).unwrap().replace("\n  ", " ");
+    let is_limit = |line: &&str| line.starts_with(['-', '|']) && !line.starts_with("|-");
+    let limits = page.lines().filter(is_limit).filter(|line| !line.ends_with("| test |"));
+    let mut named = 0;
+    for limit in limits {
+        let links = limit.split('[').filter_map(|link| link.split_once(".rs)")?.0.split_once("]("));
+        let tests: Vec<_> = links.collect();
+        assert!(!tests.is_empty() || limit.contains("(no test: "), "{limit}");
+        for (test, file) in tests {
+            let source = std::fs::read_to_string(docs.join(format!("{file}.rs"))).unwrap();
+            assert!(source.contains(&format!("fn {test}(")), "{file}.rs has no {test}");
+            named += 1;
+        }
+    }
+    assert!(named > 0);
+}

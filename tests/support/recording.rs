@@ -47,9 +47,16 @@ impl<'a> Recording<'a> {
 
     #[track_caller]
     pub fn left_by(run: &'a GuestRun, name: &str) -> Self {
+        Self::decoded(run, name, &[])
+    }
+
+    /// As `left_by`, with more flags for `decode`.
+    #[track_caller]
+    pub fn decoded(run: &'a GuestRun, name: &str, flags: &[&str]) -> Self {
         let path = run.path(&format!("{name}.data"));
-        let report =
-            serde_json::from_str(&stdout_of(ptslice().args(["decode", "--json"]).arg(&path)));
+        let report = serde_json::from_str(&stdout_of(
+            ptslice().args(["decode", "--json"]).arg(&path).args(flags),
+        ));
         Self { run, name: name.into(), path, step: run.step(name), report: report.unwrap() }
     }
 
@@ -64,7 +71,7 @@ impl<'a> Recording<'a> {
 
     /// The number that each `numbered` call of the scenarios carries.
     pub fn numbers(&self) -> Vec<i32> {
-        self.windows().iter().map(|window| -1 - argument(window, 0) as i32).collect()
+        self.windows().iter().map(number).collect()
     }
 
     /// Checks that there are so many windows, each of them whole, and that nothing was lost.
@@ -118,6 +125,37 @@ impl<'a> Recording<'a> {
         extent_of(&self.path, name)
     }
 
+    /// Whether any window that `flags` select, whole or not, holds some of this kernel function.
+    /// The function must exist.
+    #[track_caller]
+    pub fn has_in_a_window(&self, function: &str, flags: &[&str]) -> bool {
+        self.extent_of(function);
+        let flags = [&["--include", "all", "--incomplete"], flags].concat();
+        let report = Self::decoded(self.run, &self.name, &flags).report;
+        report["functions"].as_array().unwrap().iter().any(|row| row["name"] == function)
+    }
+
+    /// From the log alone: the instructions between a call's body and the next dispatch code, for each
+    /// call that was traced in one stretch and met no interrupt.
+    pub fn own_in_quiet_stretches(&self, body: &str) -> Vec<usize> {
+        let [body, schedule] = [body, "__schedule"].map(|name| self.extent_of(name));
+        let dispatch = ["do_syscall_64", "x64_sys_call"].map(|name| self.extent_of(name));
+        let mut own = Vec::new();
+        for stretch in self.log().0 {
+            let was_switched = stretch.addresses.iter().any(|address| schedule.contains(address));
+            let start = stretch.addresses.iter().position(|&address| address == body.start);
+            if let Some(start) = start
+                && stretch.interruptions == 0
+                && !was_switched
+            {
+                let is_dispatch = |address| dispatch.iter().any(|code| code.contains(address));
+                own.push(stretch.addresses[start..].iter().position(is_dispatch).unwrap());
+            }
+        }
+        assert!(!own.is_empty(), "every call was interrupted");
+        own
+    }
+
     /// Whether the report counts instructions in a function whose name has this part.
     pub fn ran(&self, part: &str) -> bool {
         let report =
@@ -139,6 +177,11 @@ pub fn extent_of(recording: &Path, name: &str) -> Range<u64> {
     let line = kallsyms.lines().find(|line| line.split_whitespace().nth(2) == Some(name));
     let start = address(line.unwrap_or_else(|| panic!("no symbol {name}")));
     start..kallsyms.lines().map(address).filter(|&other| other > start).min().unwrap()
+}
+
+/// The number that a `numbered` call of a workload carries.
+pub fn number(window: &Value) -> i32 {
+    -1 - argument(window, 0) as i32
 }
 
 pub fn argument(window: &Value, index: usize) -> u64 {

@@ -3,6 +3,7 @@
 mod support;
 
 use serde_json::Value;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::Stdio;
 use support::{Guest, fixture, ptslice, stdout_of};
@@ -157,4 +158,33 @@ fn windows_are_cut_from_a_trace_that_was_never_paused_in_guest() {
     for (index, total) in column(&between, "/instructions/total")[..4].iter().enumerate() {
         assert_eq!(total, samples[2 * index + 2] - samples[2 * index + 1]);
     }
+}
+
+/// The most memory that `decode --jsonl` has used shortly before its end, mapped files included.
+fn peak_memory_of_jsonl(trace: &Path, windows: usize) -> usize {
+    /// More lines than a pipe holds, so that the process is still there to be asked.
+    const UNREAD: usize = 2000;
+    let mut command = ptslice();
+    command.args(["decode", "--jsonl", "-j1"]).arg(trace).stdout(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    assert_eq!(lines.by_ref().take(windows - UNREAD).count(), windows - UNREAD);
+    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+    assert!(lines.count() >= UNREAD && child.wait().unwrap().success());
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    1024 * peak.unwrap().trim().parse::<usize>().unwrap()
+}
+
+#[test]
+fn jsonl_keeps_neither_the_file_nor_the_windows_in_memory_in_guest() {
+    let run = Guest::new().workloads(&["scenarios"]).run(
+        "for calls in 20000 60000; do
+             ptslice record --no-report -s getpgid -o $calls.data -- scenarios numbers $calls
+         done",
+    );
+    let [few, many] = [20_000, 60_000]
+        .map(|calls| peak_memory_of_jsonl(&run.path(&format!("{calls}.data")), calls));
+    // A call takes 300 bytes of the file.
+    let bytes_per_call = many.saturating_sub(few) / 40_000;
+    assert!(bytes_per_call < 250, "{few} and {many} bytes");
 }

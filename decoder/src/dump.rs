@@ -1,7 +1,7 @@
 //! Each layer of a trace as text, for tests and for finding out what went wrong.
 
 use crate::capture::pt_config::PtConfig;
-use crate::capture::schedule::running_thread;
+
 use crate::capture::stream::Stream;
 use crate::error::Error;
 use crate::flow::block::BlockCache;
@@ -143,8 +143,9 @@ pub fn packets(trace: &Trace, out: &mut dyn Write) -> Written {
 /// CPU, thread, time and address of each packet that has an address. It needs no code.
 pub fn waypoints(trace: &Trace, out: &mut dyn Write) -> Written {
     let config = trace.config()?;
-    let mut streams = trace.capture.streams.iter().zip(&trace.capture.schedule.records);
-    Ok(streams.try_for_each(|(stream, records)| {
+    let mut streams = trace.capture.streams.iter().enumerate();
+    Ok(streams.try_for_each(|(index, stream)| {
+        let records = trace.capture.records_of(index);
         let mut latest = None;
         for_each_packet(stream, config, |_, found| {
             // A TSC may lie a few ticks behind what the last MTC implied.
@@ -153,9 +154,7 @@ pub fn waypoints(trace: &Trace, out: &mut dyn Write) -> Written {
                 return Ok(());
             };
             let time = latest.and_then(|tsc| config.perf_time(tsc));
-            let running = time.and_then(|time| {
-                running_thread(records, records.partition_point(|running| running.time <= time))
-            });
+            let running = time.and_then(|time| records.running_after(records.count_until(time)));
             let known = |value: Option<u32>| value.map_or("-".into(), |value| value.to_string());
             let (cpu, tid) = (
                 known(stream.cpu),

@@ -1,7 +1,7 @@
 //! A recording's samples and clocks, for ptslice's own commands.
 
 use crate::trace::Trace;
-use ptslice_perf::layout::{Attr, TimeConv, misc};
+use ptslice_perf::layout::{Attr, TimeConv, misc, record};
 use ptslice_perf::notes::ClockSample;
 use ptslice_perf::tracepoint::Format;
 
@@ -38,7 +38,12 @@ pub fn events(trace: &Trace) -> impl Iterator<Item = (&str, &Attr, Option<&Forma
 
 /// In time order.
 pub fn samples(trace: &Trace) -> impl Iterator<Item = Sample<'_>> {
-    trace.capture.sideband.samples.iter().map(|sample| Sample {
+    // The capture keeps only what windows need of them.
+    let data = &trace.capture.data;
+    let records = data.records().filter(|found| found.kind == record::SAMPLE);
+    let mut samples: Vec<_> = records.filter_map(|found| data.sample(&found)).collect();
+    samples.sort_by_key(|sample| sample.stamp.time);
+    samples.into_iter().map(|sample| Sample {
         event: sample.event.into(),
         time: sample.stamp.time,
         pid: sample.stamp.pid,
@@ -47,8 +52,8 @@ pub fn samples(trace: &Trace) -> impl Iterator<Item = Sample<'_>> {
         ip: sample.ip,
         in_kernel: sample.misc & misc::MODE_MASK == misc::KERNEL,
         period: sample.period,
-        raw: trace.capture.data.raw_of(sample),
-        call_chain: trace.capture.data.call_chain_of(sample),
+        raw: data.raw_of(&sample),
+        call_chain: data.call_chain_of(&sample),
     })
 }
 

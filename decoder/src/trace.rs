@@ -16,7 +16,7 @@ use crate::flow::workers::with_batches;
 use crate::model::{
     Argument, Cause, Crash, Cut, Gap, Location, Options, Report, View, Visitor, Window,
 };
-use crate::window::calls::{self, Call};
+use crate::window::calls::{self, Calls};
 use crate::window::merger::Merger;
 use crate::window::pending::PendingCalls;
 use crate::window::symbolizer::{Symbolizer, best_name};
@@ -34,7 +34,7 @@ pub struct Trace {
     pub(crate) capture: Capture,
     pub(crate) code: Arc<Code>,
     /// Kept for a second decoding, which may be of a few windows only.
-    calls: OnceLock<Vec<Call>>,
+    calls: OnceLock<Calls>,
     /// Kept for the same reason: a few windows run much of the code that all of them do.
     warm_caches: Mutex<Option<Caches>>,
     pub(crate) files: Files,
@@ -188,18 +188,18 @@ impl Trace {
         let input = self.input()?;
         let triggers = Triggers::new(&self.capture, &options.cut)?;
         let cut = settle_cut(&options.cut, &triggers, input.config)?;
-        let (capture, named_calls) = (&self.capture, OnceLock::new());
+        let (capture, other_calls) = (&self.capture, OnceLock::new());
         let calls = LazyCell::new(|| {
             let pair = || calls::pair(capture, &self.code, &triggers);
             match cut {
-                Cut::Triggers => &self.calls.get_or_init(pair)[..],
-                Cut::Events(..) => named_calls.get_or_init(pair),
-                _ => &[],
+                Cut::Triggers => self.calls.get_or_init(pair),
+                Cut::Events(..) => other_calls.get_or_init(pair),
+                _ => other_calls.get_or_init(Calls::default),
             }
         });
         // Without samples, ids are known only by decoding all that comes before.
         let only = match &options.only {
-            Some(ids) if !calls.is_empty() => Some(&ids[..]),
+            Some(ids) if !calls.all.is_empty() => Some(&ids[..]),
             _ => None,
         };
         let pending = || PendingCalls::new(capture, &triggers, &calls, only);
@@ -224,7 +224,7 @@ impl Trace {
             *self.warm_caches() = finished.fullest_cache.map(|paths| Caches { paths, symbolizer });
         }
         report.legs = finished.counts;
-        report.totals.windows = report.totals.windows.max(calls.len() as u64);
+        report.totals.windows = report.totals.windows.max(calls.all.len() as u64);
         if let Some(offset) = self.capture.data.cut_at
             && !report.gaps.iter().any(|gap| gap.cause == Cause::Truncated)
         {
@@ -320,10 +320,11 @@ impl Trace {
 
     /// A window's arguments, if its entry has a sample whose format is known.
     pub fn arguments(&self, window: &Window) -> Option<Vec<Argument>> {
-        let sample = self.capture.sideband.samples.get(window.entry? as usize)?;
+        let samples = &self.capture.sideband.samples;
+        let sample = samples.at(window.entry.filter(|&entry| entry < samples.len())?);
         arguments(
             &self.capture.data.events[usize::from(sample.event)],
-            self.capture.data.raw_of(sample),
+            sample.raw(&self.capture.data),
         )
     }
 

@@ -22,8 +22,8 @@ pub struct Sample {
     pub misc: u16,
     pub ip: u64,
     pub period: u64,
-    raw_offset: u64,
-    raw_length: u16,
+    pub raw_offset: u64,
+    pub raw_length: u16,
     /// The call chain lies just before the raw data and its length.
     frames: u16,
 }

@@ -30,7 +30,7 @@ pub(super) fn follow_execs(sideband: &mut Sideband) {
             stamp.identity = last.identity;
         }
     };
-    sideband.samples.iter_mut().for_each(|sample| rename(&mut sample.stamp));
+    sideband.samples.rename_threads(rename);
     sideband.switches.iter_mut().for_each(|switch| rename(&mut switch.stamp));
 }
 

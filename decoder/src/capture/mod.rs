@@ -5,6 +5,7 @@ pub mod files;
 mod loss_finder;
 pub mod losses;
 pub mod pt_config;
+pub mod samples;
 pub mod schedule;
 pub mod sideband;
 pub mod stream;
@@ -19,7 +20,7 @@ use ptslice_perf::notes::{self, ClockSample, Note, Setup};
 use ptslice_perf::pairing::ThreadKey;
 use ptslice_perf::perf_data::PerfData;
 use ptslice_perf::record::EventInfo;
-use schedule::Schedule;
+use schedule::{Schedule, StreamRecords};
 use sideband::{FullRing, Sideband, Switch, SwitchRecord};
 use stream::Stream;
 
@@ -71,9 +72,14 @@ impl Capture {
         Self {
             config: Some(PtConfig::raw(cpu)),
             streams: vec![Stream::whole(packets)],
-            schedule: Schedule { records: vec![Vec::new()], ..Schedule::default() },
+            schedule: Schedule::default(),
             ..Self::default()
         }
+    }
+
+    /// The records that tell which thread ran on a stream.
+    pub fn records_of(&self, stream: usize) -> StreamRecords<'_> {
+        self.schedule.records_of(stream, &self.sideband.samples)
     }
 
     /// The crash or hang that ended the recording, if one did.

@@ -1,5 +1,6 @@
 //! Which thread ran when, on each stream.
 
+use super::samples::{Sample, Samples};
 use super::sideband::{Sideband, Switch};
 use super::stream::Stream;
 use ptslice_perf::pairing::ThreadKey;
@@ -45,8 +46,9 @@ impl Thread {
 
 #[derive(Default)]
 pub(crate) struct Schedule {
-    /// By stream, in time order.
-    pub records: Vec<Vec<ThreadRecord>>,
+    /// By stream, in time order. The samples have the first numbers, and the switches follow.
+    record_numbers: Vec<Vec<u32>>,
+    switches: Vec<ThreadRecord>,
     /// The timeslice of each sample's thread.
     pub sample_timeslices: Vec<u32>,
     pub is_cpu_wide: bool,
@@ -61,15 +63,17 @@ struct LastSeen {
 impl Schedule {
     pub fn new(data: &PerfData, sideband: &Sideband, streams: &[Stream]) -> Self {
         let is_cpu_wide = sideband.switches.iter().any(|s| s.kind == Switch::In { cpu_wide: true });
-        let mut switches = switches(data, sideband, is_cpu_wide).into_iter().peekable();
+        let mut coming = switches(data, sideband, is_cpu_wide).into_iter().peekable();
         let index_by = |id: fn(&Stream) -> Option<u32>| -> FxHashMap<_, _> {
             streams.iter().enumerate().filter_map(|(index, s)| Some((id(s)?, index))).collect()
         };
         let (by_cpu, by_tid) = (index_by(|stream| stream.cpu), index_by(|stream| stream.tid));
-        let expected = (sideband.samples.len() + sideband.switches.len()) / streams.len().max(1);
-        let mut records: Vec<_> = streams.iter().map(|_| Vec::with_capacity(expected)).collect();
+        let expected =
+            (sideband.samples.len() as usize + sideband.switches.len()) / streams.len().max(1);
+        let mut record_numbers: Vec<_> =
+            streams.iter().map(|_| Vec::with_capacity(expected)).collect();
         let mut threads = FxHashMap::<ThreadKey, LastSeen>::default();
-        let mut place = |stamp: Stamp, kind| {
+        let mut place = |stamp: Stamp, kind, number| {
             let LastSeen { timeslice, stream } =
                 threads.entry(Thread::of(&stamp).key(stamp.cpu)).or_default();
             *timeslice += u32::from(kind == RecordKind::SwitchIn);
@@ -77,42 +81,99 @@ impl Schedule {
             let on_cpu = stamp.cpu.map_or(*stream, |cpu| by_cpu.get(&cpu).copied());
             *stream = on_cpu.or_else(|| by_tid.get(&stamp.identity).copied());
             if let Some(stream) = *stream {
-                records[stream].push(ThreadRecord {
-                    time: stamp.time,
-                    thread: Thread::of(&stamp),
-                    kind,
-                    timeslice: *timeslice,
-                });
+                record_numbers[stream].push(number);
             }
-            *timeslice
+            ThreadRecord {
+                time: stamp.time,
+                thread: Thread::of(&stamp),
+                kind,
+                timeslice: *timeslice,
+            }
         };
-        let mut sample_timeslices = Vec::with_capacity(sideband.samples.len());
-        for sample in &sideband.samples {
+        let sample_count = sideband.samples.len();
+        let mut sample_timeslices = Vec::with_capacity(sample_count as usize);
+        let mut switches = Vec::with_capacity(coming.len());
+        for (sample, number) in sideband.samples.iter().zip(0..) {
             while let Some((stamp, kind)) =
-                switches.next_if(|(stamp, _)| stamp.time < sample.stamp.time)
+                coming.next_if(|(stamp, _)| stamp.time < sample.stamp.time)
             {
-                place(stamp, kind);
+                switches.push(place(stamp, kind, sample_count + switches.len() as u32));
             }
-            sample_timeslices.push(place(sample.stamp, RecordKind::Sample));
+            sample_timeslices.push(place(sample.stamp, RecordKind::Sample, number).timeslice);
         }
-        switches.for_each(|(stamp, kind)| _ = place(stamp, kind));
-        Self { records, sample_timeslices, is_cpu_wide }
+        for (stamp, kind) in coming {
+            switches.push(place(stamp, kind, sample_count + switches.len() as u32));
+        }
+        Self { record_numbers, switches, sample_timeslices, is_cpu_wide }
+    }
+
+    pub fn records_of<'a>(&'a self, stream: usize, samples: &'a Samples) -> StreamRecords<'a> {
+        let numbers = self.record_numbers.get(stream).map_or(&[][..], Vec::as_slice);
+        StreamRecords { numbers, schedule: self, samples }
     }
 }
 
-/// The record that names the running thread, after the first `passed` records. PT starts before the
-/// record of a switch in, so the time after a switch out belongs to the next thread.
-pub(crate) fn running_thread(records: &[ThreadRecord], passed: usize) -> Option<&ThreadRecord> {
-    let last = passed.checked_sub(1).and_then(|last| records.get(last));
-    let next = records.get(passed);
-    let is_switching = |last: &ThreadRecord| match last.kind {
-        // ITRACE_START is written before the switch's record too.
-        RecordKind::ItraceStart => {
-            next.is_some_and(|n| n.kind == RecordKind::SwitchIn && n.thread == last.thread)
+/// The records of one stream, in time order.
+#[derive(Clone, Copy)]
+pub(crate) struct StreamRecords<'a> {
+    numbers: &'a [u32],
+    schedule: &'a Schedule,
+    samples: &'a Samples,
+}
+
+impl StreamRecords<'_> {
+    /// For a trace without time, among whose instructions no record can be placed.
+    pub fn emptied(self) -> Self {
+        Self { numbers: &[], ..self }
+    }
+
+    pub fn len(&self) -> usize {
+        self.numbers.len()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<ThreadRecord> {
+        Some(self.record(*self.numbers.get(index)?))
+    }
+
+    pub fn starting_at(&self, index: usize) -> impl Iterator<Item = ThreadRecord> {
+        self.numbers[index..].iter().map(|&number| self.record(number))
+    }
+
+    /// How many records lie at or before a time.
+    pub fn count_until(&self, time: u64) -> usize {
+        self.numbers.partition_point(|&number| self.record(number).time <= time)
+    }
+
+    /// The record that names the running thread, after the first `passed` records. PT starts before
+    /// the record of a switch in, so the time after a switch out belongs to the next thread.
+    pub fn running_after(&self, passed: usize) -> Option<ThreadRecord> {
+        let last = passed.checked_sub(1).and_then(|last| self.get(last));
+        let next = self.get(passed);
+        let is_switching = |last: &ThreadRecord| match last.kind {
+            // ITRACE_START is written before the switch's record too.
+            RecordKind::ItraceStart => next.is_some_and(|next| {
+                next.kind == RecordKind::SwitchIn && next.thread == last.thread
+            }),
+            kind => kind == RecordKind::SwitchOut,
+        };
+        last.filter(|last| !is_switching(last)).or(next).or(last)
+    }
+
+    #[inline]
+    fn record(&self, number: u32) -> ThreadRecord {
+        if let Some(switch) = number.checked_sub(self.samples.len()) {
+            return self.schedule.switches[switch as usize];
         }
-        kind => kind == RecordKind::SwitchOut,
-    };
-    last.filter(|last| !is_switching(last)).or(next).or(last)
+        let stamp = self.samples.at(number).stamp;
+        let timeslice = self.schedule.sample_timeslices[number as usize];
+        ThreadRecord {
+            time: stamp.time,
+            thread: Thread::of(&stamp),
+            kind: RecordKind::Sample,
+            timeslice,
+        }
+    }
 }
 
 fn switches(data: &PerfData, sideband: &Sideband, is_cpu_wide: bool) -> Vec<(Stamp, RecordKind)> {
@@ -141,9 +202,9 @@ fn switches_from_tracepoint(data: &PerfData, sideband: &Sideband) -> Vec<(Stamp,
     }
     let pids: FxHashMap<_, _> =
         sideband.samples.iter().map(|s| (s.stamp.tid, s.stamp.pid)).collect();
-    let next_of = |sample: &ptslice_perf::sample::Sample| {
+    let next_of = |sample: Sample| {
         let format = data.events[usize::from(sample.event)].format.as_ref()?;
-        let tid = format.field("next_pid")?.integer(data.raw_of(sample))? as u32;
+        let tid = format.field("next_pid")?.integer(sample.raw(data))? as u32;
         let pid = pids.get(&tid).copied().unwrap_or(tid);
         Some((Stamp { pid, tid, identity: tid, ..sample.stamp }, RecordKind::SwitchIn))
     };
@@ -162,12 +223,16 @@ mod tests {
             kind,
             timeslice,
         };
-        let records = [
+        let switches = vec![
             record(1, RecordKind::SwitchOut, 1),
             record(2, RecordKind::ItraceStart, 4),
             record(2, RecordKind::SwitchIn, 5),
         ];
-        assert_eq!(running_thread(&records, 1).unwrap().thread.tid, 2);
-        assert_eq!(running_thread(&records, 2).unwrap().timeslice, 5);
+        let schedule =
+            Schedule { record_numbers: vec![vec![0, 1, 2]], switches, ..Schedule::default() };
+        let samples = Samples::default();
+        let records = schedule.records_of(0, &samples);
+        assert_eq!(records.running_after(1).unwrap().thread.tid, 2);
+        assert_eq!(records.running_after(2).unwrap().timeslice, 5);
     }
 }

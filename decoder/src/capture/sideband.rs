@@ -2,12 +2,13 @@
 
 use super::loss_finder::{FoundLosses, LossFinder, proves_room, sample_proves_room};
 use super::losses::Loss;
+use super::samples::Samples;
 use ptslice_clock::tsc::TscConversion;
 use ptslice_perf::bytes::{Bytes, MAX_PATH, Reader, at_most};
 use ptslice_perf::layout::{self, Aux, AuxTrace, IntelPtInfo, misc, record};
 use ptslice_perf::perf_data::PerfData;
 use ptslice_perf::record::Record;
-use ptslice_perf::sample::{Sample, Stamp};
+use ptslice_perf::sample::Stamp;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -26,7 +27,7 @@ pub(crate) struct Sideband {
     pub unreadable_records: u64,
     /// Whether the CPU hid part of the trace, as some do while they host a guest.
     pub is_partial: bool,
-    pub samples: Vec<Sample>,
+    pub samples: Samples,
     pub switches: Vec<SwitchRecord>,
     /// By thread.
     names: FxHashMap<u32, Vec<Timed<Name>>>,
@@ -115,8 +116,7 @@ pub(crate) struct KernelSymbol {
 impl Sideband {
     pub fn gather(data: &PerfData) -> Self {
         let mut sideband = Self::default();
-        // Growing would copy the samples, while reserved pages that stay untouched cost nothing.
-        sideband.samples.reserve((data.file.len() / size_of::<Sample>()).min(1 << 20));
+        sideband.samples.reserve_for(data.file.len());
         let mut finder = LossFinder::default();
         for (index, found) in data.records().enumerate() {
             data.file.release_pages_at(index);
@@ -124,7 +124,7 @@ impl Sideband {
                 sideband.unreadable_records += 1;
             }
         }
-        sideband.samples.sort_by_key(|sample| sample.stamp.time);
+        sideband.samples.sort_by_time();
         sideband.switches.sort_by_key(|switch| switch.stamp.time);
         sideband.user_changes.sort_by_key(|change| change.time);
         sideband.pokes.sort_by_key(|poke| poke.time);
@@ -156,7 +156,7 @@ impl Sideband {
             if sample_proves_room(&data.events[usize::from(sample.event)]) {
                 finder.pass(&sample.stamp);
             }
-            self.samples.push(sample);
+            self.samples.push(&sample);
             return Some(());
         }
         let mut body = Reader(found.body);

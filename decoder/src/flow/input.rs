@@ -4,7 +4,7 @@ use super::errata::Errata;
 use super::psb::{MAX_PSB_HEADER, PsbHeader};
 use crate::capture::Capture;
 use crate::capture::pt_config::PtConfig;
-use crate::capture::schedule::running_thread;
+
 use crate::capture::stream::Stream;
 use crate::code::Code;
 use crate::model::View;
@@ -45,10 +45,10 @@ impl<'a> Input<'a> {
         let version = changes.partition_point(|change| change.time <= time);
         let mut expires = changes.get(version).map_or(u64::MAX, |change| change.time);
         let mut view = View { version: version as u32, ..View::default() };
-        let records = &self.capture.schedule.records[stream];
-        let passed = records.partition_point(|record| record.time <= time);
+        let records = self.capture.records_of(stream);
+        let passed = records.count_until(time);
         if self.config.traces_user
-            && let Some(record) = running_thread(records, passed)
+            && let Some(record) = records.running_after(passed)
         {
             let space = self.code.user.space_at(record.thread.pid, time);
             let next_record = records.get(passed).map_or(u64::MAX, |next| next.time);

@@ -3,7 +3,7 @@
 use super::machine::Effect;
 use super::symbolizer::{SymbolizedBlock, Symbolizer};
 use crate::capture::losses::Losses;
-use crate::capture::schedule::{RecordKind, Thread, ThreadRecord, running_thread};
+use crate::capture::schedule::{RecordKind, StreamRecords, Thread, ThreadRecord};
 use crate::capture::stream::Stream;
 use crate::flow::event::{Batch, Event};
 use crate::flow::run::{Replay, Run};
@@ -33,7 +33,7 @@ pub(super) struct UnfinishedRun {
 pub(super) struct StreamCursor<'a> {
     pub index: usize,
     pub stream: &'a Stream,
-    records: &'a [ThreadRecord],
+    records: StreamRecords<'a>,
     /// How many of the records lie behind.
     passed: usize,
     pub batch: Batch,
@@ -55,9 +55,9 @@ pub(super) struct StreamCursor<'a> {
 }
 
 impl<'a> StreamCursor<'a> {
-    pub fn new(index: usize, stream: &'a Stream, records: &'a [ThreadRecord]) -> Self {
+    pub fn new(index: usize, stream: &'a Stream, records: StreamRecords<'a>) -> Self {
         let thread = stream.tid.map(|tid| {
-            records.first().map_or(Thread { pid: tid, tid, identity: tid }, |m| m.thread)
+            records.get(0).map_or(Thread { pid: tid, tid, identity: tid }, |m| m.thread)
         });
         Self {
             index,
@@ -223,11 +223,12 @@ impl<'a> StreamCursor<'a> {
     ) {
         const REACH: u32 = 24;
         self.find_thread();
-        let next = self.records[self.passed..]
-            .iter()
+        let next = self
+            .records
+            .starting_at(self.passed)
             .take(2)
             .find(|record| record.kind != RecordKind::ItraceStart);
-        let Some(&next) = next.filter(|record| {
+        let Some(next) = next.filter(|record| {
             record.kind == RecordKind::SwitchIn && Some(record.thread) != self.thread
         }) else {
             return;
@@ -245,7 +246,7 @@ impl<'a> StreamCursor<'a> {
     /// Finds the thread by the time.
     pub fn find_thread(&mut self) {
         self.passed += self.records_behind();
-        if let Some(record) = running_thread(self.records, self.passed) {
+        if let Some(record) = self.records.running_after(self.passed) {
             (self.thread, self.timeslice) = (Some(record.thread), record.timeslice);
         }
     }
@@ -253,8 +254,9 @@ impl<'a> StreamCursor<'a> {
     /// The trace runs through a switch, so the thread is the one that is switched in next.
     pub fn follow_switch(&mut self) {
         let is_next =
-            |record: &ThreadRecord| record.kind == RecordKind::SwitchIn && record.time >= self.time;
-        match self.records[self.passed..].iter().position(is_next) {
+            |record: ThreadRecord| record.kind == RecordKind::SwitchIn && record.time >= self.time;
+        let ahead = self.records.starting_at(self.passed).position(is_next);
+        match ahead {
             Some(ahead) => self.pass_to(self.passed + ahead),
             None => (self.thread, self.passed) = (None, self.records.len()),
         }
@@ -271,14 +273,14 @@ impl<'a> StreamCursor<'a> {
     ) -> bool {
         let behind = self.records_behind();
         let next = self.passed + behind;
-        let is_sample = |index| self.is_own_sample(index) && self.records[index].time < before;
+        let is_sample = |index| self.own_sample_time(index).is_some_and(|time| time < before);
         // Without timing packets, the time is still from before the thread's switch in was recorded.
-        let is_switch_in = |record: &&ThreadRecord| {
+        let is_switch_in = |record: &ThreadRecord| {
             matches!(record.kind, RecordKind::SwitchIn | RecordKind::ItraceStart)
                 && Some(record.thread) == self.thread
                 && record.timeslice <= self.timeslice
         };
-        let coming = next + self.records[next..].iter().take_while(is_switch_in).count();
+        let coming = next + self.records.starting_at(next).take_while(is_switch_in).count();
         let index = if behind > 0 && is_sample(next - 1) {
             next - 1
         } else if is_sample(coming) {
@@ -286,7 +288,7 @@ impl<'a> StreamCursor<'a> {
         } else {
             return false;
         };
-        let time = self.records[index].time;
+        let Some(time) = self.own_sample_time(index) else { return false };
         // Where samples were lost, the one that is being written may be among them.
         let is_due = time <= self.time
             || !losses.in_ring(self.stream.ring(), self.time, time)
@@ -301,27 +303,28 @@ impl<'a> StreamCursor<'a> {
     /// would be matched with their records.
     pub fn skip_doubtful_samples(&mut self, batches: &mut Batches<'_, '_>) {
         let until = self.next_time(batches);
-        while self.is_own_sample(self.passed) && self.records[self.passed].time <= until {
+        while self.own_sample_time(self.passed).is_some_and(|time| time <= until) {
             self.passed += 1;
         }
     }
 
     /// How many records are older than the cursor's time and not yet passed: few, except after a skip.
     fn records_behind(&self) -> usize {
-        let (rest, is_behind) =
-            (&self.records[self.passed..], |record: &ThreadRecord| record.time <= self.time);
-        let near = rest.iter().take(8).position(|record| !is_behind(record));
-        near.unwrap_or_else(|| rest.partition_point(is_behind))
+        const NEAR: usize = 8;
+        let mut near = self.records.starting_at(self.passed).take(NEAR);
+        near.position(|record| record.time > self.time)
+            .unwrap_or_else(|| self.records.count_until(self.time).saturating_sub(self.passed))
     }
 
-    fn is_own_sample(&self, index: usize) -> bool {
-        self.records.get(index).is_some_and(|m| {
-            m.kind == RecordKind::Sample && m.thread.key(self.stream.cpu) == self.key()
-        })
+    /// The time of a record, if it is a sample of the running thread.
+    fn own_sample_time(&self, index: usize) -> Option<u64> {
+        let record = self.records.get(index)?;
+        let is_own = record.thread.key(self.stream.cpu) == self.key();
+        if is_own && record.kind == RecordKind::Sample { Some(record.time) } else { None }
     }
 
     fn pass_to(&mut self, index: usize) {
-        let record = self.records[index];
+        let Some(record) = self.records.get(index) else { return };
         (self.thread, self.timeslice) = (Some(record.thread), record.timeslice);
         (self.passed, self.time) = (index + 1, self.time.max(record.time));
     }

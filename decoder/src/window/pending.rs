@@ -1,8 +1,9 @@
 //! The calls that the samples tell of, as they wait for their trace and until they are over.
 
-use super::calls::Call;
+use super::calls::{Calls, thread_key};
 use super::triggers::Triggers;
 use crate::capture::Capture;
+use crate::capture::samples::Sample;
 use crate::model::{Problem, Window};
 use ptslice_perf::pairing::ThreadKey;
 use rustc_hash::FxHashMap;
@@ -19,7 +20,7 @@ pub(crate) enum CallStage {
 pub(crate) struct PendingCalls<'a> {
     capture: &'a Capture,
     triggers: &'a Triggers<'a>,
-    pub calls: &'a [Call],
+    pub calls: &'a Calls,
     pub stages: Vec<CallStage>,
     by_thread: FxHashMap<ThreadKey, VecDeque<u32>>,
     /// Indexes into `calls`, the latest deadline first.
@@ -31,29 +32,30 @@ impl<'a> PendingCalls<'a> {
     pub fn new(
         capture: &'a Capture,
         triggers: &'a Triggers<'a>,
-        calls: &'a [Call],
+        calls: &'a Calls,
         only: Option<&[u64]>,
     ) -> Self {
         let index_of = |&id: &u64| {
-            u32::try_from(id.checked_sub(1)?).ok().filter(|&i| (i as usize) < calls.len())
+            u32::try_from(id.checked_sub(1)?).ok().filter(|&i| (i as usize) < calls.all.len())
         };
         let mut wanted: Vec<_> = only.map_or_else(
-            || (0..calls.len() as u32).collect(),
+            || (0..calls.all.len() as u32).collect(),
             |ids| ids.iter().filter_map(index_of).collect(),
         );
-        wanted.sort();
+        wanted.sort_unstable();
         wanted.dedup();
         let mut by_thread = FxHashMap::<_, VecDeque<_>>::default();
         for &index in &wanted {
-            by_thread.entry(calls[index as usize].key).or_default().push_back(index);
+            let entry = capture.sideband.samples.at(calls.all[index as usize].entry);
+            by_thread.entry(thread_key(&entry.stamp)).or_default().push_back(index);
         }
         let mut by_deadline = wanted;
-        by_deadline.sort_by_key(|&index| calls[index as usize].deadline);
+        by_deadline.sort_unstable_by_key(|&index| (calls.all[index as usize].deadline, index));
         by_deadline.reverse();
         Self {
             capture,
             triggers,
-            stages: vec![CallStage::Waiting; calls.len()],
+            stages: vec![CallStage::Waiting; calls.all.len()],
             calls,
             by_thread,
             by_deadline,
@@ -62,8 +64,9 @@ impl<'a> PendingCalls<'a> {
 
     /// When the calls ran, in order of start.
     pub fn times(&self) -> Vec<RangeInclusive<u64>> {
-        let calls = self.by_deadline.iter().map(|&index| &self.calls[index as usize]);
-        let mut times: Vec<_> = calls.map(|call| call.start..=call.deadline).collect();
+        let time_of = |index: usize| self.entry(index).stamp.time..=self.calls.all[index].deadline;
+        let mut times: Vec<_> =
+            self.by_deadline.iter().map(|&index| time_of(index as usize)).collect();
         times.sort_by_key(|time| *time.start());
         times
     }
@@ -74,29 +77,39 @@ impl<'a> PendingCalls<'a> {
         while calls.pop_front_if(|call| self.stages[*call as usize] != CallStage::Waiting).is_some()
         {
         }
-        calls.front().map(|&call| call as usize).filter(|&call| self.calls[call].start <= time)
+        let call = *calls.front()? as usize;
+        if self.entry(call).stamp.time <= time { Some(call) } else { None }
     }
 
     /// The next call that is over at a time.
     #[inline]
     pub fn due(&mut self, time: u64) -> Option<usize> {
         let index =
-            self.by_deadline.pop_if(|index| self.calls[*index as usize].deadline <= time)?;
+            self.by_deadline.pop_if(|index| self.calls.all[*index as usize].deadline <= time)?;
         Some(index as usize)
+    }
+
+    pub fn entry(&self, index: usize) -> Sample {
+        self.capture.sideband.samples.at(self.calls.all[index].entry)
+    }
+
+    pub fn thread_key(&self, index: usize) -> ThreadKey {
+        thread_key(&self.entry(index).stamp)
     }
 
     /// What the samples say of a call.
     pub fn window(&self, index: usize) -> Window {
-        let call = &self.calls[index];
+        let (call, entry) = (&self.calls.all[index], self.entry(index).stamp);
+        let exit = call.exit.map(|exit| self.capture.sideband.samples.at(exit.get()));
         let mut window = Window {
-            pid: Some(call.thread.pid),
-            tid: Some(call.thread.tid),
-            cpu: call.cpu,
-            ret: call.result,
-            start_ns: Some(call.start),
-            end_ns: call.exit.map(|_| call.deadline),
+            pid: Some(entry.pid),
+            tid: Some(entry.tid),
+            cpu: entry.cpu,
+            ret: exit.and_then(|exit| self.triggers.result(&exit)),
+            start_ns: Some(entry.time),
+            end_ns: exit.map(|exit| exit.stamp.time),
             entry: Some(call.entry),
-            ..Window::blank(index as u64 + 1, call.name.clone())
+            ..Window::blank(index as u64 + 1, self.calls.name(index).clone())
         };
         window.problems.extend(call.doubt.map(Problem::from));
         window
@@ -104,17 +117,18 @@ impl<'a> PendingCalls<'a> {
 
     /// The thread's timeslice at a call's entry.
     pub fn entry_timeslice(&self, index: usize) -> u32 {
-        self.capture.schedule.sample_timeslices[self.calls[index].entry as usize]
+        self.capture.schedule.sample_timeslices[self.calls.all[index].entry as usize]
     }
 
     /// The same at its exit, if it has one.
     pub fn exit_timeslice(&self, index: usize) -> Option<u32> {
-        Some(self.capture.schedule.sample_timeslices[self.calls[index].exit? as usize])
+        Some(self.capture.schedule.sample_timeslices[self.calls.all[index].exit?.get() as usize])
     }
 
     /// The name of a call that turned out to be a 32-bit task's.
     pub fn name_as_32_bit(&self, index: usize) -> Option<&'static str> {
-        let entry = &self.capture.sideband.samples[self.calls[index].entry as usize];
-        ptslice_kernel::syscall::i386_name(self.triggers.number(entry)?.try_into().ok()?)
+        ptslice_kernel::syscall::i386_name(
+            self.triggers.number(&self.entry(index))?.try_into().ok()?,
+        )
     }
 }

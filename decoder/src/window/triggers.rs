@@ -2,6 +2,7 @@
 
 use super::symbolizer::best_name;
 use crate::capture::Capture;
+use crate::capture::samples::Sample;
 use crate::code::Code;
 use crate::error::Error;
 use crate::model::{Argument, Cut, View};
@@ -9,7 +10,6 @@ use ptslice_kernel::syscall::Syscall;
 use ptslice_perf::layout::{aux_action, pmu};
 use ptslice_perf::notes::Role;
 use ptslice_perf::record::EventInfo;
-use ptslice_perf::sample::Sample;
 use ptslice_perf::tracepoint::{Field, Format};
 
 /// What a pair of triggers encloses.
@@ -132,7 +132,7 @@ impl<'a> Triggers<'a> {
         }
         let samples = self.capture.sideband.samples.iter();
         let mut exits = samples.filter(|sample| self.of(sample).role == Role::Stop).peekable();
-        if exits.peek().is_none() || exits.any(|exit| data.raw_of(exit).len() != EXIT_SIZE) {
+        if exits.peek().is_none() || exits.any(|exit| exit.raw(data).len() != EXIT_SIZE) {
             return;
         }
         let field = |offset, size| {
@@ -159,18 +159,18 @@ impl<'a> Triggers<'a> {
     }
 
     pub fn number(&self, sample: &Sample) -> Option<i64> {
-        Some(self.of(sample).number.as_ref()?.integer(self.capture.data.raw_of(sample))? as i64)
+        Some(self.of(sample).number.as_ref()?.integer(sample.raw(&self.capture.data))? as i64)
     }
 
     pub fn result(&self, sample: &Sample) -> Option<i64> {
-        Some(self.of(sample).result.as_ref()?.integer(self.capture.data.raw_of(sample))? as i64)
+        Some(self.of(sample).result.as_ref()?.integer(sample.raw(&self.capture.data))? as i64)
     }
 
     /// Whether a sample with thread id 0 may be the idle thread's. That makes no system calls, and a
     /// tracepoint's own field has the id in the outermost PID namespace.
     pub fn may_be_idle(&self, sample: &Sample) -> bool {
         let field = self.of(sample).field("common_pid");
-        let outermost = field.and_then(|field| field.integer(self.capture.data.raw_of(sample)));
+        let outermost = field.and_then(|field| field.integer(sample.raw(&self.capture.data)));
         self.scope != Scope::Syscall && outermost.is_none_or(|id| id == 0)
     }
 
@@ -179,7 +179,7 @@ impl<'a> Triggers<'a> {
         let trigger = self.of(sample);
         let field = trigger.field("__probe_func").or(trigger.field("__probe_ip"))?;
         let space = code.user.space_at(sample.stamp.pid, sample.stamp.time).id;
-        Some((field.integer(self.capture.data.raw_of(sample))?, View { space, ..View::default() }))
+        Some((field.integer(sample.raw(&self.capture.data))?, View { space, ..View::default() }))
     }
 
     /// The name of a probe's function, as the window stage will know it.

@@ -49,7 +49,7 @@ impl Merger<'_, '_> {
     fn may_end_in_crash(&self, open: &OpenWindow) -> bool {
         match open.call {
             _ if open.body_start == BodyStart::None => false,
-            Some(call) => self.pending.calls[call].exit.is_none(),
+            Some(call) => self.pending.calls.all[call].exit.is_none(),
             None => self.input.capture.crash.is_some(),
         }
     }

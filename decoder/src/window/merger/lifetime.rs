@@ -4,7 +4,7 @@ use super::state::Merger;
 use crate::capture::losses::Placement;
 use crate::flow::run::Run;
 use crate::model::{Cause, Class, Cut, FoldedSteps, Problem, Verdict, Window};
-use crate::window::calls::{Call, Doubt};
+use crate::window::calls::Doubt;
 use crate::window::cursor::StreamCursor;
 use crate::window::machine::{Effect, EffectPoint};
 use crate::window::open::{Body, OpenWindow};
@@ -39,7 +39,7 @@ impl Merger<'_, '_> {
             None if *self.cut == Cut::Threads => self.open(cursor, None, "thread", BodyStart::None),
             None => {
                 let Some(call) = self.pending.waiting(cursor.key(), cursor.time) else { return };
-                self.open(cursor, Some(call), "", self.pending.calls[call].body_start);
+                self.open(cursor, Some(call), "", self.pending.calls.body_start(call));
             }
         }
         if self.input.config.has_time() {
@@ -108,10 +108,12 @@ impl Merger<'_, '_> {
             }
             _ => {
                 let waiting = self.pending.waiting(cursor.key(), cursor.time);
-                let fits = |call: &Call| {
-                    *call.name == *syscall || is_switch && call.body_start == BodyStart::Syscall
+                let calls = self.pending.calls;
+                let fits = |&call: &usize| {
+                    **calls.name(call) == *syscall
+                        || is_switch && calls.body_start(call) == BodyStart::Syscall
                 };
-                let Some(call) = waiting.filter(|&call| fits(&self.pending.calls[call])) else {
+                let Some(call) = waiting.filter(fits) else {
                     return;
                 };
                 self.open(cursor, Some(call), "", BodyStart::Syscall);
@@ -169,7 +171,7 @@ impl Merger<'_, '_> {
         let is_nameless = open.window.tid == Some(0)
             && (open.body_start == BodyStart::Syscall
                 || open.call.is_some_and(|call| {
-                    self.pending.calls[call].doubt == Some(Doubt::NamelessThread)
+                    self.pending.calls.all[call].doubt == Some(Doubt::NamelessThread)
                 }));
         if is_nameless && open.is_asleep() {
             open.add_problem(Doubt::NamelessThread.into());
@@ -191,7 +193,7 @@ impl Merger<'_, '_> {
                 CallStage::Waiting => self.emit_untraced(call),
                 CallStage::Open => {
                     let open = self.current.take_if(|open| open.call == Some(call));
-                    let open = open.or_else(|| self.parked.remove(&self.pending.calls[call].key));
+                    let open = open.or_else(|| self.parked.remove(&self.pending.thread_key(call)));
                     if let Some(open) = open {
                         self.close(open, None);
                     }
@@ -210,7 +212,7 @@ impl Merger<'_, '_> {
     pub(super) fn close(&mut self, mut open: Box<OpenWindow>, time: Option<u64>) {
         let exit_timeslice = open.call.and_then(|call| self.pending.exit_timeslice(call));
         let is_open_at_end = match open.call {
-            Some(call) => self.pending.calls[call].deadline == u64::MAX,
+            Some(call) => self.pending.calls.all[call].deadline == u64::MAX,
             None => time.is_none() && open.body_start != BodyStart::None,
         };
         if is_open_at_end && let Some(problem) = self.final_crash() {
@@ -251,12 +253,13 @@ impl Merger<'_, '_> {
 
     fn emit_untraced(&mut self, index: usize) {
         self.pending.stages[index] = CallStage::Closed;
-        let (mut window, call) = (self.pending.window(index), &self.pending.calls[index]);
+        let (mut window, call) = (self.pending.window(index), &self.pending.calls.all[index]);
+        let start = self.pending.entry(index).stamp.time;
         let gap = self
             .last_gaps
             .iter()
             .flatten()
-            .find(|gap| gap.from <= call.deadline && call.start <= gap.until);
+            .find(|gap| gap.from <= call.deadline && start <= gap.until);
         let cause = match self.input.config.filter {
             _ if self.input.capture.data.cut_at.is_some() => Cause::Truncated,
             Some(_) => Cause::Filtered,

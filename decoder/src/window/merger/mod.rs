@@ -41,7 +41,8 @@ impl Merger<'_, '_> {
     pub fn run(mut self, batches: &mut Batches<'_, '_>) -> (Report, Symbolizer) {
         let capture = self.input.capture;
         let records = |index: usize| {
-            if self.input.config.has_time() { &capture.schedule.records[index][..] } else { &[] }
+            let records = capture.records_of(index);
+            if self.input.config.has_time() { records } else { records.emptied() }
         };
         let mut cursors: Vec<_> = capture
             .streams
@@ -259,7 +260,7 @@ impl Merger<'_, '_> {
             open.body == Body::Running && open.body_start != BodyStart::Anything
         };
         let call = self.current.as_deref().filter(is_running).and_then(|open| open.call);
-        call.map_or(u64::MAX, |call| self.pending.calls[call].deadline)
+        call.map_or(u64::MAX, |call| self.pending.calls.all[call].deadline)
     }
 
     fn set_view(&mut self, cursor: &StreamCursor<'_>) {

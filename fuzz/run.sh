@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")"
 seconds=${1:?give the seconds for each target}
 shift
-(($#)) || set -- perf_data tracing_data packets flow kallsyms pack specs
+(($#)) || set -- perf_data tracing_data packets flow kallsyms pack specs marks
 
 # Sanitizers need a nightly compiler. Overflow checks and debug assertions are on.
 flags=(--sanitizer none --debug-assertions --codegen-units 16)

@@ -7,15 +7,19 @@ use ptslice_decoder::{Options, View, dump};
 use std::collections::BTreeMap;
 use std::path::Path;
 
-const SPECS: [&str; 7] = [
+const SPECS: [&str; 8] = [
     "sched:sched_switch if prev_pid == 1",
     "uretprobe:./app:parse",
     "kprobe:vfs_read+0x10",
     "mem:jiffies/8:w",
     "!(arg1 & 0100) && comm ~ \"a*\" || name != -1",
-    "cycles:k,{cs,faults}:u,cpu/event=0x3c,umask=1,name=x/k,mem-loads,r1a8,sched:sched_switch",
+    "{cs,faults},cycles",
+    "cycles:k,cpu/event=0x3c,umask=1,name=x/k,mem-loads,r1a8",
     "1.5ms",
 ];
+
+const MARKS: [&str; 3] =
+    ["5.25 start\n5.5 stop\n", "sec,nsec,label\n5,250000000,start\n", "5.25..5.5"];
 
 pub fn seed(target: &str) {
     let section = |name| attachment(&UNAME, name).unwrap_or_default().to_vec();
@@ -27,6 +31,7 @@ pub fn seed(target: &str) {
         "flow" => vec![flow()],
         "kallsyms" => vec![kallsyms().into(), section("modules")],
         "pack" => vec![UNAME_PACK.into(), section("index"), section("notes")],
+        "marks" => MARKS.map(Vec::from).into(),
         _ => SPECS.map(Vec::from).into(),
     };
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(target);

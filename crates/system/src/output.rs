@@ -36,6 +36,7 @@ pub fn create(path: &Path) -> Result<File> {
 
 /// Like [`create`], but an earlier file stays until `write` has succeeded.
 pub fn write_whole<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+    let write = |file: &mut File| write(file).map_err(|error| name_the_file(error, path));
     let (parent, name) = match Destination::of(path).with_context(|| cannot_write(path))? {
         Destination::Stream(mut file) => return write(&mut file),
         Destination::Name(parent, name) => (parent, name),
@@ -65,6 +66,19 @@ fn unused_draft_name(parent: &OwnedFd) -> OsString {
         |attempt: u32| OsString::from(format!(".ptslice-{}-{attempt}.part", std::process::id()));
     let is_unused = |name: &OsString| within(parent, name).symlink_metadata().is_err();
     (0..).map(name).find(is_unused).expect("a directory has fewer entries")
+}
+
+/// Says which file a lack of room is about. Other errors may be about the writer's input.
+fn name_the_file(error: anyhow::Error, path: &Path) -> anyhow::Error {
+    use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+    let is_bare = error.chain().count() == 1;
+    match kind {
+        Some(FileTooLarge | QuotaExceeded | StorageFull) if is_bare => {
+            error.context(cannot_write(path))
+        }
+        _ => error,
+    }
 }
 
 fn cannot_write(path: &Path) -> String {

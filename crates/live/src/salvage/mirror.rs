@@ -9,7 +9,7 @@ use crate::record::plan::event::{PlannedEvent, TaskWidth};
 use crate::record::session::{CpuRing, Session};
 use crate::record::settings::Settings;
 use anyhow::{Context, Result};
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::{Advice, Mmap, MmapOptions, MmapRaw};
 use ptslice_clock::tsc::read_tsc;
 use ptslice_perf::notes::Role;
 use ptslice_system::stash::{self, Paging};
@@ -29,6 +29,9 @@ pub struct Mirror {
     /// A backlog file is left at this size, and removed once the next one is as large.
     backlog_limit: u64,
     failures: u32,
+    /// Unmapping waits for other CPUs, and so for ever if one hangs. These stay until the checkpoint
+    /// is written, because the space that was drained from the rings may be overwritten meanwhile.
+    mapped: Vec<Mmap>,
 }
 
 impl Mirror {
@@ -61,6 +64,7 @@ impl Mirror {
             // As much as the recorder itself holds.
             backlog_limit: (4 * trace_bytes).max(1 << 20),
             failures: 0,
+            mapped: Vec::new(),
         };
         mirror.update(session, recording, Vec::new());
         Some(mirror)
@@ -98,6 +102,7 @@ impl Mirror {
     fn commit(&mut self, recording: &Recording) {
         if self.failures < MAX_FAILURES {
             self.failures = if self.try_commit(recording).is_ok() { 0 } else { self.failures + 1 };
+            self.mapped.clear();
         }
     }
 
@@ -149,7 +154,9 @@ impl Mirror {
             Some(file) if file.inode == found.ino() && file.copy.length < found.len() => file.copy,
             _ => self.new_file(),
         };
-        copy_range(&File::open(root.join(path))?, copy.length..found.len(), copy.number)?;
+        let added = map(&File::open(root.join(path))?, copy.length..found.len())?;
+        write(copy.number, copy.length, &added)?;
+        self.mapped.push(added);
         copy.length = found.len();
         let file = CopiedFile { path: path.into(), inode: found.ino(), copy };
         match known {
@@ -167,15 +174,11 @@ impl Mirror {
 
 /// The file is mapped, since reading it would be a copy at the emulator's pace.
 #[allow(unsafe_code)]
-fn copy_range(file: &File, range: Range<u64>, number: u64) -> Result<()> {
-    if range.is_empty() {
-        return write(number, range.start, &[]);
-    }
+fn map(file: &File, range: Range<u64>) -> std::io::Result<Mmap> {
     let mut options = MmapOptions::new();
     options.offset(range.start).len((range.end - range.start) as usize).populate();
     // SAFETY: only this thread writes the recording's files, and we never touch the bytes.
-    let bytes = unsafe { options.map(file) }?;
-    write(number, range.start, &bytes)
+    unsafe { options.map(file) }
 }
 
 fn write(number: u64, offset: u64, bytes: &[u8]) -> Result<()> {

@@ -73,7 +73,7 @@ pub fn record_in_guest(options: &VmOptions, output: &Path) -> Result<Recorded> {
         None => terminal::note(format_args!("kept what was recorded in {place}")),
     }
     if let Some(crash) = &finished.crash {
-        let console = output.join(salvage::CRASH_FILE);
+        let console = output.join(ptslice_perf::file::CRASH);
         terminal::note(format_args!("{}; its console is in {}", crash.reason, console.display()));
     }
     Ok(Recorded { is_there: true, status: finished.status() })

@@ -12,4 +12,4 @@ mod rescue;
 mod rings;
 
 pub(crate) use mirror::Mirror;
-pub use rescue::{CRASH_FILE, mark_crash, rescue, windows_recorded};
+pub use rescue::{mark_crash, rescue, windows_recorded};

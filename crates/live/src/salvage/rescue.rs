@@ -20,7 +20,6 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 
-pub const CRASH_FILE: &str = "crash.txt";
 /// The software PT unit leaves its notes on the kernel's code under this name in the stash.
 const CODE_LOG: &str = "code";
 
@@ -81,7 +80,7 @@ pub fn windows_recorded(stash: &Path) -> Option<u64> {
 
 /// Tells the decoder that the kernel crashed during this recording.
 pub fn mark_crash(recording: &Path, reason: &str, console: &str) -> io::Result<()> {
-    File::create_new(recording.join(CRASH_FILE))?
+    File::create_new(recording.join(file::CRASH))?
         .write_all(format!("{reason}\n{console}").as_bytes())
 }
 

@@ -113,6 +113,7 @@ fn conclude(mut machine: Machine, end: End) -> Ending {
         End::Stopped => Some("the guest stopped before its command ended".into()),
         End::Hung => Some(machine.describe_hang()),
         End::Interrupted(signal) => Some(format!("the guest was stopped by {signal}")),
+        // The decoder tells from the last three words that the other windows were not cut.
         _ if console.has_oopsed => Some("the guest's kernel oopsed, and went on".into()),
         End::Exited { .. } | End::Failed(_) => None,
     };

@@ -124,7 +124,7 @@ fn a_panic_keeps_every_instruction_and_show_ends_at_the_fault() {
         let window = scene.crashed_window(trace);
         assert_eq!(window["name"], "init_module");
         let end = scene.last_instructions(trace, &window);
-        assert!(end.contains("mov (%rax),%eax"), "{end}");
+        assert!(end.contains("mov (%rax),%eax") && end.contains("init_module"), "{end}");
     }
 
     let mut script = Command::new(perf());

@@ -50,7 +50,6 @@ fn calls_are_exact(run: &GuestRun) {
     assert!(crate::undisturbed_own(&calls).iter().all(|&count| count == own));
 }
 
-/// Before Linux 6.16, enabling the event that a full buffer stopped is not enough.
 fn a_full_buffer_starts_again(run: &GuestRun) {
     let recording = Recording::of(run, "starved");
     assert!(recording.windows().len() < 900 && recording.numbers().ends_with(&[898, 899]));

@@ -25,8 +25,11 @@ pub struct FoldedSteps {
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub enum Piece<'a> {
-    /// Indexes into [`FoldedSteps::distinct`].
-    Segment(&'a [u32]),
+    /// The ids count from 0 in order of first use. The steps are indexes into [`FoldedSteps::distinct`].
+    Segment {
+        id: u32,
+        steps: &'a [u32],
+    },
     Time(u64),
 }
 
@@ -35,7 +38,7 @@ impl FoldedSteps {
     pub fn iter(&self) -> impl Iterator<Item = Cow<'_, Step>> + Clone {
         self.pieces().flat_map(|piece| {
             let (indexes, time) = match piece {
-                Piece::Segment(indexes) => (indexes, None),
+                Piece::Segment { steps, .. } => (steps, None),
                 Piece::Time(time) => (&[][..], Some(Cow::Owned(Step::Time(time)))),
             };
             indexes.iter().map(|&index| Cow::Borrowed(&self.distinct[index as usize])).chain(time)
@@ -64,7 +67,7 @@ impl FoldedSteps {
         let mut times = self.times.iter();
         self.order.iter().filter_map(move |&segment| match segment {
             TIME => times.next().copied().map(Piece::Time),
-            _ => Some(Piece::Segment(&self.segments[segment as usize])),
+            _ => Some(Piece::Segment { id: segment, steps: &self.segments[segment as usize] }),
         })
     }
 }

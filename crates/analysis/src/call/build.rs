@@ -8,21 +8,22 @@ use std::sync::Arc;
 /// How many links make a chunk.
 const CHUNK: usize = 1024;
 
-/// As much of a step as the inner loop needs.
-#[derive(Clone, Copy)]
+/// What a segment of steps does to the tree. Functions that begin and end inside it are links already.
 enum Action {
-    Block { link: Link, instructions: u8 },
-    Enter,
+    Add {
+        links: Vec<Link>,
+        instructions: u64,
+    },
+    /// With the index of the step.
+    Enter(u32),
     Leave,
-    Other,
+    Note(u32),
 }
 
 /// A function that has been entered and not yet left.
 #[derive(Clone, Copy)]
 struct OpenFunction {
-    /// The index of its `Enter` step.
-    step: u32,
-    /// Where its links begin in [`Builder::links`].
+    /// Where its links begin in [`Builder::links`]. The first is to its `Enter` step.
     first: usize,
     /// Where those begin that are in no chunk yet.
     loose: usize,
@@ -30,6 +31,8 @@ struct OpenFunction {
 
 pub(super) struct Builder<'a> {
     steps: &'a [Step],
+    /// By step, for those that are blocks.
+    block_ids: Vec<u32>,
     store: Store,
     /// The links of the roots, and then those of each open function.
     links: Vec<Link>,
@@ -42,17 +45,22 @@ impl<'a> Builder<'a> {
     pub fn build(steps: &'a FoldedSteps, classes: Classes) -> Store {
         let mut builder = Self {
             steps: steps.distinct(),
+            block_ids: Vec::new(),
             store: Store { classes, ..Store::default() },
             links: Vec::new(),
             open: Vec::new(),
             subtree_ids: FxHashMap::default(),
             chunk_ids: FxHashMap::default(),
         };
-        let actions: Vec<_> = steps.distinct().iter().map(|step| builder.action_of(step)).collect();
+        builder.add_blocks();
+        let mut segments = Vec::new();
         for piece in steps.pieces() {
             match piece {
-                Piece::Segment(indexes) => {
-                    indexes.iter().for_each(|&step| builder.take(step, actions[step as usize]));
+                Piece::Segment { id, steps } => {
+                    if id as usize == segments.len() {
+                        segments.push(builder.actions_of(steps));
+                    }
+                    segments[id as usize].iter().for_each(|action| builder.take(action));
                 }
                 Piece::Time(time) => builder.store.times.add(builder.store.end, time),
             }
@@ -66,34 +74,54 @@ impl<'a> Builder<'a> {
         store
     }
 
-    fn action_of(&mut self, step: &Step) -> Action {
-        match step {
-            Step::Block(block) => {
-                let link = Link::to(Target::Block(self.store.blocks.len() as u32));
+    fn add_blocks(&mut self) {
+        for step in self.steps {
+            self.block_ids.push(self.store.blocks.len() as u32);
+            if let Step::Block(block) = step {
                 self.store.blocks.push(CountedBlock { block: block.clone(), times: 0 });
-                Action::Block { link, instructions: block.instructions }
             }
-            Step::Enter { .. } => Action::Enter,
-            Step::Leave => Action::Leave,
-            _ => Action::Other,
         }
     }
 
-    #[inline]
-    fn take(&mut self, step: u32, action: Action) {
-        match action {
-            Action::Block { link, instructions } if !self.open.is_empty() => {
-                self.store.end += u64::from(instructions);
-                self.add(link);
+    fn actions_of(&mut self, segment: &[u32]) -> Vec<Action> {
+        let mut actions = Vec::new();
+        for &step in segment {
+            match (&self.steps[step as usize], &actions[..]) {
+                (Step::Block(block), _) => {
+                    let link = Link::to(Target::Block(self.block_ids[step as usize]));
+                    append(&mut actions, link, block.instructions.into());
+                }
+                (Step::Enter { .. }, _) => actions.push(Action::Enter(step)),
+                (
+                    Step::Leave,
+                    &[.., Action::Enter(entered), Action::Add { ref links, instructions }],
+                ) if links.len() + 1 < CHUNK => {
+                    let links = [&[Link::to(Target::Step(entered))], &links[..]].concat();
+                    actions.truncate(actions.len() - 2);
+                    let id = self.subtree_ids.get(&links[..]).copied();
+                    let id = id.unwrap_or_else(|| self.add_subtree(links.into()));
+                    append(&mut actions, Link::to(Target::Subtree(id)), instructions);
+                }
+                (Step::Leave, _) => actions.push(Action::Leave),
+                _ => actions.push(Action::Note(step)),
             }
-            Action::Block { .. } => {}
-            Action::Enter => {
+        }
+        actions
+    }
+
+    fn take(&mut self, action: &Action) {
+        match *action {
+            Action::Add { ref links, instructions } => {
+                self.store.end += instructions;
+                self.add(links);
+            }
+            Action::Enter(step) => {
                 let first = self.links.len();
-                self.open.push(OpenFunction { step, first, loose: first });
+                self.open.push(OpenFunction { first, loose: first });
                 self.links.push(Link::to(Target::Step(step)));
             }
             Action::Leave => self.leave(),
-            Action::Other => self.note(step),
+            Action::Note(step) => self.note(step),
         }
     }
 
@@ -102,7 +130,7 @@ impl<'a> Builder<'a> {
         match self.steps[step as usize] {
             Step::Pause => {
                 self.store.times.pause(position);
-                self.add(Link::to(Target::Step(step)));
+                self.add(&[Link::to(Target::Step(step))]);
             }
             Step::Gap(cause) => self.store.notes.push((position, Note::Gap(cause))),
             Step::Ptwrite(value) => self.store.notes.push((position, Note::Ptwrite(value))),
@@ -111,20 +139,20 @@ impl<'a> Builder<'a> {
     }
 
     #[inline]
-    fn add(&mut self, link: Link) {
-        self.links.push(link);
-        if let Some(function) = self.open.last_mut()
+    fn add(&mut self, links: &[Link]) {
+        self.links.extend_from_slice(links);
+        while let Some(function) = self.open.last_mut()
             && self.links.len() - function.loose >= CHUNK
         {
-            let loose = &self.links[function.loose..];
+            let full = function.loose..function.loose + CHUNK;
+            let loose = &self.links[full.clone()];
             let id = self.chunk_ids.get(loose).copied().unwrap_or_else(|| {
                 let (id, chunk) = (self.store.chunks.len() as u32, Arc::from(loose));
                 self.chunk_ids.insert(Arc::clone(&chunk), id);
                 self.store.chunks.push(chunk);
                 id
             });
-            self.links.truncate(function.loose);
-            self.links.push(Link::to(Target::Chunk(id)));
+            self.links.splice(full, [Link::to(Target::Chunk(id))]);
             function.loose += 1;
         }
     }
@@ -132,16 +160,19 @@ impl<'a> Builder<'a> {
     fn leave(&mut self) {
         let Some(function) = self.open.pop() else { return };
         let known = self.subtree_ids.get(&self.links[function.first..]).copied();
-        let id = known.unwrap_or_else(|| self.add_subtree(function));
+        let id = known.unwrap_or_else(|| self.add_subtree(self.links[function.first..].into()));
         self.links.truncate(function.first);
-        self.add(Link::to(Target::Subtree(id)));
+        self.add(&[Link::to(Target::Subtree(id))]);
     }
 
-    fn add_subtree(&mut self, open: OpenFunction) -> u32 {
-        let Step::Enter { function, entry, class, .. } = &self.steps[open.step as usize] else {
-            unreachable!("only an Enter opens a function");
+    fn add_subtree(&mut self, links: Arc<[Link]>) -> u32 {
+        let entered = match Targets::new(&self.store.chunks, &links).next() {
+            Some(Target::Step(step)) => self.steps.get(step as usize),
+            _ => None,
         };
-        let links: Arc<[Link]> = self.links[open.first..].into();
+        let Some(Step::Enter { function, entry, class, .. }) = entered else {
+            unreachable!("a function's links begin with the step that entered it");
+        };
         let mut subtree = Subtree {
             function: function.clone(),
             entry: *entry,
@@ -191,6 +222,16 @@ impl<'a> Builder<'a> {
             }
             Target::Chunk(_) => {}
         }
+    }
+}
+
+fn append(actions: &mut Vec<Action>, link: Link, count: u64) {
+    match actions.last_mut() {
+        Some(Action::Add { links, instructions }) => {
+            links.push(link);
+            *instructions += count;
+        }
+        _ => actions.push(Action::Add { links: vec![link], instructions: count }),
     }
 }
 

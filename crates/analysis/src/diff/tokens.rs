@@ -70,6 +70,9 @@ impl<'a> Tokens<'a> {
 
     fn add(&mut self, item: Item<'a>) {
         match item {
+            Item::Child(child) if child.inclusive > 0 && child.is_covered() => {
+                self.ready.push_back(Token::of_child(child));
+            }
             Item::Child(child) => {
                 self.ready.extend(child.outermost_covered().into_iter().map(Token::of_child));
             }

@@ -1,6 +1,6 @@
 //! A time that a log splits into seconds and a fraction, such as the two fields of a `timespec`.
 
-use super::stamp::SECOND;
+use super::stamp::{self, SECOND, Value};
 use ptslice_clock::duration::unit_length;
 
 /// What may stand between the cells of a table, in order of likelihood.
@@ -17,36 +17,47 @@ pub struct Header {
     split_time: Option<SplitTime>,
 }
 
+/// The columns of a time's two parts.
 #[derive(Clone, Copy)]
 struct SplitTime {
-    /// The column of the seconds. The fraction is in the next.
-    column: usize,
-    /// The fraction's unit, in nanoseconds.
+    seconds: usize,
+    fraction: usize,
+    /// The fraction's, in nanoseconds.
     unit: u64,
 }
 
 impl Header {
     pub fn new(line: &str) -> Self {
         let separator = SEPARATORS.into_iter().find(|&separator| line.contains(separator));
-        let names: Vec<_> = cells(line, separator).iter().map(|name| name.to_lowercase()).collect();
-        let split_time = names.windows(2).enumerate().find_map(|(column, pair)| {
-            let ((stem, whole), (other_stem, unit)) = (with_unit(&pair[0])?, with_unit(&pair[1])?);
+        let names = cells(&line.to_lowercase(), separator);
+        let with_units =
+            || (0..).zip(&names).filter_map(|(column, name)| Some((column, with_unit(name)?)));
+        let split_time = with_units().find_map(|(seconds, (stem, whole))| {
             // `time_s,duration_ms` are two times, not the parts of one.
-            let is_split = stem == other_stem && whole == SECOND && unit < SECOND;
-            is_split.then_some(SplitTime { column, unit })
+            let (fraction, (_, unit)) =
+                with_units().find(|&(_, (other, unit))| other == stem && unit < whole)?;
+            (whole == SECOND).then_some(SplitTime { seconds, fraction, unit })
         });
         Self { separator, split_time }
     }
 
-    /// A row with its two parts of a time made into one, if the header names them and they are numbers.
+    pub fn splits_time(&self) -> bool {
+        self.split_time.is_some()
+    }
+
+    /// A row with the two parts of its time made into one, at its start; `None` if one is no whole number.
     pub fn join_time(&self, row: &str) -> Option<String> {
-        let SplitTime { column, unit } = self.split_time?;
-        let mut cells = cells(row, self.separator);
-        let number = |column: usize| bare(cells.get(column)?).parse::<u64>().ok();
-        let fraction = number(column + 1)?.checked_mul(unit).filter(|&ns| ns < SECOND)?;
-        let time = format!("{}.{fraction:09}s", number(column)?);
-        cells.splice(column..column + 2, [&time[..]]);
-        Some(cells.join(&self.separator.unwrap_or(' ').to_string()))
+        let SplitTime { seconds, fraction, unit } = self.split_time?;
+        let cells = cells(row, self.separator);
+        let ns = whole_number(cells.get(fraction)?)?.checked_mul(unit)?;
+        let time = whole_number(cells.get(seconds)?)?.checked_mul(SECOND)?.checked_add(ns)?;
+        // With a whole second or more in it, the second column repeats the time in another unit.
+        let time = if ns < SECOND { time } else { ns };
+        let others =
+            (0..).zip(&cells).filter(|&(column, _)| column != seconds && column != fraction);
+        let label: Vec<_> = others.map(|(_, cell)| &cell[..]).collect();
+        let label = label.join(&self.separator.unwrap_or(' ').to_string());
+        Some(format!("{}.{:09}s {label}", time / SECOND, time % SECOND))
     }
 
     pub fn is_comma_separated(&self) -> bool {
@@ -54,20 +65,32 @@ impl Header {
     }
 }
 
-fn cells(line: &str, separator: Option<char>) -> Vec<&str> {
-    match separator {
-        Some(separator) => line.split(separator).collect(),
-        None => line.split_whitespace().collect(),
-    }
+fn cells(line: &str, separator: Option<char>) -> Vec<String> {
+    let Some(separator) = separator else {
+        return line.split_whitespace().map(Into::into).collect();
+    };
+    let mut format = csv::ReaderBuilder::new();
+    format.delimiter(separator as u8).has_headers(false).trim(csv::Trim::All);
+    let record = format.from_reader(line.as_bytes()).into_records().flatten().next();
+    record.iter().flatten().map(Into::into).collect()
 }
 
-fn bare(cell: &str) -> &str {
-    cell.trim_matches([' ', '"'])
+/// In any spelling, if only one reading of the cell is a whole number.
+fn whole_number(cell: &str) -> Option<u64> {
+    let readings = stamp::read(cell).into_iter().filter(|stamp| stamp.length == cell.len());
+    let mut numbers = readings.filter_map(|stamp| match stamp.value {
+        Value::Number { billionths, unit: None } if billionths % u128::from(SECOND) == 0 => {
+            stamp::scaled(billionths, 1)
+        }
+        _ => None,
+    });
+    let first = numbers.next()?;
+    numbers.all(|other| other == first).then_some(first)
 }
 
 /// `tv_nsec` or `time (ns)` as what comes before the unit, and the unit in nanoseconds.
 fn with_unit(name: &str) -> Option<(&str, u64)> {
-    let name = bare(name).trim_end_matches([')', ']']);
+    let name = name.trim_matches('"').trim_end_matches([')', ']']);
     let stem = name.trim_end_matches(char::is_alphabetic);
     Some((stem, unit_length(&name[stem.len()..])?.as_nanos().try_into().ok()?))
 }

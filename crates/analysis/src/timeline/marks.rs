@@ -5,6 +5,7 @@ use super::line::{LineReader, Reading};
 use super::placing::Placer;
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::Encoding;
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -97,8 +98,13 @@ fn parse_text(text: &str, placer: &Placer) -> Result<Marks> {
     let (mut marks, mut first_miss) = (Vec::new(), None);
     let (mut outside, mut unstamped) = (LeftOut::default(), LeftOut::default());
     for (line, number) in lines {
-        let joined = reader.header.as_ref().and_then(|header| header.join_time(line));
-        match reader.read(joined.as_deref().unwrap_or(line)) {
+        let line = match &reader.header {
+            Some(header) if header.splits_time() => {
+                header.join_time(line).unwrap_or_default().into()
+            }
+            _ => Cow::Borrowed(line),
+        };
+        match reader.read(&line) {
             Reading::Mark { perf, label } => marks.push(Mark { perf, label }),
             Reading::Outside(stamp) => {
                 outside.add(number);

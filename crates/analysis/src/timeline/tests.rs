@@ -98,6 +98,9 @@ fn a_header_joins_the_two_parts_of_a_time() {
         "\"time (s)\",\"time (us)\",\"what\"\n\"5009\",\"4286\",\"c\"",
         "label seconds microseconds\nc 5009 4286",
         "5009,004286000,c",
+        "label,nsec,sec\nc,\"4,286,000\",5009.0",
+        "sec;nsec;label\n5009;4.286E+06;c",
+        "time_s,time_us,label\n5009,5009004286,c",
     ] {
         let (marks, warnings) = read_marks(Clock::Perf, text.as_bytes()).expect(text);
         assert_eq!(marks, [Mark { perf: 5_009_004_286_000, label: "c".into() }], "{text}");

@@ -7,6 +7,8 @@ fn a_missing_file_is_traced_to_its_negative_dentry() {
     run("why", &[&trace], "-w 2")
         .exits(0)
         .says("ENOENT was made in ")
+        // The jump after the test of the dentry's type, not the later one around `mntput`.
+        .says("decided by  step_into_slowpath+0x12d  je")
         .says("inferred")
         .says("emulated");
     let answer = run("why", &[&trace], "-w 1 --json").exits(0).json();

@@ -18,11 +18,12 @@ static RUN: LazyLock<GuestRun> = LazyLock::new(|| {
     };
     objcopy(&["--only-keep-debug"], "errors.debug");
     objcopy(&["--strip-debug", "--add-gnu-debuglink=errors.debug"], "errors");
-    guest.workloads(&["errors", "inlined", "populate"]).run(
+    guest.workloads(&["errors", "inlined", "overbook", "populate"]).run(
         r#"ptslice record -o kernel.data -s recvfrom,ioctl,clock_getres -- errors
         ptslice record -o user.data --user -f "$(command -v errors):main" -- errors
         ptslice record -o shifted.data --user -f ./errors:main -- ./errors
         ptslice record -o inlined.data --user -f "$(command -v inlined):main" -- inlined
+        ptslice record -o overbook.data -s sched_setattr -- overbook
         ptslice record -o short.data -s madvise --where 'arg3 == 23' -- populate 1
         ptslice record -o long.data -s madvise --where 'arg3 == 23' -- populate 3000"#,
     )
@@ -48,6 +49,13 @@ fn translated_and_computed_errnos_are_followed() {
     let answer = why("-s clock_getres");
     assert_eq!(answer["function"], "__x64_sys_clock_getres");
     assert_eq!(answer["decision"]["tested"], "put_timespec64");
+}
+
+#[test]
+fn a_helpers_minus_one_is_no_eperm() {
+    let answer = run("why", &[&RUN.path("overbook.data")], "--json").exits(0).json();
+    assert_eq!([&answer["errno"], &answer["decision"]["tested"]], ["EBUSY", "sched_dl_overflow"]);
+    assert_eq!(answer["translated_from"], serde_json::json!([]));
 }
 
 #[test]

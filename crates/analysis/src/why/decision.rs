@@ -28,7 +28,7 @@ pub fn find(replay: &Replay<'_>, guess: &Guess) -> Option<usize> {
     guess
         .picked
         .filter(is_direct)
-        .or_else(|| kept_by(replay, guess.made))
+        .or_else(|| kept_by(replay, guess))
         .or_else(|| reached_by(replay, guess.made, reach))
 }
 
@@ -47,7 +47,8 @@ struct Chance {
 }
 
 /// For `err = -EINVAL; if (bad) goto out;`: the last branch whose other way drops the value.
-fn kept_by(replay: &Replay<'_>, made: usize) -> Option<usize> {
+fn kept_by(replay: &Replay<'_>, value: &Guess) -> Option<usize> {
+    let made = value.made;
     let mut info = InstructionInfoFactory::new();
     let mut holders = vec![holder(&replay.steps[made].instruction, 0)?];
     let mut chances = Vec::new();
@@ -70,6 +71,10 @@ fn kept_by(replay: &Replay<'_>, made: usize) -> Option<usize> {
     let mut drops = |chance: &Chance| {
         let step = |instruction: &Instruction, holders: &mut Vec<Holder>| {
             carry(&mut info, instruction, holders);
+            // After a call, a compiler would rather write the number again than save it.
+            if moves_constant(instruction, value) {
+                holders.extend(holder(instruction, 0));
+            }
             true
         };
         let is_lost = |holders: &Vec<Holder>| {
@@ -85,6 +90,12 @@ fn kept_by(replay: &Replay<'_>, made: usize) -> Option<usize> {
         .take(MAX_BRANCHES)
         .find(|chance| drops(chance))
         .map(|chance| chance.step)
+}
+
+fn moves_constant(instruction: &Instruction, value: &Guess) -> bool {
+    let is_it =
+        |moved: u64| value.constant().is_some_and(|constant| constant as u32 == moved as u32);
+    instruction.mnemonic() == Mnemonic::Mov && instruction.try_immediate(1).is_ok_and(is_it)
 }
 
 /// For `if (bad) return -EINVAL;`: the last branch whose other way gets past the step, in its

@@ -4,6 +4,7 @@ use super::decision;
 use super::replay::{Fixup, Replay};
 use super::values::Guess;
 
+const EPERM: u32 = 1;
 /// Errnos are translated once or twice on their way up.
 const MAX_TRANSLATIONS: usize = 4;
 
@@ -61,7 +62,10 @@ fn trace_back(replay: &Replay<'_>, guess: Guess, errno: u32) -> Vec<Origin> {
         let decided = decision::find(replay, &guess);
         let test = decided.and_then(|step| replay.steps[step].test.as_deref());
         let tested = test.and_then(|test| test.operands.first()).map_or(&[][..], |value| value);
-        let is_earlier = |other: &&Guess| other.made != guess.made && other.errno().is_some();
+        // Helpers return -1 for "no" as well as for EPERM, so it counts only where EPERM goes on.
+        let is_errno = |other: u32| other != EPERM || errno == EPERM;
+        let is_earlier =
+            |other: &&Guess| other.made != guess.made && other.errno().is_some_and(is_errno);
         let earlier: Vec<_> = tested.iter().filter(is_earlier).collect();
         // Of a value that may be several things, only a test for one of them tells which it was.
         let is_sure = |other: &&Guess| {

@@ -129,7 +129,8 @@ impl<'a> Cursor<'a> {
 
 fn decimal<'a>(mut text: Cursor<'a>, grouping: &str, point: &str) -> Option<(Cursor<'a>, u128)> {
     let mut digits = text.digits()?.to_owned();
-    let may_group = digits.len() <= 3;
+    let leading = digits.len();
+    let may_group = leading <= 3;
     while let Some(group) =
         text.attempt(|ahead| ahead.digits_after(grouping).filter(|g| may_group && g.len() == 3))
     {
@@ -142,6 +143,10 @@ fn decimal<'a>(mut text: Cursor<'a>, grouping: &str, point: &str) -> Option<(Cur
         let sign = if ahead.one_of("+-") == Some('-') { -1 } else { 1 };
         Some(sign * i32::from(ahead.number::<u8>()?))
     });
+    // Nobody groups the digits of `4.286e6`.
+    if exponent.is_some() && digits.len() > leading {
+        return None;
+    }
     let shift = 9 + exponent.unwrap_or(0) - fraction.len() as i32;
     let mantissa: u128 = (digits + fraction).parse().ok()?;
     let power = 10u128.checked_pow(shift.unsigned_abs())?;

@@ -44,8 +44,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let mut out = BufWriter::new(anstream::stdout().lock());
     if args.json {
-        serde_json::to_writer(&mut out, &entries)?;
-        writeln!(out)?;
+        render::json::write_line(&entries, &mut out)?;
     } else if entries.is_empty() {
         terminal::note(format_args!("no name contains {word:?}"));
     } else {

@@ -1,7 +1,8 @@
 //! One instant on perf's clock, or on all clocks.
 
+use super::json;
 use ptslice_clock::ClockSample;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 use std::io::{self, Write};
 
 pub fn write_perf_time(out: &mut dyn Write, sample: &ClockSample) -> io::Result<()> {
@@ -17,7 +18,7 @@ pub fn write_all(out: &mut dyn Write, sample: &ClockSample) -> io::Result<()> {
 }
 
 /// Each number comes as a string too, for readers that would round it.
-pub fn write_json(out: &mut dyn Write, sample: &ClockSample) -> io::Result<()> {
+pub fn write_json(out: &mut dyn Write, sample: &ClockSample) -> anyhow::Result<()> {
     let mut object = Map::new();
     let times =
         named_times(sample).map(|(name, ns)| (format!("{}_ns", name.replace('-', "_")), ns));
@@ -26,7 +27,7 @@ pub fn write_json(out: &mut dyn Write, sample: &ClockSample) -> io::Result<()> {
         object.insert(key, json!(value));
     }
     object.insert("uncertainty_ns".into(), json!(sample.uncertainty_ns));
-    writeln!(out, "{:#}", Value::Object(object))
+    json::write_indented(&object, out)
 }
 
 fn named_times(sample: &ClockSample) -> [(&'static str, u64); 5] {

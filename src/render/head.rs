@@ -19,6 +19,11 @@ pub fn write_call(recording: &Recording, window: &Window, out: &mut dyn Write) -
         "{DIM}#{}{DIM:#} {HEADING}{name}{HEADING:#}({arguments}) = {style}{result}{style:#}",
         window.id
     )?;
+    if let Some(note) =
+        wording::argument_note(&recording.trace.arguments(window).unwrap_or_default())
+    {
+        writeln!(out, "{DIM}{note}{DIM:#}")?;
+    }
     for problem in &window.problems {
         writeln!(out, "{CAUTION}incomplete: {}{CAUTION:#}", printable(&problem.message))?;
     }

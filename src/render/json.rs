@@ -28,6 +28,12 @@ pub fn write_rows(
     Ok(out.flush()?)
 }
 
+/// One value, indented for people.
+pub fn write_indented(value: &impl Serialize, out: &mut dyn Write) -> Result<()> {
+    write_escaped(&serde_json::to_string_pretty(value)?, out)?;
+    Ok(writeln!(out)?)
+}
+
 /// Without `<`, nothing in the data can end its element.
 pub fn for_script(value: &impl Serialize) -> Result<String> {
     let mut text = Vec::new();
@@ -37,6 +43,17 @@ pub fn for_script(value: &impl Serialize) -> Result<String> {
 
 fn serialize(value: &impl Serialize, formatter: Safe, out: impl Write) -> io::Result<()> {
     Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, formatter))?)
+}
+
+/// JSON lets DEL and the C1 controls stand as they are, and a terminal would obey them.
+fn write_escaped(json: &str, out: &mut (impl Write + ?Sized)) -> io::Result<()> {
+    if json.bytes().all(|byte| byte < 0x7f) {
+        return out.write_all(json.as_bytes());
+    }
+    json.chars().try_for_each(|c| match c {
+        '\u{7f}'..='\u{9f}' => write!(out, "\\u{:04x}", c as u32),
+        _ => write!(out, "{c}"),
+    })
 }
 
 /// A list that is written as its iterator goes, so that it is never held whole.
@@ -57,18 +74,12 @@ struct Safe {
 }
 
 impl Formatter for Safe {
-    /// JSON lets DEL and the C1 controls stand as they are, and a terminal would obey them.
     fn write_string_fragment<W: Write + ?Sized>(
         &mut self,
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
-        if text.bytes().all(|byte| byte < 0x7f) {
-            return out.write_all(text.as_bytes());
-        }
-        text.chars().try_for_each(|c| {
-            if c.is_control() { write!(out, "\\u{:04x}", c as u32) } else { write!(out, "{c}") }
-        })
+        write_escaped(text, out)
     }
 
     fn begin_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
@@ -118,12 +129,13 @@ mod tests {
     #[test]
     fn no_form_lets_a_control_character_through_and_each_reads_back() {
         let value = json!({"a": "\u{9b}2J\u{7f}é</script>", "rows": [{"b": [{}]}, {"\u{85}": 1}]});
-        let (mut line, mut rows) = (Vec::new(), Vec::new());
+        let (mut line, mut rows, mut indented) = (Vec::new(), Vec::new(), Vec::new());
+        write_indented(&value, &mut indented).unwrap();
         write_line(&value, &mut line).unwrap();
         write_rows(&value, 1, &mut rows).unwrap();
         let script = for_script(&value).unwrap();
         assert!(!script.contains('<'));
-        for (text, lines) in [(line, 1), (rows, 4), (script.into_bytes(), 1)] {
+        for (text, lines) in [(line, 1), (rows, 4), (indented, 13), (script.into_bytes(), 1)] {
             let text = String::from_utf8(text).unwrap();
             assert_eq!(text.lines().count(), lines, "{text}");
             assert!(!text.replace('\n', "").contains(char::is_control), "{text:?}");

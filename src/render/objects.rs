@@ -2,6 +2,7 @@
 //! are hex strings; times and results also come as strings, since many readers round past 2^53.
 
 use super::json::SCHEMA;
+use super::wording;
 use ptslice_analysis::Recording;
 use ptslice_analysis::summary::{Decoded, PathSummary};
 use ptslice_analysis::timeline::Mark;
@@ -59,6 +60,8 @@ pub struct WindowRow<'a> {
     arg_names: Option<Vec<String>>,
     /// By the name of the argument.
     arg_strings: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arg_note: Option<&'static str>,
     ret: Option<i64>,
     ret_str: Option<String>,
     errno: Option<&'static str>,
@@ -116,6 +119,7 @@ pub fn window<'a>(recording: &'a Recording, window: &'a Window) -> WindowRow<'a>
             .as_ref()
             .map(|all| all.iter().map(|argument| argument.name.clone()).collect()),
         arg_strings: strings.collect(),
+        arg_note: arguments.as_deref().and_then(wording::argument_note),
         ret: window.ret,
         ret_str: text(window.ret),
         errno: window.errno().and_then(syscall::errno_name),

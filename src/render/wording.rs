@@ -27,6 +27,14 @@ pub fn arguments(trace: &Trace, window: &Window) -> Option<String> {
     Some(trace.arguments(window)?.iter().map(named).collect::<Vec<_>>().join(", "))
 }
 
+/// Why a string argument isn't shown as the program passed it, if it isn't.
+pub fn argument_note(arguments: &[Argument]) -> Option<&'static str> {
+    let mut texts = arguments.iter().filter_map(|argument| argument.text.as_ref());
+    texts.any(|text| text.contains(char::REPLACEMENT_CHARACTER)).then_some(
+        "a string argument is not valid UTF-8 as recorded: the kernel replaces the bytes 0x80 to 0x9f by `.`",
+    )
+}
+
 fn value(Argument { name, c_type, value, text, .. }: &Argument) -> String {
     let is_pointer = c_type.contains('*');
     // Registers are recorded whole, and an int's upper half means nothing.

@@ -23,3 +23,9 @@ pub fn vdso_of_32_bits(run: &GuestRun) {
 pub fn unlike_uprobes(run: &GuestRun) {
     assert_lacks_code(run, "uprobes", 2, "[uprobes]");
 }
+
+/// The file has two NOPs where the program has put one.
+pub fn rewritten_code(run: &GuestRun) {
+    let recording = Recording::of(run, "rewritten").whole(1);
+    assert_eq!(recording.addresses(&[]).lines().count(), recording.log().addresses().len() + 1);
+}

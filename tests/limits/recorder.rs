@@ -23,6 +23,10 @@ fn what_recording_cannot_do() {
         rec watched --start mem:{first}/4:w --stop mem:{second}/4:w -- edges watched
         rec starved --start mem:__x64_sys_getpgid:x --stop syscalls:sys_exit_getpgid --buffer 16K -- \
             scenarios starve 300
+        rec bounded -s getpgid --compat --buffer 16K -- scenarios starve 300
+        rec altered -s chdir -- sh -c "cd Über || true"
+        rec killed -s getpgid -- edges killed call
+        rec rewritten --user -f edges:rewritten -- edges rewritten
         rec generated --user -f edges:generated -- edges generated
         rec vdso32 --user -f vdso32:through_vdso -- vdso32
         rec uprobes --user -f edges:narrow,edges:wide -- edges narrow wide
@@ -33,6 +37,10 @@ fn what_recording_cannot_do() {
         window_in_a_window,
         breakpoint_fires_again,
         missed_calls_of_a_breakpoint,
+        missed_calls_of_both_widths,
+        killed_by_seccomp,
+        altered_name,
+        code::rewritten_code,
         code::generated_code,
         code::vdso_of_32_bits,
         code::unlike_uprobes,
@@ -64,8 +72,28 @@ fn missed_calls_of_a_breakpoint(run: &GuestRun) {
     let recording = Recording::of(run, "starved");
     let said = &recording.step.stderr;
     assert!(recording.windows().len() < 900);
-    assert!(!said.contains("have no window"), "{said}");
-    assert!(recording.report["gaps"].as_array().unwrap().iter().any(|gap| gap["cause"] == "lost"));
+    assert_says(said, &["hits of a breakpoint that it missed can't be counted"]);
+}
+
+fn missed_calls_of_both_widths(run: &GuestRun) {
+    let recording = Recording::of(run, "bounded");
+    let said = &recording.step.stderr;
+    let before = said.split_once(" or fewer calls began while a buffer was full").expect(said).0;
+    let bound: usize = before.rsplit(' ').next().unwrap().parse().unwrap();
+    assert!(recording.windows().len() < 900 && recording.windows().len() + bound >= 900, "{said}");
+}
+
+fn altered_name(run: &GuestRun) {
+    let recording = Recording::of(run, "altered");
+    assert_says(recording.windows()[0]["arg_note"].as_str().unwrap(), &["0x80 to 0x9f"]);
+    assert_says(&stdout_of(ptslice().arg("show").arg(&recording.path)), &[".ber", "0x80 to 0x9f"]);
+}
+
+/// The thread dies in its call 7, and then its process makes call 6.
+fn killed_by_seccomp(run: &GuestRun) {
+    let recording = Recording::of(run, "killed");
+    assert_eq!(recording.numbers(), [6]);
+    assert_eq!(recording.report["warnings"], serde_json::json!([]));
 }
 
 /// The emulator has no VMX, so the kernel's flag for this is set in a recording.

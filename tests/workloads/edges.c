@@ -4,6 +4,7 @@
 #include <linux/filter.h>
 #include <linux/io_uring.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stddef.h>
@@ -53,6 +54,24 @@ static void filtered(void) {
         _exit(0);
     }
     wait(0);
+}
+
+static void *die_in_call_7(void *unused) {
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_getpgid, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_THREAD),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, code}), "seccomp");
+    numbered(7);
+    exit(1);
+}
+
+/* A filter kills one thread, and the process goes on. */
+static void killed(void) {
+    pthread_t thread;
+    if (pthread_create(&thread, 0, die_in_call_7, 0) || pthread_join(thread, 0)) exit(1);
 }
 
 /* Call 3 stops for a debugger at its entry and at its exit. */
@@ -130,6 +149,17 @@ __attribute__((noinline)) void generated(void) {
     ((void (*)(void))code)();
 }
 
+asm(".globl two_nops\n.type two_nops, @function\n two_nops: nop\n nop\n ret\n .size two_nops, . - two_nops\n");
+void two_nops(void);
+
+/* Makes the two NOPs one, and runs that. */
+__attribute__((noinline)) void rewritten(void) {
+    volatile char *code = (volatile char *)two_nops;
+    must(mprotect((void *)((size_t)code & -4096), 4096, PROT_READ | PROT_WRITE | PROT_EXEC), "mprotect");
+    code[0] = 0x66;
+    two_nops();
+}
+
 /* Two functions whose first instructions have different lengths. */
 asm(".globl narrow, wide\n"
     ".type narrow, @function\n narrow: xor %eax, %eax\n ret\n .size narrow, . - narrow\n"
@@ -149,6 +179,7 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } all[] = {
         EDGE(filtered), EDGE(debugged),  EDGE(signalled), EDGE(clocks), EDGE(delegated), EDGE(int80),   EDGE(call),
         EDGE(stacked),  EDGE(migrating), EDGE(generated), EDGE(narrow), EDGE(wide),      EDGE(watched),
+        EDGE(killed),   EDGE(rewritten),
     };
     for (char **name = argv + 1; *name; name++) {
         size_t i = 0;

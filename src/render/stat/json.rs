@@ -1,5 +1,6 @@
 //! One object for the run; with `-I`, a line for each interval and then one for the run.
 
+use crate::render::json;
 use anyhow::Result;
 use ptslice_live::stat::figures::{Line, RANK_NAMES, Setup};
 use ptslice_live::stat::{BUCKETS, ON_CPU, Outcome, Tally, WALL};
@@ -20,7 +21,7 @@ pub fn write_interval(
 ) -> Result<()> {
     let rows = lines(setup, setup.rows(tally));
     let object = json!({"type": "interval", "elapsed_ns": at.as_nanos() as u64, "rows": rows});
-    Ok(writeln!(out, "{object}")?)
+    json::write_line(&object, out)
 }
 
 pub fn write_end(
@@ -53,8 +54,8 @@ pub fn write_end(
         "warnings": outcome.warnings,
     });
     match layout {
-        Layout::Indented => Ok(writeln!(out, "{object:#}")?),
-        Layout::OneLine => Ok(writeln!(out, "{object}")?),
+        Layout::Indented => json::write_indented(&object, out),
+        Layout::OneLine => json::write_line(&object, out),
     }
 }
 

@@ -67,6 +67,14 @@ impl Losses {
             self.outside_namespace,
             "calls of tasks outside this pid namespace have no window; record on the host to get them",
         );
+        let is_uncounted =
+            |event: &PlannedEvent| event.role == Role::Start && !event.is_start_tracepoint();
+        if self.buffer_may_have_filled() && plan.events.iter().any(is_uncounted) {
+            warnings.push(
+                "a buffer may have been full, and the hits of a breakpoint that it missed can't be counted; \
+                 a larger --buffer helps".into(),
+            );
+        }
         if self.partial {
             warnings.push(
                 "this CPU can't trace while a hypervisor runs on it: stop all virtual machines"

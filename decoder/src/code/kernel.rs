@@ -254,7 +254,11 @@ impl Kernel {
                 let at_that_time = self.history.changes.partition_point(|c| c.time <= first.time);
                 self.named(at_that_time as u32, address)
             }),
-            None => self.listed(address),
+            // A listed program's extent takes in the slack after it, which its unload doesn't cover.
+            None => self.listed(address).filter(|symbol| {
+                symbol.module.is_none()
+                    || self.history.last(Aspect::Names, version, symbol.range.start).is_none()
+            }),
         }
     }
 

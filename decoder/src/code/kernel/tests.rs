@@ -116,6 +116,15 @@ fn each_program_at_one_address_has_its_own_time() {
 }
 
 #[test]
+fn an_unloaded_program_lends_no_name_to_the_slack_after_it() {
+    let mut story = Story::default();
+    story.load(5, FREE, "other", 4);
+    story.unload(10, PROGRAM);
+    let kernel = story.kernel();
+    assert_eq!([7, 15].map(|time| at(&kernel, PROGRAM + 16, time).1), [Some("bpf_prog_0"), None]);
+}
+
+#[test]
 fn later_code_is_not_there_before_its_time() {
     let mut story = Story::default();
     story.load(20, FREE, "later", 4);

@@ -23,7 +23,7 @@ fn what_recording_cannot_do() {
         rec watched --start mem:{first}/4:w --stop mem:{second}/4:w -- edges watched
         rec starved --start mem:__x64_sys_getpgid:x --stop syscalls:sys_exit_getpgid --buffer 16K -- \
             scenarios starve 300
-        rec bounded -s getpgid --compat --buffer 16K -- scenarios starve 300
+        rec bounded -s getpgid --compat --sample-buffer 16K -- scenarios starve 300
         rec altered -s chdir -- sh -c "cd Über || true"
         rec killed -s getpgid -- edges killed call
         rec rewritten --user -f edges:rewritten -- edges rewritten
@@ -71,7 +71,7 @@ fn breakpoint_fires_again(run: &GuestRun) {
 fn missed_calls_of_a_breakpoint(run: &GuestRun) {
     let recording = Recording::of(run, "starved");
     let said = &recording.step.stderr;
-    assert!(recording.windows().len() < 900);
+    assert!(recording.report["totals"]["complete"].as_u64().unwrap() < 900);
     assert_says(said, &["hits of a breakpoint that it missed can't be counted"]);
 }
 

@@ -52,7 +52,9 @@ fn calls_are_exact(run: &GuestRun) {
 
 fn a_full_buffer_starts_again(run: &GuestRun) {
     let recording = Recording::of(run, "starved");
-    assert!(recording.windows().len() < 900 && recording.numbers().ends_with(&[898, 899]));
+    // A full buffer may stop the triggers too, or only the trace.
+    assert!(recording.report["totals"]["complete"].as_u64().unwrap() < 900);
+    assert!(recording.numbers().ends_with(&[898, 899]));
     assert!(recording.column("complete").iter().rev().take(100).all(|complete| complete == true));
 }
 

@@ -67,14 +67,16 @@ fn warned_count(recording: &Recording<'_>, words: &str) -> usize {
 }
 
 /// Each of the 900 calls has a window or is counted as missed, and the last ones are whole again.
+/// A full buffer may stop the triggers, or only the trace, and the kernel doesn't always flag it.
 fn accounts_for_every_call(recording: &Recording<'_>) {
-    let missed = warned_count(recording, "have no window");
-    assert_eq!(recording.windows().len() + missed, 900);
+    let said = &recording.step.stderr;
+    let missed =
+        if said.contains("have no window") { warned_count(recording, "have no window") } else { 0 };
+    assert_eq!(recording.windows().len() + missed, 900, "{said}");
+    assert!(recording.report["totals"]["complete"].as_u64().unwrap() < 900);
+    assert!(said.contains("buffer was full"), "{said}");
     let numbers = recording.numbers();
-    assert!(
-        missed > 0 && numbers.is_sorted() && numbers.ends_with(&[897, 898, 899]),
-        "{numbers:?}"
-    );
+    assert!(numbers.is_sorted() && numbers.ends_with(&[897, 898, 899]), "{numbers:?}");
     assert!(recording.column("complete").iter().rev().take(100).all(|complete| complete == true));
 }
 
@@ -83,7 +85,6 @@ fn tiny_buffer(run: &GuestRun) {
     accounts_for_every_call(&Recording::of(run, "before_6_16"));
     let recording = Recording::of(run, "tiny");
     accounts_for_every_call(&recording);
-    assert!(warned_count(&recording, "trace buffer was full") > 0);
     assert!(recording.report["totals"]["gaps"].as_u64().unwrap() > 0);
     let executed = recording.log().addresses();
     let (mut rest, decoded) = (executed.iter(), recording.addresses(&[]));

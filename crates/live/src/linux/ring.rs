@@ -68,15 +68,18 @@ impl Ring {
         self.drain(|parts| split_records(parts, visit));
     }
 
-    /// Hands over the unread trace bytes and their offset in the stream, then frees their space.
-    pub fn drain_aux<T>(&mut self, consume: impl FnOnce(u64, Parts<'_>) -> T) -> Option<T> {
+    /// Hands over the unread trace, then frees its space.
+    pub fn drain_aux<T>(&mut self, consume: impl FnOnce(UnreadTrace<'_>) -> T) -> Option<T> {
         let tail = self.word(offset_of!(Control, aux_tail));
         let (start, head) = (tail.load(Ordering::Relaxed), self.aux_head());
         if start == head {
             return None;
         }
         let aux = self.aux.as_ref()?;
-        let result = consume(start, span(aux, 0, start, head));
+        let offset = first_intact(start, head, aux.len() as u64);
+        let parts = span(aux, 0, offset, head);
+        let result =
+            consume(UnreadTrace { offset, parts, overwritten: offset.wrapping_sub(start) });
         tail.store(head, Ordering::Release);
         Some(result)
     }
@@ -135,6 +138,21 @@ fn span(map: &MmapRaw, skip: usize, tail: u64, head: u64) -> Parts<'_> {
     }
 }
 
+/// What an AUX area holds that has not been read.
+pub struct UnreadTrace<'a> {
+    /// Of the first byte, in the stream.
+    pub offset: u64,
+    pub parts: Parts<'a>,
+    /// How many unread bytes before it are lost.
+    pub overwritten: u64,
+}
+
+/// With less than a page free, the PT driver sets its stop mark behind the unit, which then runs over
+/// unread bytes and gives no sign of it. It may still be running, so only the newer half is trusted.
+fn first_intact(tail: u64, head: u64, size: u64) -> u64 {
+    if head.wrapping_sub(tail) > size { head.wrapping_sub(size / 2) } else { tail }
+}
+
 /// Visits each record of a drained ring, joining the one that wraps.
 pub fn split_records([first, second]: Parts<'_>, mut visit: impl FnMut(&[u8])) {
     let cut = visit_whole(first, &mut visit);
@@ -165,6 +183,13 @@ fn record_size(bytes: &[u8]) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn bytes_that_the_unit_ran_over_are_not_passed_off_as_the_earlier_ones() {
+        let (tail, size) = (0xd3f2, 0x4000);
+        assert_eq!(first_intact(tail, tail + size, size), tail);
+        assert!((0x13006 - size..0x13006).contains(&first_intact(tail, 0x13006, size)));
+    }
 
     #[test]
     fn records_come_out_whole_wherever_the_ring_wraps() {

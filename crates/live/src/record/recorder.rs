@@ -301,7 +301,8 @@ impl<'a> Recorder<'a> {
                 continue;
             }
             let body = trace_body(cpu, index);
-            let written = cpu.ring.drain_aux(|offset, parts| {
+            let written = cpu.ring.drain_aux(|ring::UnreadTrace { offset, parts, overwritten }| {
+                inspector.losses.full_buffers += u64::from(overwritten > 0);
                 let written = recording.data.append_trace(AuxTrace { offset, ..body }, parts);
                 written.map(|()| parts[0].len() + parts[1].len())
             });

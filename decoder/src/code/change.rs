@@ -69,6 +69,7 @@ pub(super) fn gather(
     clock: Option<TscConversion>,
 ) -> Vec<Change> {
     let mut list = List::default();
+    sideband.kernel_symbols.sort_by_key(|symbol| symbol.time);
     // At equal times this order stays: a symbol, its bytes, and what the recorder says of those.
     sideband.kernel_symbols.drain(..).for_each(|symbol| list.add_symbol(symbol));
     sideband.pokes.drain(..).for_each(|poke| list.add_poke(poke));
@@ -93,6 +94,8 @@ pub(super) fn gather(
 #[derive(Default)]
 struct List {
     changes: Vec<Change>,
+    /// Where the symbols start that were registered and not yet unregistered.
+    registered: BTreeSet<u64>,
     logged_pages: BTreeSet<u64>,
     /// The time up to which the emulator's log lacks nothing.
     logged_until: u64,
@@ -105,10 +108,15 @@ impl List {
 
     fn add_symbol(&mut self, symbol: KernelSymbol) {
         let KernelSymbol { time, address, length, name, is_bpf, is_unregistered } = symbol;
-        let range = address..address.saturating_add(length);
+        // The kernel gives a BPF trampoline a page's length, though it packs them closely.
+        let end = address.saturating_add(length);
+        let neighbour = self.registered.range(address..end).find(|&&start| start != address);
+        let range = address..neighbour.copied().unwrap_or(end);
         if is_unregistered {
+            self.registered.remove(&address);
             return self.add(time, range, Kind::Freed);
         }
+        self.registered.insert(address);
         // perf lists the programs that were there before it with time 0, and kcore has those.
         if is_bpf && time != 0 {
             self.add(time, range.clone(), Kind::Unknown);

@@ -125,6 +125,21 @@ fn an_unloaded_program_lends_no_name_to_the_slack_after_it() {
 }
 
 #[test]
+fn a_trampolines_stated_length_ends_at_its_neighbour() {
+    let mut story = Story::default();
+    story.load(10, FREE + 256, "neighbour", 4);
+    story.ksymbol(20, FREE, "trampoline", false);
+    story.unload(30, FREE);
+    story.sideband.kernel_symbols[1..].iter_mut().for_each(|symbol| symbol.length = PAGE);
+    let kernel = story.kernel();
+    assert_eq!(
+        [25, 35].map(|time| at(&kernel, FREE + 256, time)),
+        [(Some(4), Some("neighbour")); 2]
+    );
+    assert_eq!([25, 35].map(|time| at(&kernel, FREE, time).1), [Some("trampoline"), None]);
+}
+
+#[test]
 fn later_code_is_not_there_before_its_time() {
     let mut story = Story::default();
     story.load(20, FREE, "later", 4);

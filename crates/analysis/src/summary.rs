@@ -38,10 +38,10 @@ impl Decoded {
             if result.is_err() || !selection.matches(&window) {
                 return Verdict::Skip;
             }
-            summary.add(&window);
+            let call = summary.add(&window);
             let mut verdict = Verdict::Skip;
             if selection.counts(&window) {
-                summary.add_to_statistics(&window);
+                call.add_to_statistics(&window);
                 verdict = Verdict::Count;
             }
             result = each(window);
@@ -105,8 +105,28 @@ pub struct ProblemSummary {
     pub message: String,
 }
 
+impl CallSummary {
+    fn add_to_statistics(&mut self, window: &Window) {
+        let Some((own, branches)) = window.instructions.of(Class::Own).zip(window.branches) else {
+            return;
+        };
+        self.own.push(own);
+        self.durations.extend(window.duration_ns());
+        self.own_times.extend(window.own_ns);
+        for (sum, &class) in self.classes.iter_mut().zip(Class::ALL) {
+            *sum += window.instructions.of(class).unwrap_or(0);
+        }
+        self.branches.conditional += branches.conditional;
+        self.branches.taken += branches.taken;
+        self.branches.calls += branches.calls;
+        self.branches.returns += branches.returns;
+        self.branches.indirect += branches.indirect;
+    }
+}
+
 impl Summary {
-    fn add(&mut self, window: &Window) {
+    /// Returns the sums for the window's name.
+    fn add(&mut self, window: &Window) -> &mut CallSummary {
         self.selected += 1;
         self.complete += u64::from(window.is_complete());
         for problem in &window.problems {
@@ -117,7 +137,8 @@ impl Summary {
             };
             self.problems.entry(problem.cause).or_insert_with(first).count += 1;
         }
-        let call = self.call_of(window);
+        let empty = || CallSummary { name: window.name.clone(), ..CallSummary::default() };
+        let call = self.calls.entry(window.name.clone()).or_insert_with(empty);
         call.calls += 1;
         call.incomplete += u64::from(!window.is_complete());
         if let Some(errno) = window.errno() {
@@ -133,29 +154,7 @@ impl Summary {
                 *path = PathSummary { count: path.count, ..first() };
             }
         }
-    }
-
-    fn add_to_statistics(&mut self, window: &Window) {
-        let Some((own, branches)) = window.instructions.of(Class::Own).zip(window.branches) else {
-            return;
-        };
-        let call = self.call_of(window);
-        call.own.push(own);
-        call.durations.extend(window.duration_ns());
-        call.own_times.extend(window.own_ns);
-        for (sum, &class) in call.classes.iter_mut().zip(Class::ALL) {
-            *sum += window.instructions.of(class).unwrap_or(0);
-        }
-        call.branches.conditional += branches.conditional;
-        call.branches.taken += branches.taken;
-        call.branches.calls += branches.calls;
-        call.branches.returns += branches.returns;
-        call.branches.indirect += branches.indirect;
-    }
-
-    fn call_of(&mut self, window: &Window) -> &mut CallSummary {
-        let empty = || CallSummary { name: window.name.clone(), ..CallSummary::default() };
-        self.calls.entry(window.name.clone()).or_insert_with(empty)
+        call
     }
 
     /// Those with the most own work first.

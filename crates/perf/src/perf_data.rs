@@ -73,6 +73,7 @@ impl PerfData {
     }
 
     /// The bytes at an offset as [`Record`] counts them.
+    #[inline]
     pub fn bytes(&self, offset: u64, length: u64) -> &[u8] {
         let (source, offset) = match offset.checked_sub(self.file.len() as u64) {
             Some(offset) => (&self.inflated, offset),

@@ -62,6 +62,11 @@ impl History {
         &self.changes[index as usize]
     }
 
+    /// Whether anything but a patch ever happens in the page of an address.
+    pub(super) fn has_more_than_patches(&self, address: u64) -> bool {
+        self.lists_at(address).iter().any(|list| !list.is_empty())
+    }
+
     /// The index of the last such change at an address that has happened.
     pub(super) fn last(&self, aspect: Aspect, version: u32, address: u64) -> Option<u32> {
         let last = |list: &[u32]| {
@@ -83,6 +88,9 @@ impl History {
     /// Brings the code at an address to a version. Only the patches in `life` are of this code.
     /// They carry the old bytes too, so it doesn't matter when the code was copied.
     pub(super) fn patch(&self, version: u32, life: Range<u32>, address: u64, code: &mut [u8]) {
+        if self.patches_by_line.is_empty() {
+            return;
+        }
         let lines = address >> LINE_BITS..=address.saturating_add(code.len() as u64) >> LINE_BITS;
         let sites = lines.filter_map(|line| self.patches_by_line.get(&line));
         // A static key may flip a million times, but only the two flips next to `version` matter.

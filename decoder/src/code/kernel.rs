@@ -168,6 +168,13 @@ impl Kernel {
     /// The same, as far as the code has one source.
     fn read_piece(&self, version: u32, address: u64, buffer: &mut [u8]) -> usize {
         let history = &self.history;
+        let copied = self.copied(address);
+        // Nearly all code only ever gets patches.
+        if !history.has_more_than_patches(address) && !extent::is_padding(copied) {
+            let length = copy(copied, buffer).min((PAGE - address % PAGE) as usize);
+            history.patch(version, 0..u32::MAX, address, &mut buffer[..length]);
+            return length;
+        }
         if let Some((page, bytes, _)) = self.logged(version, address) {
             return copy(bytes.get((address - page.start) as usize..).unwrap_or_default(), buffer);
         }
@@ -181,7 +188,7 @@ impl Kernel {
                 &bytes[(address - range.start) as usize..]
             }
             Some(_) => return 0,
-            None => self.copied(address),
+            None => copied,
         };
         // What runs where our copy has padding was put there later.
         let is_core = || self.listed(address).is_some_and(|symbol| symbol.module.is_none());

@@ -33,6 +33,7 @@ impl Errata {
     }
 
     /// The packet that the CPU meant to send, and how many bytes it took.
+    #[inline]
     pub fn parse(self, parser: &mut Parser, bytes: &[u8]) -> Result<(Packet, usize), Malformed> {
         match (parser.parse(bytes)?, bytes) {
             ((Packet::Cyc(_), 2), [_, 0x02, 0xf3, ..]) if self.skd007 => Ok((Packet::Overflow, 3)),

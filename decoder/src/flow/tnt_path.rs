@@ -29,7 +29,9 @@ pub(super) struct TntPath {
     pub end: PathEnd,
 }
 
+/// It has a tag of its own, since one that is folded into the cause takes longer to test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub(super) enum PathEnd {
     /// At `next`.
     Continue,

@@ -96,6 +96,7 @@ impl Packet {
     }
 
     /// Whether a FUP follows that only says where this packet's event happened.
+    #[inline]
     pub fn announces_fup(&self) -> bool {
         matches!(
             self,
@@ -150,12 +151,12 @@ pub struct Parser {
 type Parsed = Result<(Packet, usize), Malformed>;
 
 impl Parser {
+    #[inline]
     pub fn in_block(self) -> bool {
         self.item_size != 0
     }
 
     /// The first packet of `bytes`, and its length.
-    #[inline]
     pub fn parse(&mut self, bytes: &[u8]) -> Parsed {
         let &header = bytes.first().ok_or(Malformed::Cut)?;
         let parsed = if self.in_block() && header & 7 == 4 {

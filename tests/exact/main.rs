@@ -120,7 +120,9 @@ fn a_real_machine_gives_the_same_or_a_gap(run: &GuestRun, informed: &Flows) {
     let flows = check_against(informed, &with_part_of_the_code_log(run, "real", 0));
     let is_late_classic = |flow: &&Flow| (CLASSIC + 1..EBPF).contains(&flow.window.ret.unwrap());
     for Flow { window, .. } in flows.named("sendto").into_iter().filter(is_late_classic) {
-        assert_eq!(window.problems[0].cause, Cause::NoCode, "{window:?}");
+        // Where the filter took the place of older code, the trace stops fitting that.
+        let cause = window.problems.first().map(|problem| problem.cause);
+        assert!(matches!(cause, Some(Cause::NoCode | Cause::Mismatch)), "{window:?}");
     }
     assert!(flows.complete().count() * 10 > flows.all.len() * 7);
     thunks_are_named_as_thunks(&flows);

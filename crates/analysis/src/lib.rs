@@ -28,6 +28,8 @@ pub mod why;
 
 // For the ptslice command alone, and so without a promise to stay as they are.
 #[doc(hidden)]
+pub mod cost;
+#[doc(hidden)]
 pub mod diff;
 #[doc(hidden)]
 pub mod fetch;
@@ -49,6 +51,10 @@ pub mod show;
 pub mod summary;
 #[doc(hidden)]
 pub mod timeline;
+#[doc(hidden)]
+pub mod types;
+#[doc(hidden)]
+pub mod values;
 
 pub use call::on_deep_stack;
 pub use place::{Place, SourceLine};

@@ -1,0 +1,1 @@
+//! The ledger: what a call costs beside its instructions.

@@ -1,0 +1,1 @@
+//! The kernel's types, and what they say about an address or a number.

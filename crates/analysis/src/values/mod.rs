@@ -1,0 +1,1 @@
+//! The registers and memory of a window, replayed beside its flow.

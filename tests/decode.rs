@@ -133,15 +133,17 @@ fn a_closed_pipe_ends_it_quietly() {
 #[test]
 fn windows_are_cut_from_a_trace_that_was_never_paused_in_guest() {
     const EVENTS: [&str; 2] = ["syscalls:sys_enter_getpgid", "syscalls:sys_exit_getpgid"];
+    /// Enough for timing packets to fall between the stamps of some samples and their writing.
+    const CALLS: usize = 200;
     let [enter, exit] = EVENTS;
     let run = Guest::new().workloads(&["scenarios"]).with_perf().with_log().run(&format!(
-        "step plain perf record -o plain.data --kcore -e intel_pt/mtc_period=9/k -e {enter},{exit} scenarios numbers 5"
+        "step plain perf record -o plain.data --kcore -e intel_pt/mtc_period=9/k -e {enter},{exit} scenarios numbers {CALLS}"
     ));
     run.step("plain").ok();
     let trace = run.path("plain.data");
     let sampled = json(&trace, &[]);
-    assert_eq!(column(&sampled, "/complete"), [true; 5]);
-    assert_eq!(column(&sampled, "/errno"), ["ESRCH"; 5]);
+    assert_eq!(column(&sampled, "/complete"), [true; CALLS]);
+    assert_eq!(column(&sampled, "/errno"), ["ESRCH"; CALLS]);
     let by_function = json(&trace, &["-f", "__x64_sys_getpgid"]);
     assert_eq!(column(&by_function, "/instructions/own"), column(&sampled, "/instructions/own"));
 
@@ -154,8 +156,8 @@ fn windows_are_cut_from_a_trace_that_was_never_paused_in_guest() {
     let samples: Vec<_> =
         executed.iter().filter(|found| found.1 == writer).map(|found| found.0).collect();
     let between = json(&trace, &["--switch-on", exit, "--switch-off", enter]);
-    assert_eq!(column(&between, "/complete"), [true, true, true, true, false]);
-    for (index, total) in column(&between, "/instructions/total")[..4].iter().enumerate() {
+    assert_eq!(column(&between, "/complete"), [[true; CALLS - 1].as_slice(), &[false]].concat());
+    for (index, total) in column(&between, "/instructions/total")[..CALLS - 1].iter().enumerate() {
         assert_eq!(total, samples[2 * index + 2] - samples[2 * index + 1]);
     }
 }

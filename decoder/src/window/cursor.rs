@@ -46,6 +46,8 @@ pub(super) struct StreamCursor<'a> {
     pub previous_time: u64,
     /// Whether tracing is off only for a system management interrupt.
     pub is_in_smm: bool,
+    /// Whether the last sample that the trace ran through was found among the records.
+    pub follows_samples: bool,
     pub view: View,
     pub status: TraceStatus,
     pub thread: Option<Thread>,
@@ -70,6 +72,7 @@ impl<'a> StreamCursor<'a> {
             time: 0,
             previous_time: 0,
             is_in_smm: false,
+            follows_samples: false,
             view: View::default(),
             status: TraceStatus::Off,
             thread,
@@ -271,6 +274,7 @@ impl<'a> StreamCursor<'a> {
         losses: &Losses,
         before: u64,
     ) -> bool {
+        self.follows_samples = false;
         let behind = self.records_behind();
         let next = self.passed + behind;
         let is_sample = |index| self.own_sample_time(index).is_some_and(|time| time < before);
@@ -290,13 +294,19 @@ impl<'a> StreamCursor<'a> {
         };
         let Some(time) = self.own_sample_time(index) else { return false };
         // Where samples were lost, the one that is being written may be among them.
-        let is_due = time <= self.time
+        self.follows_samples = time <= self.time
             || !losses.in_ring(self.stream.ring(), self.time, time)
                 && time <= self.next_time(batches);
-        if is_due {
+        if self.follows_samples {
             self.pass_to(index);
         }
-        is_due
+        self.follows_samples
+    }
+
+    /// Whether the running thread has a sample with this stamp, which the trace has yet to write.
+    pub fn has_sample_ahead_at(&self, time: u64) -> bool {
+        let until = self.records.count_until(time);
+        until > self.passed && self.own_sample_time(until - 1) == Some(time)
     }
 
     /// After a gap, passes the samples that may have been written in it. Otherwise later samples

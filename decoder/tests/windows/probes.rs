@@ -1,7 +1,7 @@
 //! Windows from a kprobe to its kretprobe, and between two tracepoints.
 
 use crate::scenario::{Mode, Scenario};
-use ptslice_decoder::Class::{Fault, Own};
+use ptslice_decoder::Class::{Fault, Irq, Own};
 
 #[test]
 fn own_work_starts_after_the_ftrace_call_and_ends_at_the_trampoline() {
@@ -47,4 +47,25 @@ fn what_two_tracepoints_enclose_is_own_work_even_in_a_softirq() {
     let mut s = Scenario::new(Mode::Paused);
     s.softirq_between_triggers(|s| s.call("net_rx_action", |s| s.work(10)));
     assert_eq!(s.check().counts(Own), [Some(13)]);
+}
+
+#[test]
+fn a_window_ends_where_its_exit_is_written_though_time_passes_the_stamp_before() {
+    fn timing_packet_among_branches(s: &mut Scenario) {
+        s.branch(true);
+        s.timing_packet();
+        s.branch(true);
+        s.work(5);
+    }
+    let interrupt: fn(&mut Scenario) = |s| {
+        s.work(2);
+        s.interrupt(Irq, "asm_common_interrupt", timing_packet_among_branches);
+    };
+    for after_exit_stamp in [timing_packet_among_branches, interrupt] {
+        let mut s = Scenario::new(Mode::CpuWide);
+        s.after_exit_stamp = after_exit_stamp;
+        s.softirq_between_triggers(|s| s.work(3));
+        s.softirq_between_triggers(|s| s.work(3));
+        assert_eq!(s.check().counts(Own), [Some(4), Some(4)]);
+    }
 }

@@ -46,6 +46,7 @@ impl Merger<'_, '_> {
     /// The flow is known again, in the middle of whatever was running.
     pub(super) fn resync(&mut self, cursor: &mut StreamCursor<'_>, batches: &mut Batches<'_, '_>) {
         let problem = self.end_gap(cursor);
+        cursor.follows_samples = false;
         cursor.find_thread();
         self.attach(cursor, Arrival::Resumed);
         if problem.is_some() && self.input.config.mtc_period.is_some() {

@@ -16,7 +16,7 @@ use super::transitions::LiveIds;
 use crate::flow::event::Event;
 use crate::flow::run::Run;
 use crate::flow::workers::Batches;
-use crate::model::{Cut, Report, Step};
+use crate::model::{Class, Cut, Report, Step};
 use edges::Disable;
 use lifetime::Arrival;
 
@@ -153,8 +153,9 @@ impl Merger<'_, '_> {
                 self.follow(cursor, Run { start, decisions, instructions }, Start::At(0), batches);
             }
             Event::Time(time) => {
-                if time > cursor.time {
-                    cursor.previous_time = std::mem::replace(&mut cursor.time, time);
+                let reached = self.before_unwritten_exit(cursor, time);
+                if reached > cursor.time {
+                    cursor.previous_time = std::mem::replace(&mut cursor.time, reached);
                 }
                 self.tick(time);
                 self.expire(cursor.time.min(limit));
@@ -251,6 +252,21 @@ impl Merger<'_, '_> {
         }
         cursor.rest = Some(UnfinishedRun { run, done: stop.done, effect: stop.effect });
         false
+    }
+
+    /// perf stamps a sample some time before it writes it, and a timing packet or a whole interrupt
+    /// may come between. The window ends at the writing, so the cursor's time stops short of the stamp.
+    fn before_unwritten_exit(&self, cursor: &StreamCursor<'_>, time: u64) -> u64 {
+        if cursor.follows_samples
+            && let Some(open) = &self.current
+            && let Some(call) = open.call.map(|call| &self.pending.calls.all[call])
+            && call.deadline <= time
+            && open.top(&self.transitions).class != Class::Own
+            && cursor.has_sample_ahead_at(call.deadline)
+        {
+            return call.deadline.saturating_sub(1);
+        }
+        time
     }
 
     /// The time of the running body's exit sample. No sample that is written inside the body can be

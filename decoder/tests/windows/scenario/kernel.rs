@@ -115,8 +115,9 @@ impl Scenario {
                 s.stop_trace();
             }
         });
-        self.enter("perf_output_sample");
         let stamp = self.stamp();
+        (self.after_exit_stamp)(self);
+        self.enter("perf_output_sample");
         self.records.sample(Event::Stop, stamp, &[call, result as u64]);
         let window = self.open_window();
         (window.end_ns, window.ret) = (Some(stamp.time), Some(result));

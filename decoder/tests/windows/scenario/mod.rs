@@ -50,6 +50,8 @@ pub struct Scenario {
     traced: u64,
     /// Whether a timing packet follows each switch.
     pub has_mtc: bool,
+    /// What runs after perf has stamped an exit's sample, and before it writes it.
+    pub after_exit_stamp: fn(&mut Self),
     /// The text of `crash.txt`.
     pub crash_file: Option<&'static str>,
 }
@@ -97,6 +99,7 @@ impl Scenario {
             expected: Vec::new(),
             traced: 0,
             has_mtc: true,
+            after_exit_stamp: |_| {},
             crash_file: None,
         };
         scenario.switch_in(FIRST_TID, 0);

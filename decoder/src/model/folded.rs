@@ -1,5 +1,6 @@
 //! A window's steps, stored so that what repeats is kept once.
 
+use super::position::Position;
 use super::step::{Block, Step};
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -19,6 +20,7 @@ pub struct FoldedSteps {
     segments: Vec<Arc<[u32]>>,
     order: Vec<u32>,
     times: Vec<u64>,
+    positions: Vec<Option<Position>>,
 }
 
 /// A part of [`FoldedSteps`].
@@ -62,6 +64,12 @@ impl FoldedSteps {
         &self.distinct
     }
 
+    /// Where the first block lies, and then the first after each pause or gap, if that is known.
+    #[doc(hidden)]
+    pub fn positions(&self) -> &[Option<Position>] {
+        &self.positions
+    }
+
     #[doc(hidden)]
     pub fn pieces(&self) -> impl Iterator<Item = Piece<'_>> + Clone {
         let mut times = self.times.iter();
@@ -88,6 +96,8 @@ pub(crate) struct StepFolder {
     segment_indexes: FxHashMap<Arc<[u32]>, u32>,
     /// The segment that is being written.
     open: Vec<u32>,
+    /// How many pauses and gaps there were.
+    breaks: usize,
 }
 
 impl StepFolder {
@@ -98,6 +108,7 @@ impl StepFolder {
             self.folded.times.push(time);
             return;
         }
+        self.breaks += usize::from(matches!(step, Step::Pause | Step::Gap(_)));
         let distinct = &mut self.folded.distinct;
         let entry = self.step_indexes.entry(
             hash_of(&step),
@@ -109,6 +120,15 @@ impl StepFolder {
             distinct.len() as u32 - 1
         };
         self.open.push(*entry.or_insert_with(add).get());
+    }
+
+    /// Notes where the next block lies, unless it just follows the last one.
+    pub fn locate(&mut self, position: impl FnOnce() -> Option<Position>) {
+        let positions = &mut self.folded.positions;
+        if positions.len() <= self.breaks {
+            positions.resize(self.breaks, None);
+            positions.push(position());
+        }
     }
 
     /// Returns the index of the segment, unless it is empty.

@@ -8,7 +8,7 @@ use crate::capture::stream::Stream;
 use crate::flow::event::{Batch, Event};
 use crate::flow::run::{Replay, Run};
 use crate::flow::workers::Batches;
-use crate::model::{Branch, Problem, View};
+use crate::model::{Branch, Position, Problem, View};
 use ptslice_kernel::roles::{Role, Roles};
 use ptslice_perf::pairing::ThreadKey;
 use std::collections::VecDeque;
@@ -85,6 +85,23 @@ impl<'a> StreamCursor<'a> {
     /// Names the running thread; an unknown one by the cursor.
     pub fn key(&self) -> ThreadKey {
         self.thread.map_or(ThreadKey::unknown_on(self.index), |thread| thread.key(self.stream.cpu))
+    }
+
+    /// The place that lies `done` instructions into the run that was read last. A batch starts at a
+    /// PSB, so the search need not go further back.
+    pub fn position_in_run(&self, done: u16) -> Option<Position> {
+        let (_, earlier) = self.batch.events[..self.position].split_last()?;
+        let mut instructions = u64::from(done);
+        let mut earlier = earlier.iter().rev();
+        loop {
+            match *earlier.next()? {
+                Event::Run { instructions: more, .. } => instructions += u64::from(more),
+                Event::Enable { .. } | Event::Sync { .. } => break,
+                _ => {}
+            }
+        }
+        let &Event::Time(anchor_ns) = earlier.next()? else { return None };
+        Some(Position { cpu: self.stream.cpu?, anchor_ns, instructions })
     }
 
     /// Goes on to the next batch. Returns false at the end of the stream.

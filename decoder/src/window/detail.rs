@@ -4,7 +4,7 @@ use super::machine::{ExecutedBlock, Observer, StackMachine};
 use super::stack::{Frame, FrameId, FrameKind, NO_FRAME, StateId};
 use super::transitions::TransitionCache;
 use crate::flow::run::Run;
-use crate::model::{Block, FoldedSteps, Step, StepFolder, View};
+use crate::model::{Block, FoldedSteps, Position, Step, StepFolder, View};
 use ptslice_kernel::roles::Role;
 use rustc_hash::FxHashMap;
 
@@ -28,6 +28,10 @@ struct RunInState {
 impl StepRecorder {
     pub fn push(&mut self, step: Step) {
         self.folder.push(step);
+    }
+
+    pub fn locate(&mut self, position: impl FnOnce() -> Option<Position>) {
+        self.folder.locate(position);
     }
 
     /// Adds the steps of a run, from `skip` instructions into it to its end or its first effect.

@@ -205,7 +205,12 @@ impl Merger<'_, '_> {
         let (Start::At(mut done) | Start::AfterRecord(mut done)) = start;
         loop {
             let stop = match &mut self.current {
-                Some(open) => open.apply(&mut self.transitions, run, done),
+                Some(open) => {
+                    if let Some(steps) = &mut open.steps {
+                        steps.locate(|| cursor.position_in_run(done));
+                    }
+                    open.apply(&mut self.transitions, run, done)
+                }
                 None => self.transitions.apply(&mut self.outside, run, done),
             };
             let Some(stop) = stop else { return };

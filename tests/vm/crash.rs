@@ -1,6 +1,6 @@
 //! A guest that crashes or hangs leaves a recording that reaches that moment.
 
-use crate::support::{ExecutionLog, perf, ptslice, set_up, stdout_of};
+use crate::support::{ExecutionLog, perf, ptslice, set_up, stdout_of, workload};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use object::{Object, ObjectSection, ObjectSymbol};
@@ -22,6 +22,10 @@ const SAY_HUNG: &[u8] = b"\xfa\x66\xba\xf8\x03\xb0~\xee\xb0\n\xee";
 const FOUR_CALLS: &str =
     "last=$(($(nproc) - 1)); both() { taskset -c 0 uname; taskset -c $last uname; }
     both > /dev/null; sleep .6; both > /dev/null";
+
+/// Waits until the recorder has read what came before, judged it a round later, and told the host.
+const AWAIT_ROUNDS: &str = "for round in 1 2 3 4; do size=$(stat -c %s o/data)
+    while [ $(stat -c %s o/data) = $size ]; do sleep .1; done; done";
 
 /// A directory with `bad.ko`, in which the recording `o` is made.
 struct Scene {
@@ -112,12 +116,18 @@ impl Scene {
 #[test]
 fn a_panic_keeps_every_instruction_and_show_ends_at_the_fault() {
     let scene = Scene::with_module(READ_NULL);
-    let flags = "--cpus 2 --execution-log log -s newuname,init_module";
-    let output = scene.record(flags, "taskset -c 1 /sbin/insmod bad.ko").output().unwrap();
+    let flags = "--cpus 2 --execution-log log -s newuname,init_module,getpgid";
+    let unseen = workload("unseen");
+    let script =
+        format!("{} refuse 2; {AWAIT_ROUNDS}; taskset -c 1 /sbin/insmod bad.ko", unseen.display());
+    let output = scene.record(flags, &script).output().unwrap();
     scene.assert_ended(&output, 3, "the guest's kernel panicked");
     scene.assert_console_names_the_fault();
     ExecutionLog::read(&scene.path("log"))
         .assert_equals(&stdout_of(&mut scene.ptslice("dump --ips o")));
+
+    let report = stdout_of(&mut scene.ptslice("decode --json o"));
+    assert!(report.contains("2 calls of getpgid with EPERM: seccomp"), "{report}");
 
     stdout_of(&mut scene.ptslice("pack o -o o.ptpack"));
     for trace in ["o", "o.ptpack"] {

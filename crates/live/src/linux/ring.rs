@@ -68,20 +68,24 @@ impl Ring {
         self.drain(|parts| split_records(parts, visit));
     }
 
-    /// Hands over the unread trace, then frees its space.
-    pub fn drain_aux<T>(&mut self, consume: impl FnOnce(UnreadTrace<'_>) -> T) -> Option<T> {
-        let tail = self.word(offset_of!(Control, aux_tail));
-        let (start, head) = (tail.load(Ordering::Relaxed), self.aux_head());
-        if start == head {
-            return None;
-        }
-        let aux = self.aux.as_ref()?;
-        let offset = first_intact(start, head, aux.len() as u64);
-        let parts = span(aux, 0, offset, head);
-        let result =
-            consume(UnreadTrace { offset, parts, overwritten: offset.wrapping_sub(start) });
-        tail.store(head, Ordering::Release);
-        Some(result)
+    /// The trace that has not been freed, without what the unit has run over.
+    pub fn unread_trace(&self) -> UnreadTrace<'_> {
+        let ([_, tail], head) = (self.tails(), self.aux_head());
+        let Some(aux) = &self.aux else { return UnreadTrace::default() };
+        let overwritten = head.wrapping_sub(tail).saturating_sub(aux.len() as u64);
+        let offset = tail.wrapping_add(overwritten);
+        UnreadTrace { offset, parts: span(aux, 0, offset, head), overwritten }
+    }
+
+    /// Lets the unit write over the trace before this offset.
+    pub fn free_trace(&mut self, end: u64) {
+        self.word(offset_of!(Control, aux_tail)).store(end, Ordering::Release);
+    }
+
+    /// With less than a page free, the PT driver sets its stop mark behind the unit, which then
+    /// runs over unread bytes and gives no sign of it.
+    pub fn may_be_overrun(&self) -> bool {
+        self.aux.as_ref().is_some_and(|aux| self.unread_trace().length() + PAGE > aux.len())
     }
 
     /// A whole overwritten AUX area, oldest byte first. The event must be disabled.
@@ -139,6 +143,7 @@ fn span(map: &MmapRaw, skip: usize, tail: u64, head: u64) -> Parts<'_> {
 }
 
 /// What an AUX area holds that has not been read.
+#[derive(Default)]
 pub struct UnreadTrace<'a> {
     /// Of the first byte, in the stream.
     pub offset: u64,
@@ -147,10 +152,10 @@ pub struct UnreadTrace<'a> {
     pub overwritten: u64,
 }
 
-/// With less than a page free, the PT driver sets its stop mark behind the unit, which then runs over
-/// unread bytes and gives no sign of it. It may still be running, so only the newer half is trusted.
-fn first_intact(tail: u64, head: u64, size: u64) -> u64 {
-    if head.wrapping_sub(tail) > size { head.wrapping_sub(size / 2) } else { tail }
+impl UnreadTrace<'_> {
+    pub fn length(&self) -> usize {
+        self.parts[0].len() + self.parts[1].len()
+    }
 }
 
 /// Visits each record of a drained ring, joining the one that wraps.
@@ -183,13 +188,6 @@ fn record_size(bytes: &[u8]) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn bytes_that_the_unit_ran_over_are_not_passed_off_as_the_earlier_ones() {
-        let (tail, size) = (0xd3f2, 0x4000);
-        assert_eq!(first_intact(tail, tail + size, size), tail);
-        assert!((0x13006 - size..0x13006).contains(&first_intact(tail, 0x13006, size)));
-    }
 
     #[test]
     fn records_come_out_whole_wherever_the_ring_wraps() {

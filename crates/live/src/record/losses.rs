@@ -9,6 +9,9 @@ use crate::syscalls::{RAW_ENTER, RAW_EXIT};
 use ptslice_perf::notes::Role;
 use ptslice_text::{counted, grouped};
 
+const REFUSED: &str = "seccomp or a ptrace tracer refused the call before it began";
+const HIDDEN_OR_REFUSED: &str = "a BPF program hid the entry, or seccomp refused the call";
+
 /// What the kernel's records have shown.
 #[derive(Default)]
 pub struct Losses {
@@ -95,11 +98,12 @@ impl Losses {
     }
 }
 
-/// All that is known at the end of a recording.
+/// All that is known of a recording.
 pub struct Evidence<'a> {
     pub plan: &'a Plan,
     pub losses: &'a Losses,
-    pub counts: Counts,
+    /// `None` while it runs: the counters are then ahead of the samples, and prove nothing.
+    pub counts: Option<Counts>,
     pub windows: u64,
     pub exits: Option<&'a ExitMatcher>,
     pub programs: &'a ForeignPrograms,
@@ -109,7 +113,7 @@ pub struct Evidence<'a> {
 
 impl Evidence<'_> {
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = self.losses.warnings(self.counts.starts, self.plan);
+        let mut warnings = self.losses.warnings(self.counts.unwrap_or_default().starts, self.plan);
         if let Some(hotplug) = &self.hotplug {
             warnings.push(format!(
                 "{hotplug}: calls that ran there, and changes to the kernel's code, may be missing"
@@ -142,7 +146,7 @@ impl Evidence<'_> {
     /// Tells calls whose entry was hidden from those that were refused: the entry counter sees the
     /// first kind and not the second.
     fn about_missing_entries(&self, exits: &ExitMatcher) -> Vec<String> {
-        let Self { plan, losses, counts, .. } = self;
+        let Self { plan, losses, .. } = self;
         let lone = exits.lone.count();
         let starts = || plan.events.iter().filter(|event| event.role == Role::Start);
         let program_on_start = starts().any(|start| self.programs.any_on(&start.name));
@@ -150,6 +154,11 @@ impl Evidence<'_> {
         let has_other_cause = plan.windows.condition.is_some()
             || losses.buffer_may_have_filled()
             || self.hotplug.is_some();
+        let Some(counts) = self.counts else {
+            let cause = if bpf_may_hide { HIDDEN_OR_REFUSED } else { REFUSED };
+            let warning = format!("no window for {}: {cause}", exits.lone.list());
+            return if lone > 0 && !has_other_cause { vec![warning] } else { Vec::new() };
+        };
         // The counter starts after the triggers and before `exits` does, which gives two bounds.
         let least_unsampled = counts.entries.saturating_sub(losses.starts_sampled);
         let most_unsampled =
@@ -182,11 +191,7 @@ impl Evidence<'_> {
             };
             let counter_may_be_hidden = program_on_start && self.programs.any_on(RAW_ENTER)
                 || losses.bpf_was_loaded && starts().any(|start| start.name == RAW_ENTER);
-            let cause = if counter_may_be_hidden {
-                "a BPF program hid the entry, or seccomp refused the call"
-            } else {
-                "seccomp or a ptrace tracer refused the call before it began"
-            };
+            let cause = if counter_may_be_hidden { HIDDEN_OR_REFUSED } else { REFUSED };
             warnings.push(format!("no window for {calls}: {cause}"));
         }
 

@@ -1,6 +1,7 @@
 //! Recording with Intel PT. The [`settings`] become a `plan` of events, a `session` holds those
 //! open, and the `recorder` drains their rings into a directory.
 
+mod aux_drain;
 pub(crate) mod calls;
 mod code;
 mod counters;

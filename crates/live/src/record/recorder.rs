@@ -1,5 +1,6 @@
 //! The recording itself: from the first byte of the file to the last.
 
+use super::aux_drain;
 use super::calls::CallMonitor;
 use super::code::kcore::LiveKernel;
 use super::code::late::LateCode;
@@ -20,7 +21,7 @@ use super::snapshot::{Backlog, LastTrace};
 use crate::linux::foreign_bpf::ForeignPrograms;
 use crate::linux::hotplug::HotplugWatch;
 use crate::linux::pmu::Pmu;
-use crate::linux::ring::{self, PAGE};
+use crate::linux::ring;
 use crate::linux::scheduling::HighPriority;
 use crate::linux::target::{RunState, Target, Tasks};
 use crate::linux::tracefs::Tracefs;
@@ -28,7 +29,7 @@ use crate::linux::{cpus, kallsyms};
 use crate::salvage::Mirror;
 use anyhow::{Context, Result};
 use ptslice_clock::perf_now;
-use ptslice_clock::tsc::{TscConversion, read_tsc};
+use ptslice_clock::tsc::TscConversion;
 use ptslice_perf::layout::{AuxTrace, record};
 use ptslice_perf::notes::Note;
 use std::time::{Duration, Instant};
@@ -163,7 +164,7 @@ impl<'a> Recorder<'a> {
             let evidence = Evidence {
                 plan: self.plan,
                 losses: &inspector.losses,
-                counts: session.counters.read(self.plan),
+                counts: Some(session.counters.read(self.plan)),
                 windows: inspector.windows,
                 exits: inspector.exits.as_ref(),
                 programs: &self.programs,
@@ -290,9 +291,10 @@ impl<'a> Recorder<'a> {
         }
         inspector.late_code.copy(&mut synthesized);
         let mut most_traced = 0;
-        for (index, cpu) in session.rings_of(RingKind::Trace) {
+        let trace_rings: Vec<_> = session.rings_of(RingKind::Trace).map(|ring| ring.0).collect();
+        for index in trace_rings {
             let full_before = inspector.losses.full_buffers;
-            cpu.ring.drain(|parts| {
+            session.rings[index].ring.drain(|parts| {
                 inspector.losses.nearly_full |=
                     parts[0].len() + parts[1].len() > settings.trace.sample_buffer / 2;
                 ring::split_records(parts, |record| inspector.take(record, index, RingKind::Trace));
@@ -300,27 +302,29 @@ impl<'a> Recorder<'a> {
             if self.backlog.is_some() {
                 continue;
             }
-            let body = trace_body(cpu, index);
-            let written = cpu.ring.drain_aux(|ring::UnreadTrace { offset, parts, overwritten }| {
-                inspector.losses.full_buffers += u64::from(overwritten > 0);
-                let written = recording.data.append_trace(AuxTrace { offset, ..body }, parts);
-                written.map(|()| parts[0].len() + parts[1].len())
-            });
-            let traced = written.transpose().context("can't write the trace")?.unwrap_or(0);
-            let was_truncated = inspector.losses.full_buffers != full_before;
+            let drained = aux_drain::drain(session, index, &mut recording.data)?;
+            inspector.losses.full_buffers += u64::from(drained.was_overrun);
+            let was_full = drained.was_stopped || inspector.losses.full_buffers != full_before;
             // A task that finds the buffer full is disabled without a record.
-            if was_truncated || traced > settings.trace.buffer / 2 {
+            if was_full || drained.bytes > settings.trace.buffer / 2 {
                 inspector.losses.nearly_full = true;
-                let was_full = was_truncated || traced + PAGE > settings.trace.buffer;
                 self.restarts.note(index, if was_full { Fill::Full } else { Fill::OverHalf });
             }
-            most_traced = most_traced.max(traced);
+            most_traced = most_traced.max(drained.bytes);
         }
         self.finish_round(synthesized).context("can't write the samples")?;
         self.inspector.late_code.write_notes(&mut self.recording)?;
         if let Some(mirror) = &mut self.mirror {
-            let warnings =
-                [self.warnings.clone(), self.inspector.losses.warnings(0, self.plan)].concat();
+            let evidence = Evidence {
+                plan: self.plan,
+                losses: &self.inspector.losses,
+                counts: None,
+                windows: self.inspector.windows,
+                exits: self.inspector.exits.as_ref(),
+                programs: &self.programs,
+                hotplug: None,
+            };
+            let warnings = [self.warnings.clone(), evidence.warnings()].concat();
             mirror.update(&self.session, &self.recording, warnings);
         }
         Ok(most_traced)
@@ -354,7 +358,7 @@ impl<'a> Recorder<'a> {
         let data = &mut self.recording.data;
         let mut beginnings = Vec::new();
         for (index, cpu) in self.session.rings_of(RingKind::Trace) {
-            let (trace, body) = (LastTrace::of(&cpu.ring), trace_body(cpu, index));
+            let (trace, body) = (LastTrace::of(&cpu.ring), aux_drain::header(cpu, index));
             beginnings.push(trace.beginning(self.time, body.reference));
             if trace.parts.iter().any(|part| !part.is_empty()) {
                 let body = AuxTrace { offset: trace.offset, ..body };
@@ -389,15 +393,5 @@ fn attach(
             return Ok(session);
         }
         retries += 1;
-    }
-}
-
-fn trace_body(cpu: &CpuRing, index: usize) -> AuxTrace {
-    AuxTrace {
-        reference: read_tsc(),
-        index: index as u32,
-        tid: cpu.scope.task.map_or(u32::MAX, |tid| tid as u32),
-        cpu: cpu.scope.cpu.unwrap_or(u32::MAX),
-        ..Default::default()
     }
 }

@@ -65,12 +65,15 @@ impl DataFile {
         let result = write_all(&mut self.file, &mut parts.map(IoSlice::new));
         match result {
             Ok(()) => self.end += parts.iter().map(|part| part.len() as u64).sum::<u64>(),
-            Err(_) => {
-                self.file.set_len(self.end)?;
-                self.file.seek(SeekFrom::Start(self.end))?;
-            }
+            Err(_) => self.cut_at(self.end)?,
         }
         result
+    }
+
+    fn cut_at(&mut self, end: u64) -> io::Result<()> {
+        self.file.set_len(end)?;
+        self.end = self.file.seek(SeekFrom::Start(end))?;
+        Ok(())
     }
 
     /// Appends trace bytes straight from their ring. The size in `body` is filled in.
@@ -94,6 +97,11 @@ impl DataFile {
         ])?;
         self.index.push(Section { offset, size: size.into() });
         Ok(())
+    }
+
+    /// Takes back the last trace bytes, and whatever was appended after them.
+    pub fn retract_trace(&mut self) -> io::Result<()> {
+        self.index.pop().map_or(Ok(()), |last| self.cut_at(last.offset))
     }
 
     /// Adds the features, and only then the header that promises them.

@@ -13,6 +13,8 @@ pub(crate) struct Memo<K, V = ()> {
     table: HashTable<Bucket>,
     /// The entry that was last found or added.
     last: u32,
+    /// A copy of its likelier successor, so that a right guess reads only one entry.
+    likely: u32,
 }
 
 struct Bucket {
@@ -31,7 +33,7 @@ struct Entry<K, V> {
 
 impl<K, V> Default for Memo<K, V> {
     fn default() -> Self {
-        Self { entries: Vec::new(), table: HashTable::new(), last: 0 }
+        Self { entries: Vec::new(), table: HashTable::new(), last: 0, likely: 0 }
     }
 }
 
@@ -39,12 +41,13 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
     /// The index of a key's entry.
     #[inline(always)]
     pub fn find(&mut self, key: &K) -> Option<u32> {
-        let likely = self.entries.get(self.last as usize)?.successors[0];
-        if self.holds(likely, key) {
-            self.last = likely;
-            return Some(likely);
+        match self.entries.get(self.likely as usize) {
+            Some(entry) if entry.key == *key => {
+                (self.last, self.likely) = (self.likely, entry.successors[0]);
+                Some(self.last)
+            }
+            _ => self.find_unlikely(*key),
         }
-        self.find_unlikely(*key)
     }
 
     /// As `find`, for the key that a branch led to. Taken and not taken each have their own
@@ -57,8 +60,7 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
             found = self.look_up(*key)?;
             self.entries[last].successors[way] = found;
         }
-        self.last = found;
-        Some(found)
+        Some(self.move_to(found))
     }
 
     #[inline(never)]
@@ -70,7 +72,7 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
 
     #[inline(never)]
     fn find_unlikely(&mut self, key: K) -> Option<u32> {
-        let [likely, other] = self.entries[self.last as usize].successors;
+        let [likely, other] = self.entries.get(self.last as usize)?.successors;
         let (found, successors) = if self.holds(other, &key) {
             (other, [other, likely])
         } else {
@@ -79,8 +81,13 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
             (found, [likely, found])
         };
         self.entries[self.last as usize].successors = successors;
-        self.last = found;
-        Some(found)
+        Some(self.move_to(found))
+    }
+
+    #[inline(always)]
+    fn move_to(&mut self, index: u32) -> u32 {
+        (self.last, self.likely) = (index, self.entries[index as usize].successors[0]);
+        index
     }
 
     #[inline(always)]
@@ -97,8 +104,7 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
             last.successors[1] = index;
         }
         self.entries.push(Entry { key, successors: [index + 1; 2], value });
-        self.last = index;
-        index
+        self.move_to(index)
     }
 
     #[inline(always)]
@@ -118,7 +124,7 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
     pub fn clear(&mut self) {
         self.entries.clear();
         self.table.clear();
-        self.last = 0;
+        (self.last, self.likely) = (0, 0);
     }
 }
 

@@ -6,37 +6,38 @@ const SLOTS: usize = 4 * DEPTH;
 
 pub(super) struct ReturnStack {
     slots: [u64; SLOTS],
-    /// What lies below is forgotten.
-    floor: usize,
+    /// How many entries below the top are remembered.
+    depth: usize,
     top: usize,
 }
 
 impl ReturnStack {
     pub fn new() -> Self {
-        Self { slots: [0; SLOTS], floor: 0, top: 0 }
+        Self { slots: [0; SLOTS], depth: 0, top: 0 }
     }
 
     pub fn clear(&mut self) {
-        (self.floor, self.top) = (0, 0);
+        (self.depth, self.top) = (0, 0);
     }
 
     /// Pushes the first `count` addresses. Up to four are copied as exactly four, which needs no loop.
     #[inline(always)]
     pub fn push(&mut self, addresses: &[u64], count: usize) {
-        match (self.slots[self.top..].first_chunk_mut::<4>(), addresses.first_chunk()) {
-            (Some(slots), Some(first)) if count <= 4 => {
-                (*slots, self.top) = (*first, self.top + count)
+        match addresses.first_chunk::<4>() {
+            Some(first) if count <= 4 && self.top <= SLOTS - 4 => {
+                self.slots[self.top..][..4].copy_from_slice(first);
+                self.top += count;
             }
             _ => self.push_exactly(&addresses[count.saturating_sub(DEPTH)..count]),
         }
-        self.floor = self.floor.max(self.top.saturating_sub(DEPTH));
+        self.depth = (self.depth + count).min(DEPTH);
     }
 
     #[inline(never)]
     fn push_exactly(&mut self, addresses: &[u64]) {
         if self.top > SLOTS - DEPTH {
-            self.slots.copy_within(self.floor..self.top, 0);
-            (self.floor, self.top) = (0, self.top - self.floor);
+            self.slots.copy_within(self.top - self.depth..self.top, 0);
+            self.top = self.depth;
         }
         self.slots[self.top..][..addresses.len()].copy_from_slice(addresses);
         self.top += addresses.len();
@@ -44,9 +45,7 @@ impl ReturnStack {
 
     #[inline]
     pub fn pop(&mut self) -> Option<u64> {
-        if self.top <= self.floor {
-            return None;
-        }
+        self.depth = self.depth.checked_sub(1)?;
         self.top -= 1;
         Some(self.slots[self.top % SLOTS])
     }

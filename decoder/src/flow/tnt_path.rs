@@ -107,10 +107,8 @@ impl TntPathCache {
         let context = u64::from(self.blocks.view().tag(start)) << 1 | limit as u64;
         let key = Key { start, packed: marked | context << (Run::MAX_DECISIONS + 1) };
         self.counts.lookups += 1;
-        match self.known.find(&key) {
-            Some(index) => *self.known.value(index),
-            None => self.learn(key, marked, limit),
-        }
+        let index = self.known.find(&key).unwrap_or_else(|| self.learn(key, marked, limit));
+        *self.known.value(index)
     }
 
     /// Pushes the return addresses that a path leaves behind. It must be the one that was found last.
@@ -120,10 +118,13 @@ impl TntPathCache {
     }
 
     #[inline(never)]
-    fn learn(&mut self, key: Key, marked: u64, limit: Limit) -> TntPath {
+    fn learn(&mut self, key: Key, marked: u64, limit: Limit) -> u32 {
         self.counts.misses += 1;
         let is_full = self.known.len() >= MAX_PATHS || self.pushed.len() >= 8 * MAX_PATHS;
-        if is_full || self.counts.is_futile_since(self.counts_when_emptied) {
+        if is_full
+            || self.caching == Caching::Off
+            || self.counts.is_futile_since(self.counts_when_emptied)
+        {
             self.known.clear();
             self.counts_when_emptied = self.counts;
         }
@@ -145,10 +146,9 @@ impl TntPathCache {
             end,
         };
         self.pushed.extend_from_slice(&walk.pushed);
-        if self.caching == Caching::On {
-            self.known.add(key, path);
-        }
-        path
+        // No lookup has a key without the leading 1.
+        let key = if self.caching == Caching::On { key } else { Key { packed: 0, ..key } };
+        self.known.add(key, path)
     }
 }
 

@@ -122,8 +122,8 @@ impl ChunkDecoder<'_, '_> {
     #[inline(never)]
     fn follow_plain_packets(&mut self, bytes: &[u8], at: &mut usize) -> WalkResult {
         // With nine bytes in hand, none of these packets needs a check of its length.
-        while let Some(&[header, ref payload @ ..]) = bytes[*at..].first_chunk::<9>() {
-            let taken = self.walker.add_short_packets(&bytes[*at..]);
+        while let Some(next @ &[header, ref payload @ ..]) = bytes[*at..].first_chunk::<9>() {
+            let taken = self.walker.add_short_packets(next);
             if taken > 0 {
                 *at += taken;
                 self.walker.use_bits_above(Run::MAX_DECISIONS)?;

@@ -1,7 +1,8 @@
 //! The list of commands. Each command's flags and help live beside its code.
 
 use crate::commands::{
-    clock, decode, diff, doctor, dump, export, list, manual, pack, record, show, stat, vm, why,
+    clock, cost, decode, diff, doctor, dump, export, list, manual, pack, record, show, stat, vm,
+    why,
 };
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
@@ -27,6 +28,7 @@ enum Command {
     Decode(Box<decode::Args>),
     Show(Box<show::Args>),
     Why(Box<why::Args>),
+    Cost(Box<cost::Args>),
     Diff(Box<diff::Args>),
     Export(Box<export::Args>),
     Pack(Box<pack::Args>),
@@ -48,6 +50,7 @@ impl Cli {
             Command::Dump(args) => dump::run(*args),
             Command::Show(args) => show::run(*args),
             Command::Why(args) => why::run(*args),
+            Command::Cost(args) => cost::run(*args),
             Command::Diff(args) => diff::run(*args),
             Command::Export(args) => export::run(*args),
             Command::Pack(args) => pack::run(*args),

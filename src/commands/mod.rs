@@ -1,6 +1,7 @@
 //! The commands. Each turns its flags into a call of a library, and has the result rendered.
 
 pub mod clock;
+pub mod cost;
 pub mod decode;
 pub mod diff;
 pub mod doctor;

@@ -1,6 +1,7 @@
 //! Turning the libraries' data into text, JSON and other files.
 
 pub mod clock;
+pub mod cost;
 pub mod decode;
 pub mod diff;
 pub mod doctor;

@@ -1,0 +1,104 @@
+//! The ledgers of the selected windows, summed by name.
+
+use super::accountant::Accountant;
+use super::item::Totals;
+use super::ledger::Ledger;
+use crate::fetch;
+use crate::select::Selection;
+use crate::summary::Decoded;
+use anyhow::{Result, ensure};
+use ptslice_decoder::Window;
+use ptslice_text::counted;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub struct Statement {
+    /// With the selected windows.
+    pub decoded: Decoded,
+    pub costs: Costs,
+    /// Those with the most own work first.
+    pub calls: Vec<CallCost>,
+    /// What was inferred or left out, beside what the decoder tells.
+    pub warnings: Vec<String>,
+}
+
+/// The totals of each window that was priced.
+#[derive(Default)]
+pub struct Costs(FxHashMap<u64, Totals>);
+
+impl Costs {
+    /// All unknown for a window that wasn't priced.
+    pub fn of_window(&self, id: u64) -> Totals {
+        self.0.get(&id).copied().unwrap_or_default()
+    }
+}
+
+/// The priced windows of one name.
+pub struct CallCost {
+    pub name: Arc<str>,
+    /// One of them.
+    pub example: u64,
+    pub sum: Ledger,
+    pub least: Totals,
+    pub most: Totals,
+}
+
+impl CallCost {
+    fn add(&mut self, ledger: &Ledger) {
+        self.least = self.least.combine(&ledger.totals, u64::min);
+        self.most = self.most.combine(&ledger.totals, u64::max);
+        self.sum.add(ledger);
+    }
+}
+
+impl Statement {
+    /// Prices the windows that the selection counts.
+    pub fn of(selection: &Selection<'_>) -> Result<Self> {
+        let decoded = Decoded::with_windows(selection)?;
+        let ids: Vec<_> = decoded.counted(selection).map(|window| window.id).collect();
+        let mut accountant = Accountant::new(selection.recording);
+        let (mut costs, mut by_name) = (Costs::default(), BTreeMap::new());
+        selection.recording.replay(&ids, |window, steps| {
+            let ledger = accountant.ledger(&window, &steps);
+            costs.0.insert(window.id, ledger.totals);
+            let first = || CallCost {
+                name: window.name.clone(),
+                example: window.id,
+                sum: Ledger::default(),
+                least: ledger.totals,
+                most: ledger.totals,
+            };
+            by_name.entry(window.name.clone()).or_insert_with(first).add(&ledger);
+            Ok(())
+        })?;
+        let names = decoded.summary.calls().into_iter().map(|call| &call.name);
+        let calls: Vec<CallCost> = names.filter_map(|name| by_name.remove(name)).collect();
+        let doubts: BTreeSet<_> = calls.iter().flat_map(|call| call.sum.doubts()).collect();
+        let incomplete = incomplete_warning(selection, &decoded.windows);
+        let warnings = incomplete.into_iter().chain(doubts.into_iter().map(Into::into)).collect();
+        Ok(Self { decoded, costs, calls, warnings })
+    }
+
+    /// Fails with the reason if no window was priced.
+    pub fn check_any_priced(&self) -> Result<()> {
+        if self.decoded.windows.is_empty() {
+            return Err(fetch::nothing_selected(&self.decoded.report, "window"));
+        }
+        ensure!(
+            !self.calls.is_empty(),
+            "no complete window is selected; --incomplete prices what was traced of the others"
+        );
+        Ok(())
+    }
+}
+
+fn incomplete_warning(selection: &Selection<'_>, windows: &[Window]) -> Option<String> {
+    let incomplete: Vec<_> = windows.iter().filter(|window| !window.is_complete()).collect();
+    let fate = if selection.counts(incomplete.first()?) {
+        "priced as far as the trace goes, so the cost is not exact"
+    } else {
+        "not priced; --incomplete prices what was traced"
+    };
+    Some(format!("{}: {fate}", counted(incomplete.len() as u64, "incomplete window")))
+}

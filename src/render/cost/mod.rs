@@ -1,0 +1,7 @@
+//! The ledger, as text and as JSON.
+
+mod json;
+mod text;
+
+pub use json::write_json;
+pub use text::{By, Layout, write_text};

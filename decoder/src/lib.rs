@@ -48,6 +48,8 @@ pub mod pack;
 pub use ptslice_perf::packet;
 #[doc(hidden)]
 pub mod records;
+#[doc(hidden)]
+pub mod values;
 #[cfg(feature = "libipt")]
 #[doc(hidden)]
 pub mod verify;

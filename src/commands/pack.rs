@@ -11,6 +11,8 @@ use std::process::ExitCode;
 
 const REVEALS: &str = "it reveals kernel addresses, the calls' arguments, the command line, the names of \
     processes and files, and the code that ran";
+const VALUES_REVEAL: &str = "the pack carries values: all memory that the windows touched, and what lay \
+    near it, such as the contents of files and packets, or keys";
 
 /// Put a recording and the code that it touches into one small file
 #[derive(clap::Args)]
@@ -65,5 +67,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         counted(totals.gaps, "gap"),
         grouped(size)
     ));
+    if pack.has_values() {
+        terminal::warn(VALUES_REVEAL);
+    }
     Ok(ExitCode::SUCCESS)
 }

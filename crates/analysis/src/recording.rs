@@ -123,7 +123,9 @@ impl Recording {
             |name| directory.is_some_and(|directory| path.starts_with(directory.join(name)));
         path == recording
             || path == recording.join(file::DATA)
-            || [file::NOTES, file::KCORE_DIR, file::SYMFS].into_iter().any(is_inside)
+            || [file::NOTES, file::KCORE_DIR, file::SYMFS, file::VALUES, file::BTF]
+                .into_iter()
+                .any(is_inside)
     }
 
     fn decode(

@@ -28,9 +28,15 @@ pub mod file {
     pub const CRASH: &str = "crash.txt";
     /// How that line ends if the recording went on after the crash.
     pub const CRASH_SURVIVED: &str = "and went on";
+    /// With `--values`: the log, and a directory with the BTF of the kernel and of each module.
+    pub const VALUES: &str = "values";
+    pub const BTF: &str = "btf";
     pub const SYMFS: &str = "symfs";
     pub const KCORE_DIR: &str = "kcore_dir";
     pub const KCORE: &str = "kcore";
     pub const KALLSYMS: &str = "kallsyms";
     pub const MODULES: &str = "modules";
+
+    /// All that may lie directly in the directory.
+    pub const ALL: [&str; 7] = [DATA, NOTES, CRASH, VALUES, BTF, SYMFS, KCORE_DIR];
 }

@@ -8,6 +8,8 @@
 //! | `mhz=N` | the TSC's rate, for CBR packets |
 //! | `log=DIR` | write each traced instruction's address to `DIR/truth.cpuN` |
 //! | `stash=DIR` | let the guest write files in DIR; see below |
+//! | `values=N` | log up to N bytes of values in the stash; see below |
+//! | `parallel=1` | say that QEMU runs several CPUs at once, which changes what it reports of locked instructions |
 //! | `timing=0` | offer no MTC packets |
 //! | `psb=1` | send PSB+ at every resume |
 //! | `quirks=1` | defer TIPs, and send long TNTs and full addresses |
@@ -33,6 +35,12 @@
 //! knows which version ran. The log is lines of JSON, as a recording's notes have them, and a module's
 //! page comes with its functions. The guest starts and reads it with four more CPUID leaves, from
 //! 0x4f505460 on. When QEMU exits, all of it is left in the stash as `DIR/code`.
+//!
+//! # Values
+//!
+//! With `values=N`, the registers and memory accesses of each traced instruction go to `DIR/values`,
+//! in the format of ptslice's recordings but not compressed. While a CPU traces, bit MP of its CR0
+//! reads 0: QEMU keeps separate translations for that, so other code runs at its usual speed.
 
 // Tests build the plugin's modules without QEMU, so nothing calls the entry point.
 #![cfg_attr(test, allow(dead_code))]
@@ -59,6 +67,8 @@ mod machine;
 #[cfg(any(plugin, test))]
 mod options;
 #[cfg(any(plugin, test))]
+mod prefixes;
+#[cfg(any(plugin, test))]
 mod pt;
 #[cfg(any(plugin, test))]
 mod qemu;
@@ -66,3 +76,5 @@ mod qemu;
 mod run;
 #[cfg(any(plugin, test))]
 mod stash;
+#[cfg(any(plugin, test))]
+mod values;

@@ -1,29 +1,44 @@
 //! What the units need from the emulator.
 
+/// Each has the number of its name in [`Register::NAMES`].
 #[derive(Clone, Copy)]
 pub enum Register {
     Rax,
-    Rbx,
     Rcx,
     Rdx,
-    Rip,
+    Rbx,
+    Rsp,
+    Rip = 17,
     Cs,
+    Cr0,
     Cr3,
     Cr4,
 }
 
 impl Register {
-    /// QEMU's names, in the order of the variants.
-    pub const NAMES: [&str; 8] = ["rax", "rbx", "rcx", "rdx", "rip", "cs", "cr3", "cr4"];
+    /// QEMU's names. The log of values has those before RIP.
+    pub const NAMES: [&str; 22] = [
+        "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12",
+        "r13", "r14", "r15", "gs_base", "rip", "cs", "cr0", "cr3", "cr4",
+    ];
 }
+
+/// This bit matters only while TS is set, which Linux never does. But QEMU keeps separate translations
+/// for its two values. So it is cleared while values are logged, and only those translations are slow.
+pub const CR0_MP: u64 = 1 << 1;
 
 /// One emulated CPU and the memory around it.
 pub trait Machine {
-    fn register(&mut self, register: Register) -> u64;
+    fn numbered_register(&mut self, number: usize) -> u64;
+    fn register(&mut self, register: Register) -> u64 {
+        self.numbered_register(register as usize)
+    }
     fn set_register(&mut self, register: Register, value: u64);
     fn read_physical(&mut self, address: u64) -> Option<u64>;
     /// None unless all its pages are present.
     fn read_virtual(&mut self, address: u64, length: usize) -> Option<&[u8]>;
+    /// Bytes in the page of the access that is being reported. None for a device, which a read may disturb.
+    fn read_near_access(&mut self, address: u64, length: usize) -> Option<&[u8]>;
     /// False if no memory is there.
     fn write_physical(&mut self, address: u64, bytes: &[u8]) -> bool;
     /// The guest's time stamp counter.
@@ -56,7 +71,7 @@ pub mod fake {
     use super::{Machine, Register};
 
     pub struct Fake {
-        pub registers: [u64; 8],
+        pub registers: [u64; Register::NAMES.len()],
         pub memory: Vec<u8>,
         pub tsc: u64,
         pub pmis: u32,
@@ -64,13 +79,13 @@ pub mod fake {
 
     impl Default for Fake {
         fn default() -> Self {
-            Self { registers: [0; 8], memory: vec![0; 0x10000], tsc: 0, pmis: 0 }
+            Self { registers: Default::default(), memory: vec![0; 0x10000], tsc: 0, pmis: 0 }
         }
     }
 
     impl Machine for Fake {
-        fn register(&mut self, register: Register) -> u64 {
-            self.registers[register as usize]
+        fn numbered_register(&mut self, number: usize) -> u64 {
+            self.registers[number]
         }
         fn set_register(&mut self, register: Register, value: u64) {
             self.registers[register as usize] = value;
@@ -80,6 +95,9 @@ pub mod fake {
         }
         fn read_virtual(&mut self, address: u64, length: usize) -> Option<&[u8]> {
             self.memory.get(address as usize..)?.get(..length)
+        }
+        fn read_near_access(&mut self, address: u64, length: usize) -> Option<&[u8]> {
+            self.read_virtual(address, length)
         }
         fn write_physical(&mut self, address: u64, bytes: &[u8]) -> bool {
             let place = self.memory.get_mut(address as usize..address as usize + bytes.len());

@@ -8,6 +8,9 @@ pub struct Options {
     pub psb_at_every_start: bool,
     pub quirks: bool,
     pub overflow_period: Option<u64>,
+    /// The most bytes of values to log.
+    pub values_limit: Option<u64>,
+    pub is_parallel: bool,
     /// Pad, and leave a few returns uncompressed, as silicon does.
     pub noise: bool,
 }
@@ -20,6 +23,8 @@ impl Default for Options {
             psb_at_every_start: false,
             quirks: false,
             overflow_period: None,
+            values_limit: None,
+            is_parallel: false,
             noise: true,
         }
     }
@@ -34,6 +39,8 @@ impl Options {
             "psb" => self.psb_at_every_start = number != 0,
             "quirks" => self.quirks = number != 0,
             "ovf" => self.overflow_period = (number != 0).then_some(number),
+            "values" => self.values_limit = Some(number),
+            "parallel" => self.is_parallel = number != 0,
             _ => return Err(format!("no option is called {name}")),
         }
         Ok(())

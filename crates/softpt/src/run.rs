@@ -1,5 +1,8 @@
 //! Straight runs of instructions, the unit in which execution is followed.
 
+use crate::prefixes::split_prefixes;
+use crate::values::Effects;
+
 /// What matters about an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -33,10 +36,8 @@ pub enum Intercept {
 impl Kind {
     /// Software interrupts are `Plain`: PT reports them like exceptions, with a FUP.
     pub fn of(instruction: &[u8]) -> Self {
-        let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
-        let prefixes = instruction.iter().take_while(is_prefix).count();
         let reg = |modrm: u8| modrm >> 3 & 7;
-        Self::Branch(match instruction[prefixes..] {
+        Self::Branch(match *split_prefixes(instruction).1 {
             [0x70..=0x7f | 0xe0..=0xe3, ..] | [0x0f, 0x80..=0x8f, ..] => Branch::Conditional,
             [0xe9 | 0xeb, ..] => Branch::Jump,
             [0xe8, ..] => Branch::Call,
@@ -65,6 +66,8 @@ pub struct Run {
     pub size: u16,
     pub last: Kind,
     pub lengths: Box<[u8]>,
+    /// Those of its first instruction, in a translation that logs values.
+    pub first_effects: Option<Effects>,
 }
 
 pub const PAGE_MASK: u64 = 0xfff;
@@ -72,7 +75,8 @@ pub const PAGE_MASK: u64 = 0xfff;
 impl Run {
     pub fn new(address: u64, lengths: &[u8], last: Kind) -> Self {
         let size = lengths.iter().copied().map(u16::from).sum();
-        Self { page_offset: (address & PAGE_MASK) as u16, size, last, lengths: lengths.into() }
+        let page_offset = (address & PAGE_MASK) as u16;
+        Self { page_offset, size, last, lengths: lengths.into(), first_effects: None }
     }
 
     /// How many instructions lie before `offset`, if one starts there.

@@ -46,6 +46,10 @@ impl Stash {
         file.set_len(end).ok()
     }
 
+    pub fn create_values(&self) -> std::io::Result<File> {
+        File::create(self.directory.join("values"))
+    }
+
     pub fn save_code_log(&self, log: &str) {
         // Without the file, a decoder has gaps where it lacks code.
         let _ = fs::write(self.directory.join("code"), log);

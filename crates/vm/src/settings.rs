@@ -23,6 +23,8 @@ pub struct Settings {
     pub softpt: Vec<String>,
     /// The directory for the software PT unit's log of traced instructions.
     pub execution_log: Option<PathBuf>,
+    /// Log up to this many bytes of values. The task must have a stash.
+    pub values_limit: Option<u64>,
 }
 
 impl Default for Settings {
@@ -39,6 +41,7 @@ impl Default for Settings {
             hang_timeout_seconds: 120,
             softpt: Vec::new(),
             execution_log: None,
+            values_limit: None,
         }
     }
 }

@@ -31,7 +31,22 @@ pub(crate) struct Files {
     /// Roots under which to look for user files, in order.
     pub symfs: Vec<PathBuf>,
     pub vmlinux: Option<PathBuf>,
+    pub values: ValueFiles,
     pub pack: Option<Sections>,
+}
+
+/// What a recording with values has besides.
+#[derive(Default)]
+pub(crate) struct ValueFiles {
+    pub log: Option<Bytes>,
+    /// In order of name.
+    pub btf: Vec<Btf>,
+    pub kallsyms: Bytes,
+}
+
+pub(crate) struct Btf {
+    pub name: String,
+    pub bytes: Bytes,
 }
 
 #[derive(Default)]
@@ -123,11 +138,22 @@ impl Files {
             Some(pack) => pack.get(section::CRASH).cloned(),
             None => own(file::CRASH).map(|path| Bytes::map(&path)).transpose()?,
         };
+        let kernel = kcore_dir.map(|directory| KernelFiles::open(&directory)).transpose()?;
+        let values = match &pack {
+            Some(pack) => ValueFiles::in_pack(pack),
+            None => ValueFiles {
+                // One that can't be read counts as cut short, and the trace is still of use.
+                log: own(file::VALUES).map(|path| Bytes::map(&path).unwrap_or_default()),
+                btf: own(file::BTF).map(|path| Btf::all_in(&path)).unwrap_or_default(),
+                kallsyms: kernel.as_ref().map(|kernel| kernel.kallsyms.clone()).unwrap_or_default(),
+            },
+        };
         Ok(Self {
             crash,
+            values,
             data: packed(section::DATA).unwrap_or(data),
             notes: notes.or(packed(section::NOTES)).unwrap_or_default(),
-            kernel: kcore_dir.map(|directory| KernelFiles::open(&directory)).transpose()?,
+            kernel,
             symfs: search.symfs.clone().into_iter().chain(own(file::SYMFS)).collect(),
             vmlinux: search.vmlinux.clone(),
             pack,
@@ -140,6 +166,32 @@ fn kcore_dir_at(path: &Path) -> PathBuf {
     match path.parent() {
         Some(directory) if path.is_file() => directory.into(),
         _ => Some(path.join(file::KCORE_DIR)).filter(|inner| inner.is_dir()).unwrap_or(path.into()),
+    }
+}
+
+impl ValueFiles {
+    fn in_pack(pack: &Sections) -> Self {
+        let btf = pack.under(section::BTF);
+        Self {
+            log: pack.get(section::VALUES).cloned(),
+            btf: btf.map(|(name, bytes)| Btf { name: name.into(), bytes: bytes.clone() }).collect(),
+            kallsyms: pack.get(section::KALLSYMS).cloned().unwrap_or_default(),
+        }
+    }
+}
+
+impl Btf {
+    /// Files that are empty or can't be read are left out, and their types stay unknown.
+    fn all_in(directory: &Path) -> Vec<Self> {
+        let open = |entry: std::fs::DirEntry| {
+            let (name, bytes) =
+                (entry.file_name().into_string().ok()?, Bytes::map(&entry.path()).ok()?);
+            if bytes.is_empty() { None } else { Some(Self { name, bytes }) }
+        };
+        let entries = directory.read_dir().into_iter().flatten().flatten();
+        let mut all: Vec<_> = entries.filter_map(open).collect();
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        all
     }
 }
 

@@ -18,6 +18,10 @@ pub(crate) mod section {
     pub const CRASH: &str = "crash";
     pub const INDEX: &str = "index";
     pub const CODE: &str = "code";
+    pub const VALUES: &str = "values";
+    pub const KALLSYMS: &str = "kallsyms";
+    /// The module's name follows.
+    pub const BTF: &str = "btf/";
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -61,6 +65,11 @@ pub(crate) fn damaged(cause: &str) -> Error {
 impl Sections {
     pub fn get(&self, name: &str) -> Option<&Bytes> {
         self.0.iter().find(|section| section.name == name).map(|section| &section.bytes)
+    }
+
+    /// Those whose names start with `prefix`, by the rest of their names.
+    pub fn under(&self, prefix: &str) -> impl Iterator<Item = (&str, &Bytes)> {
+        self.0.iter().filter_map(move |each| Some((each.name.strip_prefix(prefix)?, &each.bytes)))
     }
 
     pub fn set(&mut self, name: &str, bytes: Bytes) {

@@ -4,11 +4,13 @@
 mod used_code;
 pub mod variants;
 
+use crate::capture::files::{Btf, ValueFiles};
 use crate::code::access_log::AccessLog;
 use crate::error::Error;
 use crate::format::pack::{Sections, check_size, section};
-use crate::model::{Cut, Location, Options, Report, Visitor};
+use crate::model::{Cut, Location, Object, Options, Report, Visitor};
 use crate::trace::Trace;
+use crate::values::CORE_BTF;
 use std::io::{self, Write};
 use used_code::UsedCode;
 
@@ -51,8 +53,15 @@ impl Pack {
         sections.set(section::MODULES, files.modules());
         sections.set(section::INDEX, serde_json::to_vec(&index).expect("it is plain data").into());
         sections.set(section::CODE, code.into());
+        let locations = used.locations();
+        add_values(&mut sections, &files.values, &locations);
         check_size(sections.inflated_size())?;
-        Ok(Self { sections, locations: used.locations(), report })
+        Ok(Self { sections, locations, report })
+    }
+
+    /// Whether it carries registers and memory.
+    pub fn has_values(&self) -> bool {
+        self.sections.get(section::VALUES).is_some()
     }
 
     /// Adds a section that the decoder only carries, for [`attachment`] to give back.
@@ -64,6 +73,24 @@ impl Pack {
     /// Returns the number of bytes written.
     pub fn write(&self, out: &mut dyn Write) -> io::Result<u64> {
         self.sections.write(out)
+    }
+}
+
+/// Of the modules' BTF, only that of those whose code ran is taken.
+fn add_values(sections: &mut Sections, values: &ValueFiles, locations: &[Location]) {
+    /// This leaves room for the other sections.
+    const MAX_MODULES: usize = 48;
+    let Some(log) = &values.log else { return };
+    sections.set(section::VALUES, log.clone());
+    sections.set(section::KALLSYMS, values.kallsyms.clone());
+    let has_run = |module: &str| {
+        let mut objects = locations.iter().map(|location| &location.object);
+        objects.any(|object| matches!(object, Object::Module { name, .. } if name == module))
+    };
+    let core = values.btf.iter().filter(|btf| btf.name == CORE_BTF);
+    let modules = values.btf.iter().filter(|btf| has_run(&btf.name)).take(MAX_MODULES);
+    for Btf { name, bytes } in core.chain(modules) {
+        sections.set(&format!("{}{name}", section::BTF), bytes.clone());
     }
 }
 

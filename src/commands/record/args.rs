@@ -33,6 +33,13 @@ pub struct Args {
     pub keep: KeepArgs,
     #[command(flatten)]
     pub vm: VmOptions,
+    /// Also log each window's registers and memory, for why, show --values and cost
+    #[arg(long, requires = "vm")]
+    pub values: bool,
+    /// Stop logging values at this size, before compression
+    #[arg(long, value_name = "SIZE", requires = "values", value_parser = parse_size)]
+    #[arg(default_value = "2G")]
+    pub values_limit: usize,
     /// Run as the process that removes the probes of a killed recorder
     #[arg(long, hide = true, value_name = "GROUP")]
     pub guard_probes: Option<String>,
@@ -49,6 +56,7 @@ Triggers for --start and --stop:
 Examples:
   ptslice record -s uname -- uname                      one call of one command
   ptslice record --vm -s uname -- uname                 the same without PT hardware
+  ptslice record --vm --values -s openat -- cat /nil    with the data, for `ptslice why`
   ptslice record -s read,write --where 'fd == 3' -p 42  some calls of a running process
   ptslice record -s fsync -a --count 100                the next 100 on the whole machine
   ptslice record -f vfs_read -- cat /etc/passwd         a kernel function
@@ -138,6 +146,11 @@ pub struct KeepArgs {
 }
 
 impl Args {
+    pub fn guest_settings(&self) -> ptslice_vm::Settings {
+        let values_limit = if self.values { Some(self.values_limit as u64) } else { None };
+        ptslice_vm::Settings { values_limit, ..self.vm.guest.settings() }
+    }
+
     pub fn settings(&self) -> Settings {
         let Self { windows, trace, keep, .. } = self;
         let privilege = if trace.user {

@@ -19,10 +19,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(group) = &args.guard_probes {
         return record::guard_probes(group).map(|()| ExitCode::SUCCESS);
     }
-    let settings = args.settings();
     if args.vm.wants_guest() {
-        return record_in_guest(&args, &settings);
+        return record_in_guest_and_report(&args);
     }
+    let settings = args.settings();
     let outcome = record::run(&settings).map_err(|error| suggest_guest(error, &settings))?;
     if let Some(incident) = &outcome.incident {
         terminal::note(format_args!("took the snapshot: {incident}"));
@@ -43,7 +43,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 }
 
-fn record_in_guest(args: &Args, settings: &Settings) -> Result<ExitCode> {
+/// The host's part of `record --vm`. The guest runs this program's own command line again.
+pub fn record_in_guest(args: &Args) -> Result<vm::Recorded> {
+    let settings = args.settings();
     // What is wrong on any machine is refused before a guest boots.
     settings.windows.require_trigger()?;
     ensure!(
@@ -52,7 +54,11 @@ fn record_in_guest(args: &Args, settings: &Settings) -> Result<ExitCode> {
     );
     settings.check()?;
     record::check_room(&args.output)?;
-    let recorded = vm::record_in_guest(&args.vm, &args.output)?;
+    vm::record_in_guest(&args.guest_settings(), &args.output)
+}
+
+fn record_in_guest_and_report(args: &Args) -> Result<ExitCode> {
+    let recorded = record_in_guest(args)?;
     match recorded.status {
         Ok(status) if recorded.is_there => report(args, status),
         Ok(status) => Ok(status.into()),

@@ -12,8 +12,10 @@ use ptslice_live::record::is_replaceable;
 use ptslice_live::salvage;
 use ptslice_system::guest::StoppedGuest;
 use ptslice_text::counted;
-use ptslice_vm::Task;
+use ptslice_vm::{Settings, Task};
 use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -41,7 +43,7 @@ pub struct Recorded {
 }
 
 /// As [`rerun_in_guest`] for `record`. If the guest crashes, what it had recorded is salvaged.
-pub fn record_in_guest(options: &VmOptions, output: &Path) -> Result<Recorded> {
+pub fn record_in_guest(settings: &Settings, output: &Path) -> Result<Recorded> {
     let mut salvaged = None;
     let mut rescue = |guest: &mut dyn StoppedGuest| match salvage::rescue(guest) {
         Ok(directory) => salvaged = directory,
@@ -49,7 +51,7 @@ pub fn record_in_guest(options: &VmOptions, output: &Path) -> Result<Recorded> {
     };
     let task =
         Task { command: own_command_line()?, outputs: &[output], salvage: Some(&mut rescue) };
-    let finished = ptslice_vm::run(&options.guest.settings(), task)?;
+    let finished = ptslice_vm::run(settings, task)?;
     let Some(written) = salvaged.or(finished.output(0)) else {
         return Ok(Recorded { is_there: false, status: finished.status() });
     };
@@ -58,6 +60,11 @@ pub fn record_in_guest(options: &VmOptions, output: &Path) -> Result<Recorded> {
         && let Err(error) = salvage::mark_crash(&written, &crash.reason, &crash.console)
     {
         terminal::warn(format_args!("can't note the crash in the recording: {error}"));
+    }
+    if settings.values_limit.is_some()
+        && let Err(error) = add_values(&finished.values(), &written)
+    {
+        terminal::warn(format_args!("can't keep all the values: {error}"));
     }
     if let Err(error) = finished.replace_directory(&written, output, is_replaceable) {
         // A crash and its exit status matter more.
@@ -77,6 +84,13 @@ pub fn record_in_guest(options: &VmOptions, output: &Path) -> Result<Recorded> {
         terminal::note(format_args!("{}; its console is in {}", crash.reason, console.display()));
     }
     Ok(Recorded { is_there: true, status: finished.status() })
+}
+
+/// Moves the software PT unit's log into the recording.
+fn add_values(log: &Path, recording: &Path) -> io::Result<()> {
+    let stored = File::create_new(recording.join(ptslice_perf::file::VALUES))?;
+    ptslice_decoder::values::compress(File::open(log)?, stored)?;
+    fs::remove_file(log)
 }
 
 fn own_command_line() -> Result<Vec<OsString>> {

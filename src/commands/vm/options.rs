@@ -61,7 +61,7 @@ pub struct GuestOptions {
 }
 
 impl GuestOptions {
-    pub(super) fn settings(&self) -> Settings {
+    pub fn settings(&self) -> Settings {
         let default = Settings::default();
         Settings {
             kernel: self.kernel.clone(),
@@ -75,6 +75,7 @@ impl GuestOptions {
             hang_timeout_seconds: self.hang_timeout.unwrap_or(default.hang_timeout_seconds),
             softpt: self.softpt.clone(),
             execution_log: self.execution_log.clone(),
+            values_limit: None,
         }
     }
 }

@@ -9,11 +9,13 @@ mod cpuid;
 mod tests;
 
 use crate::code_log::CodeLog;
-use crate::machine::{Context, Machine, Register};
+use crate::machine::{CR0_MP, Context, Machine, Register};
 use crate::options::Options;
-use crate::pt::{Log, Tracer};
+use crate::pt::{CTL, Log, Tracer};
+use crate::request;
 use crate::run::{Branch, Intercept, Kind, Run};
 use crate::stash::{self, Stash};
+use crate::values::Logger;
 use counters::{Counters, Event};
 use std::ops::Range;
 use std::sync::Arc;
@@ -55,6 +57,7 @@ pub struct Cpu<M> {
     pub machine: M,
     pub stash: Option<Stash>,
     pub code_log: Arc<CodeLog>,
+    pub values: Option<Logger>,
     tracer: Tracer,
     counters: Counters,
     context: Context,
@@ -72,6 +75,7 @@ impl<M: Machine> Cpu<M> {
             machine,
             stash: None,
             code_log: Arc::default(),
+            values: None,
             tracer: Tracer::new(options, log),
             counters: Counters::default(),
             context: Context::default(),
@@ -95,6 +99,9 @@ impl<M: Machine> Cpu<M> {
     /// `run` is about to start. Returns where to go instead, if we have done its work.
     pub fn enter(&mut self, run: &'static Run, arrival: Arrival) -> Option<u64> {
         self.settle(arrival, Cause::Flow);
+        if let Some(values) = &mut self.values {
+            values.close(&mut self.machine);
+        }
         let start = arrival.address;
         if self.code_log.covers(start) {
             self.log_code(start..start.saturating_add(run.size.into()));
@@ -103,6 +110,7 @@ impl<M: Machine> Cpu<M> {
         if self.is_following() {
             self.pending = Some(Pending { start, run });
         }
+        self.log_values(start, run);
         self.forward_pmi();
         if done { Some(start + u64::from(run.size)) } else { None }
     }
@@ -110,6 +118,9 @@ impl<M: Machine> Cpu<M> {
     /// An interrupt or exception has been delivered, and `handler` is next.
     pub fn divert(&mut self, arrival: Arrival, handler: u64, cause: Cause) {
         self.settle(arrival, cause);
+        if let Some(values) = &mut self.values {
+            values.interrupt(&mut self.machine);
+        }
         if self.code_log.covers(arrival.address) {
             // A decoder names the interrupted code, though it may not even be translated yet.
             let place = arrival.address..arrival.address.saturating_add(1);
@@ -132,7 +143,35 @@ impl<M: Machine> Cpu<M> {
                 stash.save_code_log(&self.code_log.finish(&mut self.machine));
             }
         }
+        if let Some(values) = &mut self.values {
+            values.flush();
+        }
         self.tracer.flush_log();
+    }
+
+    fn log_values(&mut self, start: u64, run: &Run) {
+        let Some(values) = &mut self.values else { return };
+        match run.first_effects {
+            Some(effects) if self.tracer.sends_packets() && !values.is_full() => {
+                if let Some(tsc) = self.tracer.take_anchor() {
+                    values.anchor(&mut self.machine, tsc);
+                }
+                values.begin_run(&mut self.machine, start, effects);
+            }
+            _ => {
+                self.tracer.take_anchor();
+                values.stop();
+            }
+        }
+    }
+
+    /// A WRMSR ends its block, so QEMU looks the next one up with the new CR0.
+    fn choose_translations(&mut self) {
+        let Some(values) = &self.values else { return };
+        let is_starting = matches!(self.follow_up, Some(FollowUp::StartTracing { .. }));
+        let logs = (is_starting || self.tracer.is_enabled()) && !values.is_full();
+        let cr0 = self.machine.register(Register::Cr0);
+        self.machine.set_register(Register::Cr0, if logs { cr0 & !CR0_MP } else { cr0 | CR0_MP });
     }
 
     fn log_code(&mut self, range: Range<u64>) {
@@ -172,6 +211,9 @@ impl<M: Machine> Cpu<M> {
             self.unexplained_jumps += 1;
             return;
         };
+        if let (false, Some(values)) = (whole, &mut self.values) {
+            values.cut_short(to);
+        }
         self.tracer.executed(start, &run.lengths[..count]);
         self.counters.count(&mut self.machine, Event::Instructions, self.context, count as u64);
         match run.last {
@@ -225,6 +267,10 @@ impl<M: Machine> Cpu<M> {
                     self.answer_cpuid(answer);
                     return true;
                 }
+                if leaf == request::HAS_VALUES {
+                    self.answer_cpuid([request::DONE, self.values.is_some().into(), 0, 0]);
+                    return true;
+                }
                 self.follow_up = Some(FollowUp::AmendCpuid { leaf, subleaf: ecx });
             }
             Intercept::Rdmsr if !user => {
@@ -255,6 +301,9 @@ impl<M: Machine> Cpu<M> {
             self.follow_up = Some(FollowUp::StartTracing { control: value, wrmsr: address });
         } else if !self.counters.write_msr(msr, value) {
             self.tracer.write_msr(&mut self.machine, msr, value, address);
+        }
+        if msr == CTL {
+            self.choose_translations();
         }
     }
 

@@ -33,6 +33,8 @@ pub struct Tracer {
     last_mtc: u64,
     /// The TSC when the time was last sent whole.
     last_tsc: u64,
+    /// The TSC that came with the last PSB or enabling of packets, until it is taken.
+    anchor: Option<u64>,
     since_overflow: u64,
     branches_to_lose: u32,
 }
@@ -64,6 +66,11 @@ impl Tracer {
 
     pub fn take_pmi(&mut self) -> bool {
         std::mem::take(&mut self.output.wants_pmi)
+    }
+
+    /// A time from which a decoder can count the instructions that follow.
+    pub fn take_anchor(&mut self) -> Option<u64> {
+        self.anchor.take()
     }
 
     pub fn flush_log(&mut self) {
@@ -310,6 +317,9 @@ impl Tracer {
             (true, true) => return true,
             (false, false) => {}
             (false, true) => {
+                if self.options.values_limit.is_some() {
+                    self.send_time();
+                }
                 self.announce_mode();
                 self.enable_packets(Ip::Enable, to);
             }
@@ -327,7 +337,7 @@ impl Tracer {
     }
 
     fn enable_packets(&mut self, packet: Ip, at: u64) {
-        self.packets_enabled = true;
+        (self.packets_enabled, self.anchor) = (true, Some(self.last_tsc));
         self.log.mark(Mark::Begin, self.encoder.now);
         self.encoder.ip(packet, at);
     }
@@ -383,6 +393,7 @@ impl Tracer {
         }
         self.send_time_and_ratio();
         self.encoder.psb_end();
+        self.anchor = Some(self.last_tsc);
     }
 
     fn begin_overflow(&mut self) {

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::mem::MaybeUninit;
 
 /// A pointer to something of QEMU's that we never look into.
 pub type Handle = *mut c_void;
@@ -29,6 +30,19 @@ pub struct ScoreboardWord {
     pub offset: usize,
 }
 
+/// What QEMU knows of an access, packed.
+pub type AccessInfo = u32;
+
+/// The value of an access. Only as many of its bytes are set as the access has.
+#[repr(C)]
+pub struct AccessValue {
+    pub kind: c_int,
+    pub words: [MaybeUninit<u64>; 2],
+}
+
+pub const LOADS_AND_STORES: c_int = 3;
+pub const IGNORES_REGISTERS: c_int = 0;
+pub const READS_REGISTERS: c_int = 1;
 pub const WRITES_REGISTERS: c_int = 2;
 pub const WRITES_REGISTERS_AND_PC: c_int = 3;
 pub const IF_NOT_EQUAL: c_int = 3;
@@ -39,6 +53,7 @@ pub const EXCEPTION: c_int = 2;
 type OnCpu = unsafe extern "C" fn(cpu: c_uint, data: *mut c_void);
 type OnTranslation = unsafe extern "C" fn(block: Handle, data: *mut c_void);
 type OnDiscontinuity = unsafe extern "C" fn(c_uint, c_int, u64, u64, *mut c_void);
+type OnAccess = unsafe extern "C" fn(cpu: c_uint, AccessInfo, address: u64, data: *mut c_void);
 type OnExit = unsafe extern "C" fn(data: *mut c_void);
 
 unsafe extern "C" {
@@ -78,6 +93,20 @@ unsafe extern "C" {
         word: ScoreboardWord,
         operand: u64,
     );
+    pub fn qemu_plugin_register_vcpu_mem_cb(
+        instruction: Handle,
+        callback: OnAccess,
+        access: c_int,
+        directions: c_int,
+        data: *mut c_void,
+    );
+
+    pub fn qemu_plugin_mem_size_shift(info: AccessInfo) -> c_uint;
+    pub fn qemu_plugin_mem_is_store(info: AccessInfo) -> bool;
+    pub fn qemu_plugin_mem_get_value(info: AccessInfo) -> AccessValue;
+    pub fn qemu_plugin_get_hwaddr(info: AccessInfo, address: u64) -> Handle;
+    pub fn qemu_plugin_hwaddr_is_io(place: Handle) -> bool;
+    pub fn qemu_plugin_hwaddr_phys_addr(place: Handle) -> u64;
 
     pub fn qemu_plugin_tb_n_insns(block: Handle) -> usize;
     pub fn qemu_plugin_tb_get_insn(block: Handle, index: usize) -> Handle;

@@ -1,8 +1,9 @@
 //! The emulated machine, as QEMU's plugin interface shows it.
 #![allow(unsafe_code)]
 
-use super::abi::{self, Array, Handle};
+use super::abi::{self, AccessInfo, Array, Handle};
 use crate::machine::{Machine, Register};
+use crate::values::{Access, Direction};
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
@@ -13,6 +14,7 @@ pub struct Qemu {
     index: u32,
     registers: [Handle; Register::NAMES.len()],
     scratch: *mut Array<u8>,
+    last_access: AccessInfo,
 }
 
 impl Qemu {
@@ -31,7 +33,30 @@ impl Qemu {
             found.expect("an x86-64 CPU has this register").handle
         });
         // SAFETY: it has no preconditions.
-        Self { index, registers, scratch: unsafe { abi::g_byte_array_new() } }
+        Self { index, registers, scratch: unsafe { abi::g_byte_array_new() }, last_access: 0 }
+    }
+
+    /// # Safety
+    /// Call this only in the callback that was given `info`.
+    #[inline]
+    pub unsafe fn describe_access(&mut self, info: AccessInfo, address: u64) -> Access {
+        self.last_access = info;
+        // SAFETY: the caller vouches for `info`, and only the bytes that QEMU has set are read.
+        unsafe {
+            let size = 1 << abi::qemu_plugin_mem_size_shift(info);
+            let words = abi::qemu_plugin_mem_get_value(info).words;
+            let bytes = words.as_ptr();
+            let value = match size {
+                1 => bytes.cast::<u8>().read().into(),
+                2 => bytes.cast::<u16>().read().into(),
+                4 => bytes.cast::<u32>().read().into(),
+                8 => bytes.cast::<u64>().read().into(),
+                _ => bytes.cast::<u128>().read_unaligned(),
+            };
+            let is_store = abi::qemu_plugin_mem_is_store(info);
+            let direction = if is_store { Direction::Store } else { Direction::Load };
+            Access { direction, address, size, value }
+        }
     }
 
     /// Lets `fill` append to the empty scratch array, and takes its first 8 bytes.
@@ -60,8 +85,8 @@ fn host_tsc() -> u64 {
 }
 
 impl Machine for Qemu {
-    fn register(&mut self, register: Register) -> u64 {
-        let handle = self.registers[register as usize];
+    fn numbered_register(&mut self, number: usize) -> u64 {
+        let handle = self.registers[number];
         // SAFETY: the handle is QEMU's and the array GLib's; see also `new`.
         let value = self.read(|array| unsafe { abi::qemu_plugin_read_register(handle, array) });
         value.expect("this callback may read registers")
@@ -69,7 +94,7 @@ impl Machine for Qemu {
 
     fn set_register(&mut self, register: Register, value: u64) {
         let (handle, bytes) = (self.registers[register as usize], value.to_le_bytes());
-        // SAFETY: QEMU reads at most 8 bytes for the general registers, the only ones that we set.
+        // SAFETY: QEMU reads at most 8 bytes for CR0 and the general registers, the only ones that we set.
         let written = unsafe { abi::qemu_plugin_write_register(handle, &mut borrowed(&bytes)) };
         assert!(written, "this callback may write registers");
     }
@@ -83,6 +108,21 @@ impl Machine for Qemu {
         // SAFETY: QEMU checks the address, and on success has grown the array to `length` bytes.
         unsafe {
             if !abi::qemu_plugin_read_memory_vaddr(address, self.scratch, length) {
+                return None;
+            }
+            Some(std::slice::from_raw_parts((*self.scratch).data, length))
+        }
+    }
+
+    fn read_near_access(&mut self, address: u64, length: usize) -> Option<&[u8]> {
+        // SAFETY: QEMU looks the page up in its TLB, and on success has grown the array to `length` bytes.
+        unsafe {
+            let place = abi::qemu_plugin_get_hwaddr(self.last_access, address);
+            if place.is_null() || abi::qemu_plugin_hwaddr_is_io(place) {
+                return None;
+            }
+            let physical = abi::qemu_plugin_hwaddr_phys_addr(place);
+            if abi::qemu_plugin_read_memory_hwaddr(physical, self.scratch, length) != 0 {
                 return None;
             }
             Some(std::slice::from_raw_parts((*self.scratch).data, length))

@@ -9,16 +9,19 @@ mod machine;
 
 use crate::code_log::CodeLog;
 use crate::cpu::{Arrival, Cause, Cpu};
-use crate::machine::{Machine, Register};
+use crate::machine::{CR0_MP, Machine, Register};
 use crate::options::Options;
 use crate::pt::Log;
 use crate::run::{Kind, PAGE_MASK, Run};
 use crate::stash::Stash;
-use abi::{Handle, ScoreboardWord};
+use crate::values::{Effects, LogFile, Logger};
+use abi::{AccessInfo, Handle, ScoreboardWord};
 use machine::Qemu;
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::fs::File;
+use std::hash::Hash;
 use std::mem::offset_of;
 use std::path::PathBuf;
 use std::ptr::null_mut;
@@ -34,12 +37,14 @@ static CODE_LOG: LazyLock<Arc<CodeLog>> = LazyLock::new(Arc::default);
 static CPU_COUNT: AtomicU32 = AtomicU32::new(0);
 /// QEMU doesn't say when it drops one translation. Sharing equal runs bounds what we keep.
 static RUNS: LazyLock<Mutex<HashSet<&'static Run>>> = LazyLock::new(Mutex::default);
+static EFFECTS: LazyLock<Mutex<HashSet<&'static Effects>>> = LazyLock::new(Mutex::default);
 
 #[derive(Default)]
 struct Settings {
     options: Options,
     log_directory: Option<PathBuf>,
     stash: Option<Stash>,
+    values: Option<Arc<LogFile>>,
 }
 
 /// A CPU's part of the scoreboard. QEMU zeroes it, and its size keeps CPUs off each other's cache lines.
@@ -95,6 +100,11 @@ fn parse<'a>(arguments: impl Iterator<Item = &'a CStr>) -> Result<Settings, Stri
             settings.options.set(name, value)?;
         }
     }
+    if let Some(limit) = settings.options.values_limit {
+        let file = settings.stash.as_ref().ok_or("values need a stash")?.create_values();
+        let file = file.map_err(|error| format!("can't write the values: {error}"))?;
+        settings.values = Some(Arc::new(LogFile::new(file, limit)));
+    }
     Ok(settings)
 }
 
@@ -119,6 +129,8 @@ unsafe extern "C" fn on_new_cpu(index: c_uint, _: *mut c_void) {
     let mut cpu = Cpu::new(machine, settings.options, log);
     cpu.stash = settings.stash.clone();
     cpu.code_log = CODE_LOG.clone();
+    let new_logger = |file| Logger::new(file, index, settings.options.is_parallel);
+    cpu.values = settings.values.clone().map(new_logger);
     slot.cpu = Some(Box::new(cpu));
     CPU_COUNT.fetch_max(index + 1, Relaxed);
 }
@@ -128,9 +140,22 @@ struct Instruction {
     address: u64,
     length: u8,
     kind: Kind,
+    /// In a translation that logs values.
+    effects: Option<Effects>,
+}
+
+/// Whether the block that is being translated will run while values are logged.
+fn translates_for_values() -> bool {
+    thread_local! {
+        // SAFETY: it only reads a register of whichever CPU translates, in that CPU's callback.
+        static TRANSLATOR: RefCell<Qemu> = RefCell::new(unsafe { Qemu::new(0) });
+    }
+    SETTINGS.get().is_some_and(|settings| settings.values.is_some())
+        && TRANSLATOR.with_borrow_mut(|cpu| cpu.register(Register::Cr0)) & CR0_MP == 0
 }
 
 unsafe extern "C" fn on_translation(block: Handle, _: *mut c_void) {
+    let logs_values = translates_for_values();
     let describe = |index| {
         let mut bytes = [0; 15];
         // SAFETY: the index is within the block, and QEMU copies at most the size given.
@@ -138,7 +163,9 @@ unsafe extern "C" fn on_translation(block: Handle, _: *mut c_void) {
             let handle = abi::qemu_plugin_tb_get_insn(block, index);
             let length = abi::qemu_plugin_insn_data(handle, bytes.as_mut_ptr(), bytes.len());
             let address = abi::qemu_plugin_insn_vaddr(handle);
-            Instruction { handle, address, length: length as u8, kind: Kind::of(&bytes[..length]) }
+            let bytes = &bytes[..length];
+            let effects = if logs_values { Some(Effects::of(bytes)) } else { None };
+            Instruction { handle, address, length: length as u8, kind: Kind::of(bytes), effects }
         }
     };
     // SAFETY: QEMU is translating this block.
@@ -146,7 +173,31 @@ unsafe extern "C" fn on_translation(block: Handle, _: *mut c_void) {
     let go_together = |a: &Instruction, b: &Instruction| {
         a.kind == Kind::Plain && !matches!(b.kind, Kind::Intercepted(_))
     };
-    all.chunk_by(go_together).for_each(instrument);
+    for run in all.chunk_by(go_together) {
+        instrument(run);
+        instrument_for_values(run);
+    }
+}
+
+/// The run's own callback logs its first instruction.
+fn instrument_for_values(run: &[Instruction]) {
+    for (index, &Instruction { handle, effects, .. }) in run.iter().enumerate() {
+        let Some(effects) = effects else { return };
+        // SAFETY: the instruction belongs to the block being translated, and its effects live for ever.
+        unsafe {
+            if index > 0 {
+                let (access, effects) = (abi::READS_REGISTERS, intern(&EFFECTS, effects));
+                abi::qemu_plugin_register_vcpu_insn_exec_cb(
+                    handle,
+                    on_instruction,
+                    access,
+                    effects,
+                );
+            }
+            let (access, both) = (abi::IGNORES_REGISTERS, abi::LOADS_AND_STORES);
+            abi::qemu_plugin_register_vcpu_mem_cb(handle, on_access, access, both, null_mut());
+        }
+    }
 }
 
 fn instrument(instructions: &[Instruction]) {
@@ -155,8 +206,8 @@ fn instrument(instructions: &[Instruction]) {
     if CODE_LOG.covers(first.address) {
         CODE_LOG.doubt(first.address..last.address.saturating_add(last.length.into()));
     }
-    let run =
-        std::ptr::from_ref(intern(Run::new(first.address, &lengths, last.kind))).cast_mut().cast();
+    let run = Run { first_effects: first.effects, ..Run::new(first.address, &lengths, last.kind) };
+    let run = intern(&RUNS, run);
     let word = |offset| ScoreboardWord { scoreboard: SCOREBOARD.load(Relaxed), offset };
     // SAFETY: the instructions belong to the block being translated, and `run` lives for ever.
     unsafe {
@@ -187,13 +238,15 @@ fn instrument(instructions: &[Instruction]) {
     }
 }
 
-fn intern(run: Run) -> &'static Run {
-    let mut runs = RUNS.lock().expect("a panic aborts");
-    runs.get(&run).copied().unwrap_or_else(|| {
-        let run = &*Box::leak(Box::new(run));
-        runs.insert(run);
-        run
-    })
+/// A pointer to an equal value that lives for ever.
+fn intern<T: Eq + Hash>(known: &Mutex<HashSet<&'static T>>, value: T) -> *mut c_void {
+    let mut known = known.lock().expect("a panic aborts");
+    let shared = known.get(&value).copied().unwrap_or_else(|| {
+        let shared = &*Box::leak(Box::new(value));
+        known.insert(shared);
+        shared
+    });
+    std::ptr::from_ref(shared).cast_mut().cast()
 }
 
 unsafe extern "C" fn on_run(index: c_uint, run: *mut c_void) {
@@ -209,6 +262,24 @@ unsafe extern "C" fn on_run(index: c_uint, run: *mut c_void) {
         // SAFETY: only intercepted instructions are skipped, and their callbacks may set the pc. The call
         // leaves by longjmp, and this frame has nothing to drop.
         unsafe { abi::qemu_plugin_set_pc(address) }
+    }
+}
+
+unsafe extern "C" fn on_instruction(index: c_uint, effects: *mut c_void) {
+    // SAFETY: this is that CPU's callback, and the pointer was made from a static reference.
+    let (slot, effects) = unsafe { (slot(index), *effects.cast::<Effects>()) };
+    if let Some(Cpu { values: Some(values), machine, .. }) = slot.cpu.as_deref_mut() {
+        values.go_on(machine, effects);
+    }
+}
+
+unsafe extern "C" fn on_access(index: c_uint, info: AccessInfo, address: u64, _: *mut c_void) {
+    // SAFETY: this is that CPU's callback.
+    let cpu = unsafe { slot(index) }.cpu.as_deref_mut();
+    if let Some(Cpu { values: Some(values), machine, .. }) = cpu {
+        // SAFETY: this is the callback of that access.
+        let access = unsafe { machine.describe_access(info, address) };
+        values.access(machine, access);
     }
 }
 
@@ -242,5 +313,8 @@ unsafe extern "C" fn on_exit(_: *mut c_void) {
                 "softpt: lost track of CPU {index} {times} times, so its trace and counts have holes"
             );
         }
+    }
+    if let Some(Settings { values: Some(file), .. }) = SETTINGS.get() {
+        file.finish();
     }
 }

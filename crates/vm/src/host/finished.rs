@@ -44,6 +44,11 @@ impl Finished {
         self.scratch.path().join(STASH)
     }
 
+    /// Where the software PT unit has left its log of values, if it was asked for one.
+    pub fn values(&self) -> PathBuf {
+        self.stash().join("values")
+    }
+
     /// Puts the outputs at `paths`, beside what is in a directory there, and returns the status.
     pub fn merge_outputs(self, paths: &[&Path]) -> Result<u8> {
         for (index, path) in paths.iter().enumerate() {

@@ -98,6 +98,10 @@ impl<'a> Launch<'a> {
         if self.path(STASH).exists() {
             plugin.push(format!("stash={STASH}"));
         }
+        if let Some(limit) = self.settings.values_limit {
+            plugin.push(format!("values={limit}"));
+            plugin.push(format!("parallel={}", u8::from(self.settings.cpus > 1)));
+        }
         plugin.extend(self.settings.softpt.iter().cloned());
         let mut command = Command::new(&self.linked_qemu);
         command.current_dir(self.scratch.path()).env("TMPDIR", self.scratch.path());

@@ -1,5 +1,6 @@
 //! Saves the kernel's code and symbols as they are when the recording begins.
 
+use super::btf;
 use super::kcore::{ELF_64, LiveKernel};
 use super::module::{self, Pages};
 use super::watch::Watch;
@@ -32,7 +33,7 @@ pub struct Saved {
     pub watch: Watch,
 }
 
-/// Writes `kcore_dir`, and describes it in `records`.
+/// Writes `kcore_dir`, and describes it in `records`. With values, the types are saved too.
 pub fn save(
     kernel: &LiveKernel,
     kallsyms: &Kallsyms,
@@ -54,6 +55,7 @@ pub fn save(
     kernel.copy(&ranges, &mut create(file::KCORE)?)?;
     create(file::MODULES)?.write_all(modules.as_bytes())?;
     create(file::KALLSYMS)?.write_all(kallsyms.text())?;
+    btf::save_all(directory)?;
 
     let mut describe = |name: &str, range: Range<u64>, file_offset, notes: &str| {
         let build_id = std::fs::read(notes).ok().and_then(|notes| build_id(&notes));

@@ -2,6 +2,7 @@
 //! their bytes and modules only by name, so they are copied as soon as we hear of them. A copy is taken
 //! back if it turns out that the code was freed before we read it.
 
+use super::btf;
 use super::kcore::{LiveKernel, is_blank};
 use super::kernel::Saved;
 use super::log::CodeLog;
@@ -36,6 +37,8 @@ pub struct LateCode {
     awaited: Vec<Program>,
     copies: Vec<Copied>,
     notes: Vec<CodeNote>,
+    /// The modules whose types are yet to be saved.
+    new_modules: Vec<String>,
     /// The names of what was gone before it could be copied.
     missed: BTreeSet<String>,
 }
@@ -90,6 +93,7 @@ impl LateCode {
             awaited: Vec::new(),
             copies: saved.modules.into_iter().map(in_kcore).collect(),
             notes: Vec::new(),
+            new_modules: Vec::new(),
             missed: BTreeSet::new(),
         }
     }
@@ -150,6 +154,7 @@ impl LateCode {
 
     /// Call this after the trace was drained, so that the emulator's log covers all of that.
     pub fn write_notes(&mut self, recording: &mut Recording) -> Result<()> {
+        self.new_modules.drain(..).try_for_each(|name| btf::save(&recording.directory, &name))?;
         let mut logged = Vec::new();
         if Instant::now() >= self.next_look {
             // Without a clock, a change spoils the code from the start.
@@ -207,6 +212,7 @@ impl LateCode {
     }
 
     fn copy_module(&mut self, when: Trailer, name: String, records: &mut Records) {
+        self.new_modules.push(name.clone());
         let Some(copy) = ModuleCopy::take(&self.kernel, &name) else {
             self.missed.insert(name);
             return;

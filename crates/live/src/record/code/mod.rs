@@ -1,5 +1,6 @@
 //! The code that a trace is decoded against. A trace holds only the decisions.
 
+mod btf;
 pub mod kcore;
 pub mod kernel;
 pub mod late;

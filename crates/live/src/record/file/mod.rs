@@ -98,8 +98,7 @@ pub fn is_replaceable(path: &Path) -> bool {
             && layout::MAGIC.starts_with(&start)
     };
     let is_ours = |entry: io::Result<std::fs::DirEntry>| {
-        let names = [file::DATA, file::NOTES, file::SYMFS, file::KCORE_DIR, "crash.txt"];
-        entry.is_ok_and(|entry| names.iter().any(|&name| entry.file_name() == name))
+        entry.is_ok_and(|entry| file::ALL.iter().any(|&name| entry.file_name() == name))
             && is_perf_data(&path.join(file::DATA))
     };
     std::fs::read_dir(path).map_or_else(|_| is_perf_data(path), |mut entries| entries.all(is_ours))

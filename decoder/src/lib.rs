@@ -58,11 +58,11 @@ pub use ptslice_kernel::roles::class_by_name;
 
 pub use capture::files::Search;
 pub use error::Error;
-#[doc(hidden)]
-pub use model::{Piece, Position};
 pub use model::{
     Argument, Block, Branch, Branches, CacheCounts, Cause, Class, Classes, Context, Crash, Cut,
     Engine, Entry, FoldedSteps, Function, Gap, HotFunction, Instructions, Location, Object,
     Options, Problem, Profile, Report, Step, Totals, Verdict, View, Visitor, Window,
 };
+#[doc(hidden)]
+pub use model::{Piece, Position};
 pub use trace::{Origin, RawSetup, Symbol, Trace};

@@ -1,6 +1,6 @@
 //! `ptslice show`: one call as a tree, or step by step.
 
-use super::flags::{InputArgs, LineArgs, PagerArgs, SelectArgs};
+use super::flags::{InputArgs, LineArgs, PagerArgs, SelectArgs, percentage};
 use crate::render;
 use crate::render::terminal;
 use anyhow::Result;
@@ -9,9 +9,12 @@ use ptslice_analysis::on_deep_stack;
 use ptslice_analysis::select::Selection;
 use ptslice_analysis::show::Scope;
 use ptslice_analysis::show::flow::Detail;
+use ptslice_analysis::show::outline::{Outline, Size};
 use ptslice_analysis::show::tree::Folding;
+use ptslice_analysis::summary::Decoded;
 use ptslice_text::counted;
 use render::show::Form;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -21,6 +24,8 @@ use std::process::ExitCode;
 Examples:
   ptslice show -w 1                            the call tree
   ptslice show -w slowest --depth 3            only its top
+  ptslice show -w 1 --min 2%                   what has at least 2% of its instructions
+  ptslice show -s read --merge                 one tree for all reads
   ptslice show -w 1 --function vfs_read        only what ran in and under a function
   ptslice show --errno ENOENT --source         the lines that the first such call ran
   ptslice show -w 1 --insns --include all      every instruction, the tracer's too")]
@@ -45,6 +50,18 @@ pub struct Args {
     /// Open the tree's faults, and spell out its repeats
     #[arg(long)]
     expand: bool,
+    /// Fit the tree to two screens, by merging repeats and folding what is cheap [default on a terminal]
+    #[arg(long, group = "size", conflicts_with = "detail")]
+    brief: bool,
+    /// Show the whole tree, however long
+    #[arg(long, group = "size")]
+    full: bool,
+    /// Merge repeats, and fold what has less than this part of the instructions, such as 1%
+    #[arg(long, group = "size", conflicts_with = "detail", value_name = "N%", value_parser = percentage)]
+    min: Option<f64>,
+    /// Show one tree for all selected calls together
+    #[arg(long, conflicts_with_all = ["detail", "expand"])]
+    merge: bool,
     #[command(flatten)]
     pager: PagerArgs,
     #[command(flatten)]
@@ -64,10 +81,24 @@ impl Args {
         } else if self.branches {
             Form::Flow(Detail::Branches)
         } else if self.expand {
-            Form::Tree(Folding::Expanded)
+            Form::Tree(Folding::Expanded, self.size())
         } else {
-            Form::Tree(Folding::Folded)
+            Form::Tree(Folding::Folded, self.size())
         }
+    }
+
+    fn size(&self) -> Size {
+        match self.min {
+            Some(percent) => Size::Above(percent / 100.0),
+            None if self.brief => Size::Brief,
+            None if self.full || self.expand => Size::Full,
+            None if std::io::stdout().is_terminal() => Size::Brief,
+            None => Size::Readable,
+        }
+    }
+
+    fn depth(&self) -> usize {
+        self.depth.map_or(usize::MAX, |depth| depth as usize)
     }
 }
 
@@ -79,13 +110,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn show(args: &Args) -> Result<()> {
     let recording = args.input.open(args.trace.as_deref())?;
     let selection = Selection::new(&recording, args.select.filter())?;
+    if args.merge {
+        return show_merged(args, &selection);
+    }
     let ids =
         if selection.ids.is_empty() { vec![first(&selection)?] } else { selection.ids.clone() };
     let Fetched { calls, report } = fetch::calls(&selection, &ids, recording.options.included)?;
     let mut sources = args.lines.sources(&recording.trace, &args.input.source)?;
-    let depth = args.depth.map_or(usize::MAX, |depth| depth as usize);
-    let scopes =
-        calls.iter().map(|call| Scope::new(&recording, call, args.function.as_deref(), depth));
+    let scopes = calls
+        .iter()
+        .map(|call| Scope::new(&recording, call, args.function.as_deref(), args.depth()));
     let scopes = scopes.collect::<Result<Vec<_>>>()?;
     if args.input.source.vmlinux.is_some()
         && let Some((block, _)) = calls[0].blocks().next()
@@ -101,6 +135,16 @@ fn show(args: &Args) -> Result<()> {
         .chain(sources.warnings())
         .chain(warnings.first())
         .for_each(terminal::warn);
+    Ok(())
+}
+
+fn show_merged(args: &Args, selection: &Selection<'_>) -> Result<()> {
+    let Decoded { report, summary, .. } = Decoded::streaming(selection, |_| Ok(()))?;
+    let function = args.function.as_deref();
+    let outline = Outline::of_report(&report, function, args.depth(), args.size())?;
+    args.pager
+        .page(|out| render::show::write_merged(selection.recording, &summary, &outline, out))?;
+    selection.recording.warnings(&report).for_each(terminal::warn);
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 mod diff;
 mod in_guest;
+mod outline;
 mod show;
 #[path = "../support/mod.rs"]
 mod support;

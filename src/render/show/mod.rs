@@ -1,22 +1,26 @@
 //! One call as a tree, or step by step.
 
 mod flow;
+mod outline;
 mod phrases;
 mod tree;
 
 use super::head;
-use crate::render::terminal::DIM;
+use crate::render::terminal::{CAUTION, DIM, HEADING};
+use crate::render::wording;
 use anyhow::Result;
-use ptslice_analysis::Sources;
 use ptslice_analysis::show::Scope;
 use ptslice_analysis::show::flow::Detail;
-use ptslice_analysis::show::tree::Folding;
+use ptslice_analysis::show::outline::{Outline, Size};
+use ptslice_analysis::show::tree::{Folding, Tree};
+use ptslice_analysis::summary::Summary;
+use ptslice_analysis::{Recording, Sources};
 use ptslice_text::{counted, printable};
 use std::io::Write;
 
 #[derive(Clone, Copy)]
 pub enum Form {
-    Tree(Folding),
+    Tree(Folding, Size),
     Flow(Detail),
 }
 
@@ -38,7 +42,13 @@ pub fn write(
         head::write_emulated(&[recording], out)?;
         writeln!(out)?;
         match form {
-            Form::Tree(folding) => tree::write(scope, folding, out)?,
+            Form::Tree(folding, size) => {
+                let tree = Tree::new(scope, folding);
+                match Outline::instead_of(&tree, scope, size) {
+                    Some(outline) => outline::write(&outline, out)?,
+                    None => tree::write(scope, &tree, out)?,
+                }
+            }
             Form::Flow(detail) => flow::write(scope, detail, sources, warnings, out)?,
         }
         writeln!(out, "\n{DIM}{}{DIM:#}", head::coverage(call))?;
@@ -49,4 +59,27 @@ pub fn write(
         }
     }
     Ok(())
+}
+
+/// One tree for all the windows that are counted.
+pub fn write_merged(
+    recording: &Recording,
+    summary: &Summary,
+    outline: &Outline<'_>,
+    out: &mut dyn Write,
+) -> Result<()> {
+    for call in summary.calls() {
+        let merged = call.own.len() as u64;
+        write!(out, "{HEADING}{}{HEADING:#}: {}", printable(&call.name), counted(merged, "call"))?;
+        if merged < call.calls {
+            let left_out = counted(call.calls - merged, "incomplete call");
+            write!(out, "; {CAUTION}left out: {left_out}{CAUTION:#}")?;
+        }
+        writeln!(out)?;
+    }
+    head::write_emulated(&[recording], out)?;
+    writeln!(out)?;
+    outline::write(outline, out)?;
+    let (total, classes) = (counted(outline.total, "instruction"), recording.options.included);
+    Ok(writeln!(out, "{DIM}{total} ({}), summed over the calls{DIM:#}", wording::classes(classes))?)
 }

@@ -6,7 +6,7 @@ use crate::render::terminal::{CAUTION, DIM};
 use crate::render::wording;
 use anstyle::Style;
 use ptslice_analysis::show::Scope;
-use ptslice_analysis::show::tree::{Folding, FunctionRow, Repeat, Row, Sibling, Tree};
+use ptslice_analysis::show::tree::{FunctionRow, Repeat, Row, Sibling, Tree};
 use ptslice_decoder::Entry;
 use ptslice_text::{counted, duration, grouped};
 use std::io::{self, Write};
@@ -15,8 +15,7 @@ use std::io::{self, Write};
 const MAX_INDENT: usize = 64;
 
 /// The tree is walked twice, first for the columns' widths, so that no row needs to be kept.
-pub fn write(scope: &Scope<'_>, folding: Folding, out: &mut dyn Write) -> io::Result<()> {
-    let tree = Tree::new(scope, folding);
+pub fn write(scope: &Scope<'_>, tree: &Tree<'_, '_>, out: &mut dyn Write) -> io::Result<()> {
     let mut columns = Columns::new(&[">self", ">inclusive", ">time", "function"]);
     let mut greatest = [0; 2];
     tree.rows(&mut |_, row| {
@@ -66,7 +65,8 @@ fn stem(path: &[Sibling]) -> String {
     callers.iter().map(|&caller| if caller == Sibling::Last { "  " } else { "│ " }).collect()
 }
 
-fn function(scope: &Scope<'_>, path: &[Sibling], row: &FunctionRow<'_>) -> Cell {
+/// All that stands before a function's name.
+pub(super) fn branch_lines(path: &[Sibling]) -> String {
     let mut text = stem(path);
     match path.last() {
         _ if path.len() >= MAX_INDENT => text += &format!("({}) ", path.len()),
@@ -74,6 +74,11 @@ fn function(scope: &Scope<'_>, path: &[Sibling], row: &FunctionRow<'_>) -> Cell 
         Some(Sibling::Last) => text += "└ ",
         None => {}
     }
+    text
+}
+
+fn function(scope: &Scope<'_>, path: &[Sibling], row: &FunctionRow<'_>) -> Cell {
+    let mut text = branch_lines(path);
     text.extend(row.label.map(|label| format!("[{}] ", label.name())));
     text += &wording::function(&row.first.function);
     text += match row.first.entry {

@@ -16,6 +16,8 @@ fn in_little_memory(command: &str, flags: &str) -> Run {
 fn the_tree_and_the_exports_have_the_windows_counts() {
     let all = windows(&RUN.path("long.data"));
     assert!(covered(&all[0]) > 10_000_000);
+    let brief = in_little_memory("show", "-w 1 --brief").exits(0).stdout;
+    assert_eq!(crate::show::column(&brief, "inclusive")[0], covered(&all[0]));
     let tree = in_little_memory("show", "-w 1 --depth 6").exits(0).stdout;
     assert_eq!(crate::show::column(&tree, "inclusive")[0], covered(&all[0]));
     in_little_memory("decode", "").exits(0).says("2 paths");

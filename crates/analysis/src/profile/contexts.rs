@@ -10,6 +10,7 @@ use std::sync::Arc;
 pub const MAX_DEPTH: usize = 1000;
 
 /// A function under one chain of callers.
+#[derive(Clone, Copy)]
 pub struct Node<'a> {
     pub function: &'a Function,
     pub class: Class,
@@ -33,23 +34,25 @@ pub struct ContextTree<'a> {
 impl<'a> ContextTree<'a> {
     /// The `limit` greatest contexts of a profile, with siblings in the order of their names.
     pub fn of_profile(profile: &'a Profile, limit: usize) -> Self {
-        let mut builder = Builder::default();
-        let mut places = Vec::with_capacity(profile.contexts.len());
-        for context in &profile.contexts {
-            let parent = context.parent.map(|parent| places[parent]);
-            let place = builder.child(parent, &context.function, context.class);
-            builder.nodes[place].self_instructions += context.self_instructions;
-            builder.nodes[place].calls += context.calls;
-            places.push(place);
-        }
-        builder.finish(limit, |node| &node.function.name)
+        Builder::of_profile(profile, |_| true).finish(limit, |node| &node.function.name)
     }
 
-    /// The same for one window, with siblings in the order of their first call, and interrupts
-    /// where they hit.
+    /// The contexts from the outermost functions that `is_top` picks down, with siblings in the
+    /// order in which they were first seen.
+    pub fn from_tops(profile: &'a Profile, is_top: impl Fn(&Function) -> bool) -> Self {
+        Builder::of_profile(profile, is_top).finish(usize::MAX, |_| "")
+    }
+
+    /// The `limit` greatest contexts of one window, with siblings in the order of their first call,
+    /// and interrupts where they hit.
     pub fn of_call(call: &'a Call, limit: usize) -> Self {
+        Self::of_invocations(call.roots(), limit)
+    }
+
+    /// The same for a part of a window.
+    pub fn of_invocations(tops: impl Iterator<Item = Invocation<'a>>, limit: usize) -> Self {
         let mut builder = Builder::default();
-        let mut todo = visits_of(call.roots(), None, 1);
+        let mut todo = visits_of(tops, None, 1);
         while let Some(Visit { invocation, mut parent, times }) = todo.pop() {
             if invocation.is_covered() {
                 let place = builder.child(parent, &invocation.subtree().function, invocation.class);
@@ -99,6 +102,21 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
+    fn of_profile(profile: &'a Profile, is_top: impl Fn(&Function) -> bool) -> Self {
+        let mut builder = Self::default();
+        let mut places = vec![None; profile.contexts.len()];
+        for (index, context) in profile.contexts.iter().enumerate() {
+            let parent = context.parent.and_then(|parent| places[parent]);
+            if parent.is_some() || is_top(&context.function) {
+                let place = builder.child(parent, &context.function, context.class);
+                builder.nodes[place].self_instructions += context.self_instructions;
+                builder.nodes[place].calls += context.calls;
+                places[index] = Some(place);
+            }
+        }
+        builder
+    }
+
     fn child(&mut self, parent: Option<usize>, function: &'a Arc<Function>, class: Class) -> usize {
         *self.places.entry((parent, function, class)).or_insert_with(|| {
             let depth = parent.map_or(0, |parent| self.nodes[parent].depth + 1);

@@ -2,6 +2,7 @@
 
 pub mod flow;
 mod notes;
+pub mod outline;
 mod scope;
 pub mod tree;
 

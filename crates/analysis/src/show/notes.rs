@@ -32,6 +32,10 @@ impl<'a> Remarks<'a> {
         Self(pending)
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// The next one, if it comes before the instruction at a position.
     pub fn next_before(&mut self, position: u64) -> Option<Remark<'a>> {
         self.0.pop_if(|&mut (at, _)| at <= position).map(|(_, remark)| remark)

@@ -3,7 +3,7 @@
 use crate::Recording;
 use crate::call::{Call, Invocation};
 use anyhow::{Result, bail};
-use ptslice_decoder::{Class, Entry};
+use ptslice_decoder::{Class, Entry, Function};
 
 pub struct Scope<'a> {
     pub recording: &'a Recording,
@@ -32,12 +32,15 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// The outermost covered invocations of a function, whatever suffix the compiler gave it.
+/// Whether a function has this name, whatever suffix the compiler gave it.
+pub(crate) fn is_named(function: &Function, wanted: &str) -> bool {
+    let suffix = function.name.strip_prefix(wanted);
+    suffix.is_some_and(|suffix| suffix.is_empty() || suffix.starts_with('.'))
+}
+
+/// The outermost covered invocations of a function.
 fn invocations_of<'a>(call: &'a Call, wanted: &str) -> Result<Vec<Invocation<'a>>> {
-    let is_named = |invocation: &Invocation<'_>| {
-        let suffix = invocation.function.name.strip_prefix(wanted);
-        suffix.is_some_and(|suffix| suffix.is_empty() || suffix.starts_with('.'))
-    };
+    let is_named = |invocation: &Invocation<'_>| is_named(&invocation.function, wanted);
     let is_wanted = |invocation: &Invocation<'_>| is_named(invocation) && invocation.is_covered();
     let mut holds_wanted = Vec::<bool>::new();
     for subtree in call.distinct() {

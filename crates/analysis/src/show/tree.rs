@@ -87,6 +87,13 @@ impl<'s, 'a> Tree<'s, 'a> {
         walk.add_remarks(u64::MAX)
     }
 
+    /// Stops counting at the limit.
+    pub fn has_more_rows_than(&self, limit: usize) -> bool {
+        let mut room = 0..limit;
+        self.rows(&mut |_, _| room.next().map(drop).ok_or(io::ErrorKind::QuotaExceeded.into()))
+            .is_err()
+    }
+
     /// The period and the rounds of the repeat that `siblings` start with.
     fn repeat_at(&self, siblings: &[Invocation<'_>]) -> Repeat {
         let look = |invocation: &Invocation<'_>| self.looks[invocation.subtree_id()];

@@ -37,6 +37,23 @@ fn the_report_tells_the_count_the_errors_and_that_it_was_emulated() {
     );
 }
 
+/// The fixture opens one file that is there and one that isn't, twice.
+#[test]
+fn the_shapes_tell_a_failure_from_a_success() {
+    let report = json(&fixture("openat"), &[]);
+    let ids = column(&report, "/shape");
+    let shapes = report["shapes"].as_array().unwrap();
+    for shape in shapes {
+        let count = ids.iter().filter(|&id| *id == shape["id"]).count();
+        assert_eq!(shape["count"], count, "{shape}");
+    }
+    let shape_of = |window: usize| shapes.iter().find(|shape| shape["id"] == ids[window]).unwrap();
+    let (opened, failed) = (shape_of(2), shape_of(3));
+    assert_eq!([&opened["errno"], &failed["errno"]], [&Value::Null, &"ENOENT".into()]);
+    assert!(opened["with"].as_array().unwrap().contains(&"vfs_open".into()), "{opened}");
+    assert!(text(&fixture("openat"), &[]).contains(failed["label"].as_str().unwrap()));
+}
+
 #[test]
 fn choosing_calls_keeps_their_ids() {
     let trace = fixture("openat");
@@ -100,7 +117,9 @@ fn the_lines_hold_what_the_object_does() {
         found.sort_by_key(|line| line["id"].as_u64());
         found
     };
-    for (kind, key) in [("window", "windows"), ("path", "paths"), ("function", "functions")] {
+    for (kind, key) in
+        [("window", "windows"), ("shape", "shapes"), ("path", "paths"), ("function", "functions")]
+    {
         assert!(of_type(kind) == *object[key].as_array().unwrap(), "{key}");
     }
     assert_eq!(

@@ -64,5 +64,5 @@ pub use model::{
     Options, Problem, Profile, Report, Step, Totals, Verdict, View, Visitor, Window,
 };
 #[doc(hidden)]
-pub use model::{Piece, Position};
+pub use model::{Piece, Position, Shape, ShapeMember};
 pub use trace::{Origin, RawSetup, Symbol, Trace};

@@ -71,6 +71,8 @@ pub struct Origin {
     pub kernel: Option<String>,
     /// Where the kernel's debug information lay, if the recorder knew.
     pub vmlinux: Option<PathBuf>,
+    /// Whether it was recorded with `--entry`, so that its windows reach from SYSCALL to SYSRET.
+    pub covers_entry: bool,
 }
 
 /// The symbol at an address.
@@ -165,6 +167,7 @@ impl Trace {
             cpu: data.features.cpu_description.clone().or(data.features.cpuid.clone()),
             kernel: data.features.kernel_release.clone(),
             vmlinux: setup.vmlinux.as_ref().map(Into::into),
+            covers_entry: setup.covers_entry,
         }
     }
 
@@ -204,7 +207,8 @@ impl Trace {
         };
         let pending = || PendingCalls::new(capture, &triggers, &calls, only);
         let mut jobs = Jobs::new(&input, options.engine);
-        if only.is_some() {
+        // Entry code runs, and may sleep, outside the times of a call's samples.
+        if only.is_some() && !capture.setup.covers_entry {
             jobs.narrow_to(&pending().times());
         }
         let (Caches { paths, symbolizer }, threads) = match self.warm_caches().take() {

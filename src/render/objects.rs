@@ -67,6 +67,7 @@ pub struct WindowRow<'a> {
     errno: Option<&'static str>,
     complete: bool,
     problems: Vec<Value>,
+    shape: Option<String>,
     path: Option<String>,
     start_ns: Option<u64>,
     start_ns_str: Option<String>,
@@ -87,6 +88,7 @@ struct Instructions {
     irq: Option<u64>,
     dispatch: Option<u64>,
     tracer: Option<u64>,
+    entry: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -129,6 +131,7 @@ pub fn window<'a>(recording: &'a Recording, window: &'a Window) -> WindowRow<'a>
             .iter()
             .map(|p| json!({"cause": p.cause.name(), "message": p.message}))
             .collect(),
+        shape: window.shape.map(path_id),
         path: window.path.map(path_id),
         start_ns,
         start_ns_str: text(start_ns),
@@ -144,6 +147,7 @@ pub fn window<'a>(recording: &'a Recording, window: &'a Window) -> WindowRow<'a>
             irq: of(Class::Irq),
             dispatch: of(Class::Dispatch),
             tracer: of(Class::Tracer),
+            entry: of(Class::Entry),
         },
         branches: Branches {
             conditional: branches.map(|b| b.conditional),

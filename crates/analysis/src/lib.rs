@@ -46,6 +46,8 @@ pub mod profile;
 #[doc(hidden)]
 pub mod select;
 #[doc(hidden)]
+pub mod shapes;
+#[doc(hidden)]
 pub mod show;
 #[doc(hidden)]
 pub mod summary;

@@ -1,4 +1,4 @@
-//! The selected windows, summed by name and by path.
+//! The selected windows, summed by name, by shape and by path.
 
 use crate::select::Selection;
 use anyhow::Result;
@@ -68,6 +68,7 @@ pub struct Summary {
     pub selected: u64,
     pub complete: u64,
     calls: FxHashMap<Arc<str>, CallSummary>,
+    shapes: FxHashMap<u64, ShapeSummary>,
     paths: FxHashMap<u64, PathSummary>,
     pub problems: BTreeMap<Cause, ProblemSummary>,
 }
@@ -85,6 +86,47 @@ pub struct CallSummary {
     /// In the order of [`Class::ALL`].
     pub classes: [u64; Class::ALL.len()],
     pub branches: Branches,
+}
+
+pub struct ShapeSummary {
+    pub id: u64,
+    pub name: Arc<str>,
+    pub count: u64,
+    /// The sum over its calls.
+    own: u64,
+    pub least_own: u64,
+    pub greatest_own: u64,
+    /// The first window of it.
+    pub example: u64,
+    pub errno: Option<u32>,
+}
+
+impl ShapeSummary {
+    pub(crate) fn empty(id: u64, window: &Window) -> Self {
+        Self {
+            id,
+            name: window.name.clone(),
+            count: 0,
+            own: 0,
+            least_own: u64::MAX,
+            greatest_own: 0,
+            example: window.id,
+            errno: window.errno(),
+        }
+    }
+
+    pub(crate) fn add(&mut self, window: &Window) {
+        let own = window.instructions.of(Class::Own).unwrap_or(0);
+        self.count += 1;
+        self.own += own;
+        self.least_own = self.least_own.min(own);
+        self.greatest_own = self.greatest_own.max(own);
+        self.example = self.example.min(window.id);
+    }
+
+    pub fn mean_own(&self) -> u64 {
+        (self.own + self.count / 2) / self.count
+    }
 }
 
 pub struct PathSummary {
@@ -144,6 +186,9 @@ impl Summary {
         if let Some(errno) = window.errno() {
             *call.errors.entry(errno).or_default() += 1;
         }
+        if let Some(id) = window.shape {
+            self.shapes.entry(id).or_insert_with(|| ShapeSummary::empty(id, window)).add(window);
+        }
         if let Some((id, own)) = window.path.zip(window.instructions.of(Class::Own)) {
             let (example, errno) = (window.id, window.errno());
             let first =
@@ -162,6 +207,14 @@ impl Summary {
         let mut calls: Vec<_> = self.calls.values().collect();
         calls.sort_by_key(|call| (Reverse(call.classes[Class::Own as usize]), &call.name));
         calls
+    }
+
+    /// Those of one call, the most common first.
+    pub fn shapes_of(&self, name: &str) -> Vec<&ShapeSummary> {
+        let mut shapes: Vec<_> =
+            self.shapes.values().filter(|shape| *shape.name == *name).collect();
+        shapes.sort_unstable_by_key(|shape| (Reverse(shape.count), shape.example));
+        shapes
     }
 
     /// The most common first.

@@ -16,19 +16,29 @@ pub enum Class {
     Dispatch,
     /// perf, tracepoints, probes, ftrace, the BPF programs on them, and the PT driver.
     Tracer,
+    /// From SYSCALL to the dispatcher and from there to SYSRET, with seccomp, audit and the work on
+    /// the way out. Only the windows of `ptslice record --entry` reach that far.
+    Entry,
 }
 
 impl Class {
     #[doc(hidden)]
-    pub const COUNT: usize = 6;
+    pub const COUNT: usize = 7;
 
     /// Every class, in the order of reports.
-    pub const ALL: &[Self] =
-        &[Self::Own, Self::Fault, Self::Sched, Self::Irq, Self::Dispatch, Self::Tracer];
+    pub const ALL: &[Self] = &[
+        Self::Own,
+        Self::Fault,
+        Self::Sched,
+        Self::Irq,
+        Self::Dispatch,
+        Self::Tracer,
+        Self::Entry,
+    ];
 
     /// Its name in reports and flags.
     pub fn name(self) -> &'static str {
-        ["own", "fault", "sched", "irq", "dispatch", "tracer"][self as usize]
+        ["own", "fault", "sched", "irq", "dispatch", "tracer", "entry"][self as usize]
     }
 }
 

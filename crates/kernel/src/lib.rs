@@ -10,6 +10,9 @@ pub mod kallsyms;
 #[doc(hidden)]
 pub mod modules;
 #[doc(hidden)]
+pub mod nature;
+mod pattern;
+#[doc(hidden)]
 pub mod roles;
 #[doc(hidden)]
 pub mod sampled;

@@ -1,13 +1,18 @@
-//! What the kernel's function names mean for windows. This table is all that ptslice knows of the
-//! kernel's code, so it lists the names of old and new kernels alike.
+//! What the kernel's function names mean for windows. The table lists the names of old and new
+//! kernels alike.
 
 use crate::Class;
+use crate::pattern::Pattern;
 use std::sync::LazyLock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Where a system call's own work starts.
     Body,
+    /// Where the CPU may arrive from a system call's instruction.
+    SyscallEntry,
+    /// Filters, audits or stops a call. Some kernels call these from the tracer's functions.
+    EntryWork,
     Dispatch,
     /// Dispatches the calls of 32-bit tasks.
     Dispatch32,
@@ -41,12 +46,16 @@ pub enum Role {
     ProbeHandler,
 }
 
-/// `*` stands for anything, at either end of a name. `#` at the end stands for a digit and anything.
+/// Each has a list of [`Pattern`]s.
 const RULES: &[(Role, &str)] = &[
     (
         Role::Body,
         "__x64_sys_* __ia32_sys_* __ia32_compat_sys_* __x64_compat_sys_* __x32_compat_sys_*",
     ),
+    (Role::SyscallEntry, "entry_SYSCALL_64 entry_SYSCALL_compat entry_SYSENTER_compat"),
+    (Role::SyscallEntry, "entry_INT80_compat asm_int80_emulation asm_fred_entrypoint_user"),
+    (Role::EntryWork, "__secure_computing __seccomp_* __audit_syscall_* syscall_enter_audit"),
+    (Role::EntryWork, "syscall_user_dispatch ptrace_notify ptrace_report_syscall*"),
     (Role::Dispatch, "do_syscall_64 do_syscall_x64 do_syscall_x32 x64_sys_call x32_sys_call"),
     (Role::Dispatch, DISPATCH_32),
     (Role::Dispatch32, DISPATCH_32),
@@ -136,45 +145,7 @@ const OLD_IRQ_ENTRIES: &str = "nmi apic_timer_interrupt reschedule_interrupt \
     threshold_interrupt deferred_error_interrupt error_interrupt reboot_interrupt \
     irq_move_cleanup_interrupt x86_platform_ipi kvm_posted_intr_ipi";
 
-enum Pattern {
-    Exact(&'static str),
-    Prefix(&'static str),
-    Suffix(&'static str),
-    Infix(&'static str),
-    Numbered(&'static str),
-}
-
-impl Pattern {
-    fn parse(text: &'static str) -> Self {
-        let fixed = text.trim_matches(['*', '#']);
-        match (text.starts_with('*'), text.ends_with('*')) {
-            _ if text.ends_with('#') => Self::Numbered(fixed),
-            (false, false) => Self::Exact(fixed),
-            (false, true) => Self::Prefix(fixed),
-            (true, false) => Self::Suffix(fixed),
-            (true, true) => Self::Infix(fixed),
-        }
-    }
-
-    fn matches(&self, name: &str) -> bool {
-        match *self {
-            Self::Exact(text) => name == text,
-            Self::Prefix(text) => name.starts_with(text),
-            Self::Suffix(text) => name.ends_with(text),
-            Self::Infix(text) => name.contains(text),
-            Self::Numbered(text) => name
-                .strip_prefix(text)
-                .is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit())),
-        }
-    }
-}
-
-static PATTERNS: LazyLock<Vec<(Role, Pattern)>> = LazyLock::new(|| {
-    let each = |&(role, patterns): &(Role, &'static str)| {
-        patterns.split_whitespace().map(move |text| (role, Pattern::parse(text)))
-    };
-    RULES.iter().flat_map(each).collect()
-});
+static PATTERNS: LazyLock<Vec<(Role, Pattern)>> = LazyLock::new(|| Pattern::table(RULES));
 
 /// Whether a symbol is the padding before a function, which repeats that function's name.
 pub fn is_preamble(name: &str) -> bool {

@@ -32,6 +32,8 @@ pub struct Setup {
     pub command: Vec<String>,
     /// The file that the guest's kernel was built as, if it came from a build tree.
     pub vmlinux: Option<String>,
+    /// Whether the trace was never paused, so that windows can reach from SYSCALL to SYSRET.
+    pub covers_entry: bool,
     /// In the order of the attrs.
     pub events: Vec<EventNote>,
 }

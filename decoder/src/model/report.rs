@@ -2,7 +2,9 @@
 
 use super::gap::Gap;
 use super::profile::Profile;
+use super::shape::Shape;
 use super::window::Window;
+use std::collections::BTreeMap;
 
 /// More gaps than this are only counted.
 const MAX_LISTED_GAPS: usize = 100_000;
@@ -23,6 +25,9 @@ pub struct Report {
     pub legs: CacheCounts,
     /// The second stage's cache, of what a run does to a stack.
     pub moves: CacheCounts,
+    /// By id.
+    #[doc(hidden)]
+    pub shapes: BTreeMap<u64, Shape>,
     in_windows: u64,
 }
 

@@ -33,8 +33,14 @@ pub struct Window {
     pub branches: Option<Branches>,
     /// A hash of the own branch decisions; `None` unless the window is complete.
     pub path: Option<u64>,
+    /// A hash of the name, the error, and the set of functions that did the own work; `None` unless
+    /// the window is complete. Loop counts, allocators, locks and wakeups don't change it.
+    pub shape: Option<u64>,
     /// Why it is not complete.
     pub problems: Vec<Problem>,
+    /// Whether a 32-bit task made it, whose arguments may lie in another order.
+    #[doc(hidden)]
+    pub is_32_bit: bool,
     /// The index of the entry's sample.
     pub(crate) entry: Option<u32>,
 }
@@ -55,7 +61,9 @@ impl Window {
             instructions: Instructions::default(),
             branches: None,
             path: None,
+            shape: None,
             problems: Vec::new(),
+            is_32_bit: false,
             entry: None,
         }
     }

@@ -12,10 +12,10 @@ pub(crate) const NO_NODE: NodeId = NodeId::MAX;
 const MAX_NODES: usize = 1_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Node {
-    parent: NodeId,
-    function: FunctionId,
-    class: Class,
+pub(crate) struct Node {
+    pub parent: NodeId,
+    pub function: FunctionId,
+    pub class: Class,
 }
 
 /// What ran in one context.
@@ -51,6 +51,11 @@ impl ContextTree {
         let id = self.nodes.id(node);
         self.costs.resize(self.nodes.len(), ContextCost::default());
         id
+    }
+
+    /// The ids count from 0, and a parent's is lower than its child's.
+    pub fn node(&self, id: NodeId) -> Option<Node> {
+        if (id as usize) < self.nodes.len() { Some(self.nodes[id]) } else { None }
     }
 
     pub fn add(&mut self, node: NodeId, more: ContextCost) {

@@ -385,6 +385,7 @@ impl StackMachine {
             && symbol.roles.has(Role::Softirq);
         if is_body {
             (frame.class, frame.body_start, frame.in_body) = (Class::Own, BodyStart::None, true);
+            frame.in_entry = false;
         } else if !holds_trigger && let Some(class) = symbol.roles.class() {
             frame.class = class;
             frame.in_schedule |= class == Class::Sched;
@@ -394,6 +395,10 @@ impl StackMachine {
         } else if frame.body_start == BodyStart::Syscall && symbol.roles.has(Role::Dispatch) {
             frame.class = Class::Dispatch;
             frame.is_32_bit |= symbol.roles.has(Role::Dispatch32);
+        } else if frame.in_entry
+            && (frame.class == Class::Dispatch || symbol.roles.has(Role::EntryWork))
+        {
+            frame.class = Class::Entry;
         }
         if self.included.contains(frame.class) {
             frame.node = self.tree.child(frame.node, symbol.function, frame.class);

@@ -9,6 +9,7 @@ mod machine;
 pub mod merger;
 mod open;
 pub mod pending;
+mod shapes;
 mod stack;
 pub mod symbolizer;
 mod transitions;

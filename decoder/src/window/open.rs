@@ -23,6 +23,19 @@ pub(super) enum Body {
     Returned,
 }
 
+/// How far a window reaches beyond its samples.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// Not at all.
+    Samples,
+    /// It began at a SYSCALL, which may yet turn out to be another call's.
+    Tentative,
+    /// It began at its SYSCALL.
+    FromEntry,
+    /// It has also reached the return to user space.
+    Whole,
+}
+
 /// Why the trace isn't following the thread.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Absence {
@@ -50,6 +63,7 @@ pub(super) struct OpenWindow {
     pub call: Option<usize>,
     pub body_start: BodyStart,
     pub body: Body,
+    pub reach: Reach,
     pub counters: Counters,
     /// The thread's timeslice on a CPU in which it was last seen.
     pub timeslice: u32,
@@ -83,11 +97,13 @@ impl OpenWindow {
         transitions: &mut TransitionCache,
         window: Window,
         body_start: BodyStart,
+        reach: Reach,
         steps: Option<Box<StepRecorder>>,
     ) -> Self {
         let (class, body) = match body_start {
             BodyStart::None => (Class::Own, Body::Running),
-            _ => (Class::Tracer, Body::Awaited),
+            _ if reach == Reach::Samples => (Class::Tracer, Body::Awaited),
+            _ => (Class::Entry, Body::Awaited),
         };
         let frame = transitions.machine.frames.id(Frame::bottom(
             FrameKind::Root,
@@ -102,6 +118,7 @@ impl OpenWindow {
             call: None,
             body_start,
             body,
+            reach,
             counters,
             timeslice: 0,
             steps,
@@ -305,9 +322,10 @@ impl OpenWindow {
         }
     }
 
-    /// Something is missing, which matters only while the body runs.
+    /// Something is missing, which matters only while the body runs, unless entry code is counted.
     fn miss(&mut self, cause: Cause) {
-        if self.body == Body::Running && !self.has_problem(Cause::Filtered) {
+        let matters = self.body == Body::Running || self.reach != Reach::Samples;
+        if matters && !self.has_problem(Cause::Filtered) {
             self.add_problem(cause.into());
             self.note(Step::Gap(cause));
             self.has_guessed = true;
@@ -371,6 +389,7 @@ impl OpenWindow {
         let stopped_in_own =
             self.absence == Some(Absence::Stopped) && self.top(transitions).class <= Class::Fault;
         let missing = match (self.body_start, self.body, exit_timeslice) {
+            (_, Body::Returned, _) if self.reach == Reach::FromEntry => Some(Cause::NoReturn),
             (BodyStart::None, ..) | (_, Body::Returned, _) => None,
             (_, Body::Awaited, _) => Some(Cause::NoBody),
             (_, Body::Running, None) => Some(Cause::NoReturn),

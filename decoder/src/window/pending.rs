@@ -71,14 +71,22 @@ impl<'a> PendingCalls<'a> {
         times
     }
 
-    /// The call that a thread is in, if its window has not been opened.
-    pub fn waiting(&mut self, key: ThreadKey, time: u64) -> Option<usize> {
+    /// A thread's first call whose window has not been opened.
+    pub fn next_of(&mut self, key: ThreadKey) -> Option<usize> {
         let calls = self.by_thread.get_mut(&key)?;
         while calls.pop_front_if(|call| self.stages[*call as usize] != CallStage::Waiting).is_some()
         {
         }
-        let call = *calls.front()? as usize;
-        if self.entry(call).stamp.time <= time { Some(call) } else { None }
+        Some(*calls.front()? as usize)
+    }
+
+    /// The call that a thread is in, if its window has not been opened.
+    pub fn waiting(&mut self, key: ThreadKey, time: u64) -> Option<usize> {
+        self.next_of(key).filter(|&call| self.has_started(call, time))
+    }
+
+    pub fn has_started(&self, index: usize, time: u64) -> bool {
+        self.entry(index).stamp.time <= time
     }
 
     /// The next call that is over at a time.

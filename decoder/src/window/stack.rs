@@ -54,6 +54,8 @@ pub(crate) struct Frame {
     pub class: Class,
     pub body_start: BodyStart,
     pub in_body: bool,
+    /// Whether this is on the way from SYSCALL to the body, or from there to SYSRET.
+    pub in_entry: bool,
     pub in_handler: bool,
     pub in_schedule: bool,
     pub is_32_bit: bool,
@@ -71,6 +73,7 @@ impl Frame {
             class,
             body_start,
             in_body: kind == FrameKind::Root && class == Class::Own,
+            in_entry: class == Class::Entry,
             in_handler: kind == FrameKind::Handler,
             in_schedule: class == Class::Sched,
             is_32_bit: false,

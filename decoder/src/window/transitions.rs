@@ -22,8 +22,8 @@ pub(crate) mod count {
     pub const CALLS: usize = CONDITIONAL + 2;
     pub const RETURNS: usize = CONDITIONAL + 3;
     pub const INDIRECT: usize = CONDITIONAL + 4;
-    /// One more than is used, to fill whole words.
-    pub const ALL: usize = CONDITIONAL + 6;
+    /// They must fill whole words.
+    pub const ALL: usize = CONDITIONAL + 5;
 }
 
 /// A polynomial hash of the own branch decisions. A stretch of them is one multiplication and one
@@ -243,6 +243,18 @@ impl TransitionCache {
     pub fn new_counters(&mut self, state: StackState) -> Counters {
         let applied = std::mem::take(&mut self.spare_list);
         Counters { state: self.state_id(state), applied, ..Counters::default() }
+    }
+
+    /// Tells `each` of every calling context that a window has run in, at least once.
+    pub fn for_each_context(&self, counters: &Counters, mut each: impl FnMut(NodeId)) {
+        // A parent's id is lower than its child's.
+        let mut settled: Vec<_> = counters.settled.keys().copied().collect();
+        settled.sort_unstable();
+        settled.into_iter().for_each(&mut each);
+        for &id in &counters.applied {
+            let Range { start, end } = self.details[id as usize].costs;
+            self.costs[start as usize..end as usize].iter().for_each(|cost| each(cost.node));
+        }
     }
 
     /// Ends a window, and adds it to the profile if it counts.

@@ -7,6 +7,7 @@ mod empty;
 #[allow(dead_code)]
 #[path = "../flow/encoder.rs"]
 mod encoder;
+mod entry;
 mod gaps;
 mod hidden_code;
 mod interrupts;
@@ -15,6 +16,7 @@ mod lost_records;
 mod paths;
 mod probes;
 mod scenario;
+mod shapes;
 mod switches;
 mod syscalls;
 mod tracers;

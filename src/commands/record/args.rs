@@ -90,6 +90,9 @@ pub struct WindowArgs {
     /// Don't resume after a migration or switch: a smaller trace, for windows that never sleep
     #[arg(long)]
     pub no_follow: bool,
+    /// Cover each call from SYSCALL to SYSRET: entry code, mitigations, seccomp and audit
+    #[arg(long, requires = "syscalls")]
+    pub entry: bool,
 }
 
 #[derive(clap::Args, Default)]
@@ -171,6 +174,7 @@ impl Args {
                 compat: windows.compat,
                 nested: windows.nested,
                 no_follow: windows.no_follow,
+                entry: windows.entry,
             },
             target: self.target.settings(),
             trace: TraceSettings {

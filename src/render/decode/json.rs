@@ -1,9 +1,11 @@
 //! `decode --json` and `--jsonl`.
 
+use super::shapes;
 use crate::render::json::{self, List};
-use crate::render::objects::{self, Header};
+use crate::render::objects::{self, Header, WindowRow};
 use anyhow::Result;
 use ptslice_analysis::Recording;
+use ptslice_analysis::cost::{Costs, Totals};
 use ptslice_analysis::summary::Decoded;
 use ptslice_decoder::Window;
 use serde::Serialize;
@@ -13,6 +15,7 @@ use std::io::Write;
 /// The lists beside the windows.
 #[derive(Serialize)]
 struct Lists {
+    shapes: Vec<Value>,
     paths: Vec<Value>,
     functions: Vec<Value>,
     gaps: Vec<Value>,
@@ -20,8 +23,10 @@ struct Lists {
 }
 
 impl Lists {
-    fn of(recording: &Recording, Decoded { report, summary, .. }: &Decoded) -> Self {
+    fn of(recording: &Recording, decoded: &Decoded) -> Self {
+        let Decoded { report, summary, .. } = decoded;
         Self {
+            shapes: shapes::to_json(decoded),
             paths: summary.paths().into_iter().map(objects::path).collect(),
             functions: report.profile.functions().iter().map(objects::function).collect(),
             gaps: report.gaps.iter().map(objects::gap).collect(),
@@ -35,7 +40,30 @@ impl Lists {
     }
 }
 
+#[derive(Serialize)]
+struct PricedRow<'a> {
+    #[serde(flatten)]
+    window: WindowRow<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cost: Option<Totals>,
+}
+
+fn row<'a>(recording: &'a Recording, window: &'a Window, costs: Option<&Costs>) -> PricedRow<'a> {
+    let cost = costs.map(|costs| costs.of_window(window.id));
+    PricedRow { window: objects::window(recording, window), cost }
+}
+
 pub fn write_object(recording: &Recording, decoded: &Decoded, out: &mut dyn Write) -> Result<()> {
+    write_priced_object(recording, decoded, None, out)
+}
+
+/// With `costs`, each window has the key `cost`.
+pub fn write_priced_object(
+    recording: &Recording,
+    decoded: &Decoded,
+    costs: Option<&Costs>,
+    out: &mut dyn Write,
+) -> Result<()> {
     #[derive(Serialize)]
     struct Object<'a, Windows> {
         #[serde(flatten)]
@@ -50,7 +78,7 @@ pub fn write_object(recording: &Recording, decoded: &Decoded, out: &mut dyn Writ
         header: objects::header(recording),
         totals: objects::totals(decoded),
         warnings: recording.warnings(&decoded.report).collect(),
-        windows: List(decoded.windows.iter().map(|window| objects::window(recording, window))),
+        windows: List(decoded.windows.iter().map(|window| row(recording, window, costs))),
         lists: Lists::of(recording, decoded),
     };
     json::write_rows(&object, Header::KEYS, out)
@@ -62,23 +90,29 @@ pub struct Lines<'a> {
     out: &'a mut dyn Write,
     /// It waits for the first window, so that a trace which can't be decoded prints nothing.
     header: Option<Header>,
+    /// With them, each window has the key `cost`.
+    pub costs: Option<&'a Costs>,
 }
 
 impl<'a> Lines<'a> {
     pub fn new(recording: &'a Recording, out: &'a mut dyn Write) -> Self {
-        Self { recording, out, header: Some(objects::header(recording)) }
+        Self { recording, out, header: Some(objects::header(recording)), costs: None }
     }
 
     pub fn window(&mut self, window: &Window) -> Result<()> {
-        self.write("window", objects::window(self.recording, window))
+        self.write("window", row(self.recording, window, self.costs))
     }
 
     /// Everything but the windows.
     pub fn finish(mut self, decoded: &Decoded) -> Result<()> {
-        let Lists { paths, functions, gaps, marks } = Lists::of(self.recording, decoded);
-        for (kind, list) in
-            [("path", paths), ("function", functions), ("gap", gaps), ("mark", marks)]
-        {
+        let Lists { shapes, paths, functions, gaps, marks } = Lists::of(self.recording, decoded);
+        for (kind, list) in [
+            ("shape", shapes),
+            ("path", paths),
+            ("function", functions),
+            ("gap", gaps),
+            ("mark", marks),
+        ] {
             list.into_iter().try_for_each(|object| self.write(kind, object))?;
         }
         for message in self.recording.warnings(&decoded.report) {

@@ -1,5 +1,6 @@
 //! The report that `decode` and `record` print.
 
+use super::shapes;
 use crate::render::table::{Table, styled};
 use crate::render::terminal::{BAD, CAUTION, DIM, HEADING, NAME};
 use crate::render::wording::{self};
@@ -7,7 +8,9 @@ use anyhow::Result;
 use ptslice_analysis::Recording;
 use ptslice_analysis::parting::Partings;
 use ptslice_analysis::select::Selection;
-use ptslice_analysis::summary::{CallSummary, Decoded, PathSummary, ProblemSummary, Spread};
+use ptslice_analysis::summary::{
+    CallSummary, Decoded, PathSummary, ProblemSummary, Spread, Summary,
+};
 use ptslice_decoder::{Branches, Class, Cut};
 use ptslice_text::{counted, duration, grouped, percent, printable};
 use std::collections::BTreeMap;
@@ -39,9 +42,10 @@ pub fn write(
     write_head(recording, decoded, out)?;
     for call in detailed {
         write_call(recording, call, out)?;
+        shapes::write_table(decoded, &call.name, out)?;
         write_paths(&paths_of(&call.name), &partings, out)?;
     }
-    write_other_calls(others, &paths, out)?;
+    write_other_calls(others, &decoded.summary, &paths, out)?;
     write_functions(recording, decoded, top.unwrap_or(FUNCTIONS), out)?;
     write_marks(recording, out)?;
     write_losses(decoded, out)?;
@@ -164,6 +168,7 @@ fn write_paths(paths: &[&PathSummary], partings: &Partings, out: &mut dyn Write)
 
 fn write_other_calls(
     calls: &[&CallSummary],
+    summary: &Summary,
     paths: &[&PathSummary],
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -182,6 +187,7 @@ fn write_other_calls(
         ">min",
         ">median",
         ">max",
+        ">shapes",
         ">paths",
         ">incomplete",
         "errors",
@@ -194,7 +200,9 @@ fn write_other_calls(
         };
         let incomplete = if call.incomplete > 0 { grouped(call.incomplete) } else { String::new() };
         let paths = grouped(path_counts.get(name).copied().unwrap_or(0));
-        let rest = [paths.into(), styled(incomplete, CAUTION), styled(errors(call), BAD)];
+        let shapes = grouped(summary.shapes_of(name).len() as u64);
+        let rest =
+            [shapes.into(), paths.into(), styled(incomplete, CAUTION), styled(errors(call), BAD)];
         table.add(
             [styled(name, NAME), grouped(call.calls).into()].into_iter().chain(own).chain(rest),
         );
@@ -300,6 +308,7 @@ fn write_advice(
         (0, totals, _) if totals.windows == 0 => "No entry of the call was recorded.",
         (0, ..) if selection.is_narrowed() => "No window fits the selection.",
         (0, ..) => "No window is of that call or time; `ptslice decode --windows` lists them all.",
+        _ if recording.trace.origin().covers_entry => return Ok(()),
         _ => wording::ENTRY_CODE,
     };
     let is_of_syscalls = decoded

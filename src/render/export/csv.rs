@@ -53,9 +53,10 @@ fn function_cells(row: &HotFunction) -> Vec<String> {
 
 const WINDOW_COLUMNS: &str = "id name pid tid comm cpu args ret errno complete problems path \
     clock start_ns end_ns duration_ns own_ns instructions total own fault sched irq dispatch tracer \
-    conditional taken calls returns indirect";
+    conditional taken calls returns indirect entry shape";
 
 fn window_cells(subject: &Subject<'_>, window: &Window) -> Vec<String> {
+    use Class::*;
     let (recording, counts) = (subject.recording, window.instructions);
     let problems: Vec<_> = window.problems.iter().map(|problem| problem.cause.name()).collect();
     let mut cells = vec![
@@ -79,9 +80,10 @@ fn window_cells(subject: &Subject<'_>, window: &Window) -> Vec<String> {
     let branches =
         window.branches.map(|b| [b.conditional, b.taken, b.calls, b.returns, b.indirect]);
     let numbers = (times.into_iter().chain([window.duration_ns(), window.own_ns]).chain(sums))
-        .chain(Class::ALL.iter().map(|&class| counts.of(class)))
+        .chain([Own, Fault, Sched, Irq, Dispatch, Tracer].map(|class| counts.of(class)))
         .chain(branches.map_or([None; 5], |counts| counts.map(Some)));
     cells.extend(numbers.map(cell));
+    cells.extend([cell(counts.of(Entry)), cell(window.shape.map(path_id))]);
     cells
 }
 

@@ -26,6 +26,7 @@ fn hue(class: Class) -> u32 {
         Class::Sched => 130,
         Class::Irq => 205,
         Class::Dispatch => 175,
+        Class::Entry => 55,
         _ => 265,
     }
 }

@@ -1,7 +1,7 @@
 //! What to record. The messages name each setting by its flag in `ptslice record`.
 
 use super::plan::spec::{Function, Spec};
-use crate::linux::target::TargetSettings;
+use crate::linux::target::{TargetSettings, Watched};
 use crate::syscalls::Syscalls;
 use anyhow::{Result, ensure};
 use std::path::PathBuf;
@@ -37,6 +37,8 @@ pub struct WindowSettings {
     pub nested: bool,
     /// Don't resume the trace after a migration or a switch.
     pub no_follow: bool,
+    /// Never pause the trace, so that it holds each call from SYSCALL to SYSRET.
+    pub entry: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,7 +88,23 @@ impl Settings {
             "a system call runs in the kernel, so --user would record nothing: leave it out"
         );
         ensure!(!windows.nested || windows.may_nest(), "--nested is for functions in the kernel");
+        if windows.entry {
+            self.check_entry()?;
+        }
         self.target.check()
+    }
+
+    fn check_entry(&self) -> Result<()> {
+        ensure!(self.windows.syscalls.is_some(), "--entry is for system calls: give -s");
+        ensure!(
+            self.trace.privilege == Privilege::Kernel && self.trace.filters.is_empty(),
+            "--entry traces all of the kernel and nothing else: leave out --user-and-kernel and --filter"
+        );
+        ensure!(
+            !matches!(self.target.watched, Watched::AllCpus | Watched::Cpus(_)),
+            "--entry never pauses the trace, so on whole CPUs the recorder would trace itself: give a command or -p"
+        );
+        Ok(())
     }
 }
 

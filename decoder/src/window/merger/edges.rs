@@ -5,7 +5,7 @@ use super::state::{Merger, TimedGap};
 use crate::flow::workers::Batches;
 use crate::model::{Cause, Gap, Problem, is_kernel};
 use crate::window::cursor::{StreamCursor, TraceStatus};
-use crate::window::open::Body;
+use crate::window::open::{Body, Reach};
 use crate::window::stack::BodyStart;
 use ptslice_kernel::roles::Roles;
 
@@ -27,6 +27,9 @@ impl Merger<'_, '_> {
     ) {
         self.end_gap(cursor);
         cursor.find_enabled_thread(batches, &mut self.transitions.machine.symbolizer);
+        if self.covers_entry() {
+            self.open_at_entry(cursor, address);
+        }
         let came_from_user =
             self.parked.get(&cursor.key()).is_some_and(|open| open.left_by_branch());
         self.attach(cursor, Arrival::Enabled(address));
@@ -77,6 +80,9 @@ impl Merger<'_, '_> {
         if address != 0 {
             self.arrive(cursor, address);
         }
+        if !is_async {
+            self.confirm_or_drop(cursor);
+        }
         let config = self.input.config;
         // Only the driver stops a trace of the kernel, and it does so in the kernel.
         let by_driver = is_async && is_kernel(address) && config.filter.is_none();
@@ -87,6 +93,9 @@ impl Merger<'_, '_> {
                     && !is_async
                     && config.filter.is_none() =>
             {
+                if open.reach == Reach::FromEntry {
+                    open.reach = Reach::Whole;
+                }
                 self.close_current(cursor)
             }
             Some(open) => open.leave(&mut self.transitions, is_async.then_some(address)),
@@ -132,10 +141,15 @@ impl Merger<'_, '_> {
         if let Some(address) = missing_code {
             self.arrive(cursor, address);
         }
+        self.confirm_or_drop(cursor);
         gap.window = self.current.as_ref().map(|open| open.window.id);
         match &mut self.current {
             // The body returned into a return probe's trampoline, whose code is never recorded.
-            Some(open) if missing_code.is_some() && open.body == Body::Returned => {
+            Some(open)
+                if missing_code.is_some()
+                    && open.body == Body::Returned
+                    && open.reach == Reach::Samples =>
+            {
                 self.close_current(cursor)
             }
             Some(open) => {

@@ -1,5 +1,6 @@
 //! Opening windows, putting them aside while their thread is away, and closing them.
 
+use super::entry::{missed_entry, outlasts_its_exit};
 use super::state::Merger;
 use crate::capture::losses::Placement;
 use crate::flow::run::Run;
@@ -7,11 +8,12 @@ use crate::model::{Cause, Class, Cut, FoldedSteps, Problem, Verdict, Window};
 use crate::window::calls::Doubt;
 use crate::window::cursor::StreamCursor;
 use crate::window::machine::{Effect, EffectPoint};
-use crate::window::open::{Body, OpenWindow};
+use crate::window::open::{Body, OpenWindow, Reach};
 use crate::window::pending::CallStage;
 use crate::window::stack::BodyStart;
 use ptslice_kernel::roles::{Role, without_suffixes};
 use ptslice_perf::pairing::ThreadKey;
+use std::collections::hash_map::Entry;
 
 /// How the trace came to follow a thread.
 #[derive(Clone, Copy)]
@@ -64,6 +66,9 @@ impl Merger<'_, '_> {
     }
 
     pub(super) fn react_in_window(&mut self, cursor: &StreamCursor<'_>, stop: &EffectPoint) {
+        if matches!(stop.effect, Effect::BodyEntered | Effect::Crash) {
+            self.confirm_or_drop(cursor);
+        }
         let Some(open) = &mut self.current else { return };
         if stop.effect == Effect::Crash {
             open.add_problem(Cause::Crash.into());
@@ -80,6 +85,7 @@ impl Merger<'_, '_> {
         if is_over {
             self.close_current(cursor);
         } else if stop.effect == Effect::BodyEntered && open.top(&self.transitions).is_32_bit {
+            open.window.is_32_bit = true;
             let name = open.call.and_then(|call| self.pending.name_as_32_bit(call));
             if let Some(name) = name {
                 open.window.name = name.into();
@@ -131,6 +137,17 @@ impl Merger<'_, '_> {
         name: &str,
         body_start: BodyStart,
     ) {
+        self.open_with(cursor, call, name, body_start, Reach::Samples);
+    }
+
+    pub(super) fn open_with(
+        &mut self,
+        cursor: &StreamCursor<'_>,
+        call: Option<usize>,
+        name: &str,
+        body_start: BodyStart,
+        reach: Reach,
+    ) {
         self.opened += 1;
         let window = call.map_or_else(
             || self.window_without_samples(cursor, name),
@@ -139,10 +156,14 @@ impl Merger<'_, '_> {
         let is_filtered = self.input.config.filter.is_some();
         let body_start = if is_filtered && call.is_some() { BodyStart::None } else { body_start };
         let steps = self.visitor.wants_steps(window.id).then(Box::default);
-        let mut open = Box::new(OpenWindow::new(&mut self.transitions, window, body_start, steps));
+        let mut open =
+            Box::new(OpenWindow::new(&mut self.transitions, window, body_start, reach, steps));
         (open.call, open.timeslice) = (call, cursor.timeslice);
         if is_filtered {
             open.add_problem(Cause::Filtered.into());
+        }
+        if reach == Reach::Samples && self.covers_entry() {
+            open.add_problem(missed_entry());
         }
         if let Some(call) = call {
             self.pending.stages[call] = CallStage::Open;
@@ -191,15 +212,21 @@ impl Merger<'_, '_> {
         while let Some(call) = self.pending.due(time) {
             match self.pending.stages[call] {
                 CallStage::Waiting => self.emit_untraced(call),
-                CallStage::Open => {
-                    let open = self.current.take_if(|open| open.call == Some(call));
-                    let open = open.or_else(|| self.parked.remove(&self.pending.thread_key(call)));
-                    if let Some(open) = open {
-                        self.close(open, None);
-                    }
-                }
+                CallStage::Open => self.close_at_deadline(call),
                 CallStage::Closed => {}
             }
+        }
+    }
+
+    fn close_at_deadline(&mut self, call: usize) {
+        let is_over = |open: &OpenWindow| open.call == Some(call) && !outlasts_its_exit(open);
+        if let Some(open) = self.current.take_if(|open| is_over(open)) {
+            self.close(open, None);
+        } else if let Entry::Occupied(parked) = self.parked.entry(self.pending.thread_key(call))
+            && is_over(parked.get())
+        {
+            let open = parked.remove();
+            self.close(open, None);
         }
     }
 
@@ -222,6 +249,7 @@ impl Merger<'_, '_> {
             open.add_problem(Cause::Lost.into());
         }
         open.finish(&mut self.transitions, exit_timeslice, self.input.config);
+        open.window.shape = self.shapes.id_of(&open.window, &open.counters, &self.transitions);
         match open.call {
             Some(call) => self.pending.stages[call] = CallStage::Closed,
             None if open.body == Body::Returned => open.window.end_ns = time,

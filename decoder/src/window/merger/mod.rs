@@ -1,6 +1,7 @@
 //! Merges the streams in time order and gives each stretch of trace to its thread's window.
 
 mod edges;
+mod entry;
 mod interrupts;
 mod lifetime;
 mod state;
@@ -82,6 +83,7 @@ impl Merger<'_, '_> {
         if symbolizer.has_inlined_bodies && matches!(self.cut, Cut::Triggers | Cut::Syscalls(_)) {
             self.report.warnings.push(INLINED_BODIES.into());
         }
+        self.report.shapes = self.shapes.by_id;
         self.report.profile = tree.into_profile(&symbolizer.functions);
         (self.report, symbolizer)
     }

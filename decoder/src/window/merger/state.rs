@@ -6,6 +6,7 @@ use crate::window::context_tree::ContextTree;
 use crate::window::machine::StackMachine;
 use crate::window::open::OpenWindow;
 use crate::window::pending::PendingCalls;
+use crate::window::shapes::Shapes;
 use crate::window::stack::Frames;
 use crate::window::symbolizer::{Symbolizer, base_name_hash};
 use crate::window::transitions::{Counters, TransitionCache};
@@ -17,6 +18,7 @@ pub(crate) struct Merger<'a, 'b> {
     pub(super) cut: &'b Cut,
     pub(super) visitor: &'b mut dyn Visitor,
     pub(super) transitions: TransitionCache,
+    pub(super) shapes: Shapes,
     pub(super) pending: PendingCalls<'a>,
     /// The window of the thread that runs on the cursor being read.
     pub(super) current: Option<Box<OpenWindow>>,
@@ -70,6 +72,7 @@ impl<'a, 'b> Merger<'a, 'b> {
             cut,
             visitor,
             transitions,
+            shapes: Shapes::default(),
             pending,
             current: None,
             parked: FxHashMap::default(),

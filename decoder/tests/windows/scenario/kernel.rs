@@ -38,11 +38,22 @@ impl Scenario {
 
     /// From user space to where `do_syscall_64` decides whether to make the call.
     pub fn enter_dispatch(&mut self, name: &str) {
+        self.reach_dispatcher();
+        self.trace_entry(name, |_| {});
+    }
+
+    /// From user space into `do_syscall_64`.
+    pub fn reach_dispatcher(&mut self) {
         self.enter_kernel("entry_SYSCALL_64");
         self.work(2);
         self.enter_as(Dispatch, "do_syscall_64");
         self.work(3);
+    }
+
+    /// `filter` runs before the entry's sample is written.
+    pub fn trace_entry(&mut self, name: &str, filter: impl FnOnce(&mut Self)) {
         self.call_as(Tracer, "trace_syscall_enter", |s| {
+            filter(s);
             s.call("perf_syscall_enter", |s| s.start_trigger(name, &[number_of(name)]));
             s.work(2);
         });
@@ -51,12 +62,21 @@ impl Scenario {
 
     /// From `do_syscall_64`, after the call, to user space.
     pub fn exit_dispatch(&mut self, result: i64) {
+        self.trace_exit(result);
+        self.leave_dispatcher();
+    }
+
+    pub fn trace_exit(&mut self, result: i64) {
         let number = number_of(&self.open_window().name);
         self.work(4);
         self.call_as(Tracer, "trace_syscall_exit", |s| {
             s.work(2);
             s.call("perf_syscall_exit", |s| s.stop_trigger(number, result));
         });
+    }
+
+    /// From the end of `do_syscall_64` to user space.
+    pub fn leave_dispatcher(&mut self) {
         self.work(1);
         self.ret();
         self.leave_kernel();
@@ -101,6 +121,9 @@ impl Scenario {
         self.records.sample(Event::Start, stamp, fields);
         self.thread.window = Some(self.expected.len());
         self.expected.push(Expected::new(name, stamp));
+        if self.mode == Mode::WithEntry {
+            self.open_window().instructions = std::mem::take(&mut self.thread.way_in);
+        }
         self.work(3);
         self.ret();
         self.resume_trace();
@@ -110,7 +133,7 @@ impl Scenario {
     fn stop_trigger(&mut self, call: u64, result: i64) {
         self.call("pt_event_stop", |s| {
             s.work(1);
-            if s.mode != Mode::CpuWide {
+            if s.mode.pauses() {
                 s.resumed.remove(&(s.thread.tid, s.thread.cpu));
                 s.stop_trace();
             }
@@ -121,7 +144,9 @@ impl Scenario {
         self.records.sample(Event::Stop, stamp, &[call, result as u64]);
         let window = self.open_window();
         (window.end_ns, window.ret) = (Some(stamp.time), Some(result));
-        self.thread.window = None;
+        if self.mode != Mode::WithEntry {
+            self.thread.window = None;
+        }
         self.work(3);
         self.ret();
     }
@@ -208,7 +233,7 @@ impl Scenario {
             s.call_as(Tracer, "__perf_event_task_sched_in", |s| {
                 s.call("pt_event_add", |s| {
                     s.work(1);
-                    if s.mode == Mode::CpuWide || s.resumed.contains(&(tid, cpu)) {
+                    if !s.mode.pauses() || s.resumed.contains(&(tid, cpu)) {
                         s.start_trace();
                     }
                     s.work(1);

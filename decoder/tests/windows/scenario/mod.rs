@@ -32,6 +32,14 @@ pub enum Mode {
     PausedWithoutMigrations,
     /// The trace is always on.
     CpuWide,
+    /// The trace is on while the thread runs, and windows reach from SYSCALL to SYSRET.
+    WithEntry,
+}
+
+impl Mode {
+    fn pauses(self) -> bool {
+        matches!(self, Self::Paused | Self::PausedWithoutMigrations)
+    }
 }
 
 pub struct Scenario {
@@ -65,6 +73,8 @@ struct Thread {
     stack: Vec<Frame>,
     /// An index into the expected windows.
     window: Option<usize>,
+    /// What it has run in no window since it entered the kernel.
+    way_in: Vec<(u64, Class)>,
 }
 
 #[derive(Clone, Copy)]
@@ -75,7 +85,8 @@ struct Frame {
 
 impl Thread {
     fn new(tid: u32, cpu: usize) -> Self {
-        Self { tid, cpu, ip: None, class: Class::Dispatch, stack: Vec::new(), window: None }
+        let (stack, way_in) = Default::default();
+        Self { tid, cpu, ip: None, class: Class::Entry, stack, window: None, way_in }
     }
 }
 
@@ -266,6 +277,7 @@ impl Scenario {
     fn enter_kernel(&mut self, name: &str) {
         let entry = self.text.function(name);
         self.thread.ip = Some(entry);
+        self.thread.way_in.clear();
         self.send(|packets| packets.enable(entry));
     }
 
@@ -273,6 +285,9 @@ impl Scenario {
         self.execute(b"\x48\x0f\x07");
         self.send(|packets| packets.raw(crate::encoder::PGD));
         self.thread.ip = None;
+        if self.mode == Mode::WithEntry {
+            (self.thread.window, self.thread.class) = (None, Class::Entry);
+        }
     }
 
     fn ip(&self) -> u64 {
@@ -284,9 +299,11 @@ impl Scenario {
         self.text.write(address, instruction);
         if self.is_tracing() {
             self.traced += 1;
-            if let Some(window) = self.thread.window {
-                self.expected[window].instructions.push((address, self.thread.class));
-            }
+            let ran = match self.thread.window {
+                Some(window) => &mut self.expected[window].instructions,
+                None => &mut self.thread.way_in,
+            };
+            ran.push((address, self.thread.class));
         }
         self.thread.ip = Some(address + instruction.len() as u64);
     }

@@ -115,7 +115,7 @@ pub fn write(
     let directory = TempDir::new().unwrap();
     let path = |name| directory.path().join(name);
     fs::write(path("data"), perf_data(&attrs(mode), &data.0)).unwrap();
-    fs::write(path("ptslice.jsonl"), notes(triggers)).unwrap();
+    fs::write(path("ptslice.jsonl"), notes(mode, triggers)).unwrap();
     fs::create_dir(path("kcore_dir")).unwrap();
     fs::write(path("kcore_dir/kcore"), text.kcore()).unwrap();
     fs::write(path("kcore_dir/kallsyms"), text.kallsyms()).unwrap();
@@ -132,7 +132,7 @@ fn attrs(mode: Mode) -> [Attr; 4] {
         sample_period: 1,
         sample_type: sample::IDENTIFIER | sample::TID | sample::TIME | sample::CPU | sample::RAW,
         flags: attr_flag::SAMPLE_ID_ALL | attr_flag::EXCLUDE_USER,
-        aux_action: if mode == Mode::CpuWide { 0 } else { action },
+        aux_action: if mode.pauses() { action } else { 0 },
         ..Attr::default()
     };
     [
@@ -166,7 +166,7 @@ fn perf_data(attrs: &[Attr], records: &[u8]) -> Vec<u8> {
     file
 }
 
-fn notes(triggers: Triggers) -> String {
+fn notes(mode: Mode, triggers: Triggers) -> String {
     let tracepoint = |name: &str, event: Event, role, fields: &[&str]| {
         let mut format = format!("name: {name}\nID: {}\nformat:\n", event as u64);
         for (offset, field) in (8..).step_by(8).zip(fields) {
@@ -189,5 +189,8 @@ fn notes(triggers: Triggers) -> String {
         ],
     };
     let events = json!([{ "name": "intel_pt//k" }, start, stop, { "name": "cpu-migrations" }]);
-    format!("{}\n", json!({ "type": "setup", "version": 1, "events": events }))
+    let covers_entry = mode == Mode::WithEntry;
+    let setup =
+        json!({ "type": "setup", "version": 1, "covers_entry": covers_entry, "events": events });
+    format!("{setup}\n")
 }

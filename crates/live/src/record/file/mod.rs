@@ -135,6 +135,7 @@ fn setup(plan: &Plan) -> Setup {
         command: std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
         vmlinux: ptslice_system::guest::guest_vmlinux()
             .and_then(|path| Some(path.to_str()?.into())),
+        covers_entry: plan.windows.entry,
         events: events.collect(),
     }
 }

@@ -15,7 +15,7 @@ pub mod spec;
 mod triggers;
 
 use super::settings::{Settings, WindowSettings};
-use crate::linux::event::{Event, Scope, abi, attr, dummy};
+use crate::linux::event::{Event, Scope, abi, attr, dummy, set_aux_action};
 use crate::linux::pmu::Pmu;
 use crate::linux::rights::explain_open;
 use crate::linux::target::{Target, Tasks, own_nested_pid_namespace};
@@ -98,6 +98,9 @@ impl Plan {
         } else if !windows.no_follow {
             events.push(follow_migrations());
         }
+        if windows.entry {
+            never_pause(&mut events);
+        }
         let mut tracking = tracking();
         tracking.attr.set_build_id(trace.covers_user().into());
         events.push(tracking);
@@ -140,6 +143,12 @@ impl Plan {
     pub fn placed(&self, placement: Placement) -> impl Iterator<Item = (usize, &PlannedEvent)> {
         self.events.iter().enumerate().filter(move |(_, event)| event.placement == placement)
     }
+}
+
+/// No trigger fires as early as SYSCALL. The samples still tell the decoder which calls are wanted.
+fn never_pause(events: &mut Vec<PlannedEvent>) {
+    events.retain(|event| event.placement != Placement::SilentMember);
+    events.iter_mut().for_each(|event| set_aux_action(&mut event.attr, 0));
 }
 
 /// A task that wakes on another CPU finds that CPU's copy of the bit. This event fires there.

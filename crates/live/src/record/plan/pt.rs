@@ -20,7 +20,7 @@ const SPARSE_MTC_PERIOD: u32 = 9;
 
 pub fn usual_mtc_period(tasks: &Tasks, windows: &WindowSettings) -> u32 {
     // Following switches resumes the trace for every task, and only its next call pauses it.
-    let stays_resumed = *tasks == Tasks::All && !windows.no_follow;
+    let stays_resumed = *tasks == Tasks::All && !windows.no_follow || windows.entry;
     // An emulated instruction takes so long that the default would fill the trace with time.
     if stays_resumed || in_guest() { SPARSE_MTC_PERIOD } else { DEFAULT_MTC_PERIOD }
 }

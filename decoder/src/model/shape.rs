@@ -1,0 +1,20 @@
+//! What calls have in common that did the same, however long each took over it.
+
+use super::step::Function;
+use std::sync::Arc;
+
+/// The functions behind a [`Window::shape`](crate::Window::shape).
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shape {
+    /// In the order in which the shape's first call reached them.
+    pub members: Vec<ShapeMember>,
+}
+
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq)]
+pub struct ShapeMember {
+    pub function: Arc<Function>,
+    /// The index of the member that first called it.
+    pub caller: Option<usize>,
+}

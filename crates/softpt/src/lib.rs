@@ -10,6 +10,7 @@
 //! | `stash=DIR` | let the guest write files in DIR; see below |
 //! | `values=N` | log up to N bytes of values in the stash; see below |
 //! | `parallel=1` | say that QEMU runs several CPUs at once, which changes what it reports of locked instructions |
+//! | `steady=1` | say that QEMU runs with `-icount shift=0`, so that the TSC counts instructions; 9p and disk requests then take none |
 //! | `timing=0` | offer no MTC packets |
 //! | `psb=1` | send PSB+ at every resume |
 //! | `quirks=1` | defer TIPs, and send long TNTs and full addresses |
@@ -78,3 +79,5 @@ mod run;
 mod stash;
 #[cfg(any(plugin, test))]
 mod values;
+#[cfg(any(plugin, test))]
+mod virtio;

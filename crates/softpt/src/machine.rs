@@ -34,7 +34,8 @@ pub trait Machine {
         self.numbered_register(register as usize)
     }
     fn set_register(&mut self, register: Register, value: u64);
-    fn read_physical(&mut self, address: u64) -> Option<u64>;
+    /// A number of up to 8 bytes.
+    fn read_physical(&mut self, address: u64, size: usize) -> Option<u64>;
     /// None unless all its pages are present.
     fn read_virtual(&mut self, address: u64, length: usize) -> Option<&[u8]>;
     /// Bytes in the page of the access that is being reported. None for a device, which a read may disturb.
@@ -90,8 +91,10 @@ pub mod fake {
         fn set_register(&mut self, register: Register, value: u64) {
             self.registers[register as usize] = value;
         }
-        fn read_physical(&mut self, address: u64) -> Option<u64> {
-            Some(u64::from_le_bytes(*self.memory.get(address as usize..)?.first_chunk()?))
+        fn read_physical(&mut self, address: u64, size: usize) -> Option<u64> {
+            let mut bytes = [0; 8];
+            bytes[..size].copy_from_slice(self.read_virtual(address, size)?);
+            Some(u64::from_le_bytes(bytes))
         }
         fn read_virtual(&mut self, address: u64, length: usize) -> Option<&[u8]> {
             self.memory.get(address as usize..)?.get(..length)

@@ -11,6 +11,8 @@ pub struct Options {
     /// The most bytes of values to log.
     pub values_limit: Option<u64>,
     pub is_parallel: bool,
+    /// QEMU counts time in instructions.
+    pub is_steady: bool,
     /// Pad, and leave a few returns uncompressed, as silicon does.
     pub noise: bool,
 }
@@ -25,6 +27,7 @@ impl Default for Options {
             overflow_period: None,
             values_limit: None,
             is_parallel: false,
+            is_steady: false,
             noise: true,
         }
     }
@@ -41,6 +44,7 @@ impl Options {
             "ovf" => self.overflow_period = (number != 0).then_some(number),
             "values" => self.values_limit = Some(number),
             "parallel" => self.is_parallel = number != 0,
+            "steady" => self.is_steady = number != 0,
             _ => return Err(format!("no option is called {name}")),
         }
         Ok(())

@@ -25,6 +25,7 @@ pub struct Job {
     pub umask: u32,
     pub hostname: OsString,
     pub now: SystemTime,
+    pub is_steady: bool,
     pub outputs: Vec<OsString>,
     /// The directory that holds the kernel's modules.
     pub modules: Option<OsString>,
@@ -41,6 +42,8 @@ pub struct Streams {
     pub stderr_is_terminal: bool,
     pub columns: u16,
     pub rows: u16,
+    /// The command then gets the end of its input at once, and not whenever the host gets to that.
+    pub stdin_is_empty: bool,
     /// If so, they share a pipe in the guest too, which keeps their order.
     pub stderr_is_stdout: bool,
 }

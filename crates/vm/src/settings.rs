@@ -13,6 +13,8 @@ pub struct Settings {
     pub memory_mib: u32,
     /// A file system image to mount at /mnt/disk.
     pub disk: Option<PathBuf>,
+    /// Count time in instructions, and fix the seeds and the layout, so that runs repeat.
+    pub is_steady: bool,
     /// Boot anew instead of resuming a saved boot.
     pub fresh_boot: bool,
     /// Copy the kernel's console to stderr.
@@ -36,6 +38,7 @@ impl Default for Settings {
             cpu_model: "Skylake-Client-v4".into(),
             memory_mib: 2048,
             disk: None,
+            is_steady: false,
             fresh_boot: false,
             shows_console: false,
             hang_timeout_seconds: 120,

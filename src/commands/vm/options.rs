@@ -43,6 +43,9 @@ pub struct GuestOptions {
     /// File system image to mount at /mnt/disk; changes to it are thrown away
     #[arg(long, value_name = "IMAGE")]
     pub disk: Option<PathBuf>,
+    /// Make runs repeatable: time counts instructions, and seeds and layout are fixed
+    #[arg(long)]
+    pub steady: bool,
     /// Boot anew instead of resuming a saved boot
     #[arg(long)]
     pub fresh_boot: bool,
@@ -70,6 +73,7 @@ impl GuestOptions {
             cpu_model: self.cpu.clone().unwrap_or(default.cpu_model),
             memory_mib: self.memory.unwrap_or(default.memory_mib),
             disk: self.disk.clone(),
+            is_steady: self.steady,
             fresh_boot: self.fresh_boot,
             shows_console: self.console,
             hang_timeout_seconds: self.hang_timeout.unwrap_or(default.hang_timeout_seconds),

@@ -248,8 +248,9 @@ impl<M: Machine> Cpu<M> {
         const CR4_PCE: u64 = 1 << 8;
         if what == Intercept::Rdtsc {
             self.rdtscs += 1;
-            // The first samples find the TSC's offset, and a few later ones refine it.
-            if self.rdtscs < 4096 || self.rdtscs.is_multiple_of(256) {
+            // The first samples find the TSC's offset, and a few later ones refine it. A steady TSC
+            // jumps whenever the guest idles.
+            if self.options.is_steady || self.rdtscs < 4096 || self.rdtscs.is_multiple_of(256) {
                 self.follow_up = Some(FollowUp::SampleTsc);
             }
             return false;

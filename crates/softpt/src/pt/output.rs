@@ -122,7 +122,7 @@ impl Output {
     }
 
     fn entry(&self, machine: &mut impl Machine) -> Result<u64, Halt> {
-        machine.read_physical(self.base.wrapping_add(8 * (self.mask >> 7))).ok_or(Halt::Error)
+        machine.read_physical(self.base.wrapping_add(8 * (self.mask >> 7)), 8).ok_or(Halt::Error)
     }
 }
 

@@ -40,12 +40,14 @@ pub struct AccessValue {
     pub words: [MaybeUninit<u64>; 2],
 }
 
+pub const STORES: c_int = 2;
 pub const LOADS_AND_STORES: c_int = 3;
 pub const IGNORES_REGISTERS: c_int = 0;
 pub const READS_REGISTERS: c_int = 1;
 pub const WRITES_REGISTERS: c_int = 2;
 pub const WRITES_REGISTERS_AND_PC: c_int = 3;
 pub const IF_NOT_EQUAL: c_int = 3;
+pub const INLINE_ADD: c_int = 0;
 pub const INLINE_STORE: c_int = 1;
 pub const INTERRUPT: c_int = 1;
 pub const EXCEPTION: c_int = 2;
@@ -106,6 +108,7 @@ unsafe extern "C" {
     pub fn qemu_plugin_mem_get_value(info: AccessInfo) -> AccessValue;
     pub fn qemu_plugin_get_hwaddr(info: AccessInfo, address: u64) -> Handle;
     pub fn qemu_plugin_hwaddr_is_io(place: Handle) -> bool;
+    pub fn qemu_plugin_hwaddr_device_name(place: Handle) -> *const c_char;
     pub fn qemu_plugin_hwaddr_phys_addr(place: Handle) -> u64;
 
     pub fn qemu_plugin_tb_n_insns(block: Handle) -> usize;

@@ -2,16 +2,14 @@
 #![allow(unsafe_code)]
 
 use super::abi::{self, AccessInfo, Array, Handle};
+use super::clock::Clock;
 use crate::machine::{Machine, Register};
 use crate::values::{Access, Direction};
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-
-/// The guest's TSC is the host's plus this. Each sample comes a little late, so the largest is the best.
-static TSC_OFFSET: AtomicI64 = AtomicI64::new(i64::MIN);
 
 pub struct Qemu {
     index: u32,
+    pub clock: Clock,
     registers: [Handle; Register::NAMES.len()],
     scratch: *mut Array<u8>,
     last_access: AccessInfo,
@@ -20,7 +18,7 @@ pub struct Qemu {
 impl Qemu {
     /// # Safety
     /// Call this, and later the methods, only in callbacks of CPU `index` that may write registers.
-    pub unsafe fn new(index: u32) -> Self {
+    pub unsafe fn new(index: u32, clock: Clock) -> Self {
         // SAFETY: in a CPU's callback QEMU returns an array of `len` descriptors, which we never free.
         let known = unsafe {
             let array = &*abi::qemu_plugin_get_registers();
@@ -33,7 +31,8 @@ impl Qemu {
             found.expect("an x86-64 CPU has this register").handle
         });
         // SAFETY: it has no preconditions.
-        Self { index, registers, scratch: unsafe { abi::g_byte_array_new() }, last_access: 0 }
+        let scratch = unsafe { abi::g_byte_array_new() };
+        Self { index, clock, registers, scratch, last_access: 0 }
     }
 
     /// # Safety
@@ -59,6 +58,19 @@ impl Qemu {
         }
     }
 
+    /// The name of the device that the access just described went to, and the physical address.
+    pub fn device_accessed(&mut self, address: u64) -> Option<(&'static str, u64)> {
+        // SAFETY: QEMU looks the page up in its TLB, and never frees a device's name.
+        unsafe {
+            let place = abi::qemu_plugin_get_hwaddr(self.last_access, address);
+            if place.is_null() || !abi::qemu_plugin_hwaddr_is_io(place) {
+                return None;
+            }
+            let name = CStr::from_ptr(abi::qemu_plugin_hwaddr_device_name(place)).to_str().ok()?;
+            Some((name, abi::qemu_plugin_hwaddr_phys_addr(place)))
+        }
+    }
+
     /// Lets `fill` append to the empty scratch array, and takes its first 8 bytes.
     fn read(&mut self, fill: impl FnOnce(*mut Array<u8>) -> bool) -> Option<u64> {
         // SAFETY: the array is ours alone, and GLib keeps its capacity apart from its length.
@@ -79,11 +91,6 @@ fn borrowed(bytes: &[u8]) -> Array<u8> {
     Array { data: bytes.as_ptr().cast_mut(), len: bytes.len() as u32 }
 }
 
-fn host_tsc() -> u64 {
-    // SAFETY: every x86-64 CPU has RDTSC.
-    unsafe { std::arch::x86_64::_rdtsc() }
-}
-
 impl Machine for Qemu {
     fn numbered_register(&mut self, number: usize) -> u64 {
         let handle = self.registers[number];
@@ -99,9 +106,9 @@ impl Machine for Qemu {
         assert!(written, "this callback may write registers");
     }
 
-    fn read_physical(&mut self, address: u64) -> Option<u64> {
+    fn read_physical(&mut self, address: u64, size: usize) -> Option<u64> {
         // SAFETY: QEMU checks the address and grows the array.
-        self.read(|array| unsafe { abi::qemu_plugin_read_memory_hwaddr(address, array, 8) } == 0)
+        self.read(|array| unsafe { abi::qemu_plugin_read_memory_hwaddr(address, array, size) } == 0)
     }
 
     fn read_virtual(&mut self, address: u64, length: usize) -> Option<&[u8]> {
@@ -135,11 +142,11 @@ impl Machine for Qemu {
     }
 
     fn tsc(&mut self) -> u64 {
-        host_tsc().wrapping_add_signed(TSC_OFFSET.load(Relaxed))
+        self.clock.now()
     }
 
     fn saw_tsc(&mut self, value: u64) {
-        TSC_OFFSET.fetch_max(value.wrapping_sub(host_tsc()) as i64, Relaxed);
+        self.clock.saw_tsc(value);
     }
 
     /// A plugin can't interrupt, but it can write an MSI. Linux takes its PMIs as NMIs.

@@ -48,7 +48,11 @@ pub fn run(job: &Job, port: File, sender: &Sender) -> Result<u8> {
         if tcgetpgrp(&ends.input).is_ok() { Some(ends.input.try_clone()?) } else { None };
     let (replies, requests) = (sender.clone(), sender.clone());
     thread::spawn(move || serve_host(port, &replies, child, terminal.as_ref(), &deliver));
-    thread::spawn(move || streams::take_input(ends.input, &requests, &pieces));
+    if job.streams.stdin_is_empty {
+        drop(ends.input);
+    } else {
+        thread::spawn(move || streams::take_input(ends.input, &requests, &pieces));
+    }
     // Nothing is sent on this channel. It closes when the last output has ended.
     let (sending, all_sent) = mpsc::channel::<()>();
     for output in ends.outputs {

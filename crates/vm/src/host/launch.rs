@@ -23,6 +23,13 @@ const FIRST_PROCESS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/first"));
 const KERNEL_PARAMETERS: &str =
     "loglevel=5 panic=-1 oops=panic nowatchdog tsc=reliable no_timer_check cryptomgr.notests";
 
+/// An instruction takes a nanosecond, which is one tick of the TSC.
+const STEADY_TSC_KHZ: u64 = 1_000_000;
+/// An idle guest skips to its next timer. Without ioeventfd, the CPU's own thread serves the port.
+const STEADY_HARDWARE: &str = "-accel tcg,thread=single -icount shift=0,sleep=off -seed 1 \
+    -rtc base=2026-01-01,clock=vm -global virtio-serial-pci.ioeventfd=off";
+const STEADY_KERNEL_PARAMETERS: &str = "nokaslr norandmaps randomize_kstack_offset=off";
+
 /// Names in the scratch directory. The guest gets a stash if its directory exists.
 pub const SHARE: &str = "share";
 pub const STASH: &str = "stash";
@@ -46,7 +53,8 @@ impl<'a> Launch<'a> {
     ) -> Result<Self> {
         let scratch = cache.scratch()?;
         let linked_qemu = qemu::link(&qemu, scratch.path())?;
-        let launch = Self { settings, kernel, qemu, linked_qemu, scratch, tsc_khz: tsc::khz() };
+        let tsc_khz = if settings.is_steady { STEADY_TSC_KHZ } else { tsc::khz() };
+        let launch = Self { settings, kernel, qemu, linked_qemu, scratch, tsc_khz };
         fs::write(launch.path(PLUGIN_FILE), ptslice_softpt::PLUGIN)
             .map_err(|error| cache.unwritable(&error))?;
         fs::create_dir(launch.share())?;
@@ -100,7 +108,11 @@ impl<'a> Launch<'a> {
         }
         if let Some(limit) = self.settings.values_limit {
             plugin.push(format!("values={limit}"));
-            plugin.push(format!("parallel={}", u8::from(self.settings.cpus > 1)));
+        }
+        if self.settings.is_steady {
+            plugin.push("steady=1".into());
+        } else if self.settings.cpus > 1 {
+            plugin.push("parallel=1".into());
         }
         plugin.extend(self.settings.softpt.iter().cloned());
         let mut command = Command::new(&self.linked_qemu);
@@ -121,14 +133,20 @@ impl<'a> Launch<'a> {
 
     /// The first process talks on the last console that is named, so ours comes after the user's.
     fn kernel_parameters(&self) -> String {
-        format!("{KERNEL_PARAMETERS} {} console=ttyS0", self.settings.kernel_parameters.join(" "))
+        let steady = if self.settings.is_steady { STEADY_KERNEL_PARAMETERS } else { "" };
+        format!(
+            "{KERNEL_PARAMETERS} {steady} {} console=ttyS0",
+            self.settings.kernel_parameters.join(" ")
+        )
     }
 
     fn hardware(&self) -> Vec<String> {
         let (cpus, memory) = (self.settings.cpus, self.settings.memory_mib);
         let share = "-virtfs local,security_model=none";
+        let pace =
+            if self.settings.is_steady { STEADY_HARDWARE } else { "-accel tcg,thread=multi" };
         let mut line = format!(
-            "-M q35,sata=off,smbus=off,smm=off,i8042=off,vmport=off -accel tcg,thread=multi \
+            "-M q35,sata=off,smbus=off,smm=off,i8042=off,vmport=off {pace} \
              -smp {cpus} -m {memory} -nodefaults -no-user-config -nic none -display none -no-reboot \
              -serial chardev:console -device virtio-serial-pci,max_ports=2 \
              -device virtserialport,chardev=port,nr=1 \

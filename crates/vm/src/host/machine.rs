@@ -46,10 +46,10 @@ impl<'a> Machine<'a> {
         Ok(machine)
     }
 
-    /// Takes a guest up where `boot` left it. `file` is in the launch's directory.
+    /// Takes a guest up where `boot` left it, but stopped. `file` is in the launch's directory.
     pub fn resume(launch: &'a Launch, file: &str) -> Result<Self> {
         let mut machine = Self::start(launch, &["-incoming".into(), "defer".into()])?;
-        machine.monitor.resume(file)?;
+        machine.monitor.load(file)?;
         Ok(machine)
     }
 
@@ -79,6 +79,17 @@ impl<'a> Machine<'a> {
 
     pub fn hang_timeout(&self) -> u32 {
         self.launch.settings.hang_timeout_seconds
+    }
+
+    /// Asking rarely keeps the answers out of most system-wide traces. A steady guest is asked later
+    /// still, because the question comes at another instruction in each run.
+    pub fn silence_before_asking(&self) -> u32 {
+        let quarter = self.hang_timeout().div_ceil(4);
+        if self.launch.settings.is_steady {
+            (self.hang_timeout() - quarter).max(1)
+        } else {
+            quarter
+        }
     }
 
     /// Ends QEMU in good order, so that the plugin closes its logs and reports any holes.

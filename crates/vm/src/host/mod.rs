@@ -29,7 +29,7 @@ use signals::{Interrupted, Signals};
 use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// What a guest is to do.
 pub struct Task<'a> {
@@ -150,7 +150,8 @@ fn describe_job(
         environment,
         umask: umask.and_then(|octal| u32::from_str_radix(&octal, 8).ok()).unwrap_or(0o22),
         hostname: nix::unistd::gethostname()?,
-        now: SystemTime::now(),
+        now: if settings.is_steady { next_whole_second() } else { SystemTime::now() },
+        is_steady: settings.is_steady,
         outputs: outputs.iter().map(|path| directory.join(path).into()).collect(),
         directory: directory.into(),
         modules: kernel.modules.clone().map(Into::into),
@@ -158,4 +159,9 @@ fn describe_job(
         shows_console: settings.shows_console,
         streams: relay::describe_streams(),
     })
+}
+
+/// The guest's seconds then begin at the same instructions in each run.
+fn next_whole_second() -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() + 1)
 }

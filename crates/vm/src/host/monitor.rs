@@ -30,8 +30,14 @@ impl Monitor {
         self.migrate("migrate", file)
     }
 
-    pub fn resume(&mut self, file: &str) -> Result<()> {
-        self.migrate("migrate-incoming", file)?;
+    /// Loads a saved state, and leaves the machine stopped.
+    pub fn load(&mut self, file: &str) -> Result<()> {
+        self.migrate("migrate-incoming", file)
+    }
+
+    pub fn go_on(&mut self) -> Result<()> {
+        // By its answer to a request, QEMU shows that it has taken any input that came before.
+        self.execute("query-status", json!({}))?;
         self.execute("cont", json!({}))
     }
 

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
-use nix::sys::stat::fstat;
+use nix::sys::stat::{FileStat, fstat, stat};
 use nix::unistd;
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal, PipeReader, stderr, stdin, stdout};
@@ -29,8 +29,19 @@ pub fn describe_streams() -> Streams {
         stderr_is_terminal: stderr().is_terminal(),
         columns,
         rows,
+        stdin_is_empty: stdin_is_empty(),
         stderr_is_stdout: identity(stdout().as_fd()) == identity(stderr().as_fd()),
     }
+}
+
+/// Whether it is /dev/null, or a pipe that has ended.
+fn stdin_is_empty() -> bool {
+    let device = |file: FileStat| (file.st_mode & libc::S_IFMT, file.st_rdev);
+    let input = stdin();
+    let mut polled = [PollFd::new(input.as_fd(), PollFlags::POLLIN)];
+    let _ = poll(&mut polled, PollTimeout::ZERO);
+    polled[0].revents() == Some(PollFlags::POLLHUP)
+        || stat("/dev/null").is_ok_and(|null| fstat(&input).map(device) == Ok(device(null)))
 }
 
 /// How a run ended.
@@ -74,7 +85,9 @@ pub fn run(machine: &mut Machine, signals: &Signals) -> Result<End> {
         listen(port, &replies, &seen, &want_input)
     });
     machine.monitor.outlive_the_guest()?;
+    // A resumed guest is still stopped, and so gets this at the same instruction in each run.
     machine.console.release();
+    machine.monitor.go_on()?;
 
     let (mut silence, mut forwarder) = (0, Forwarder::default());
     let (mut console_is_open, mut guest_runs) = (true, true);
@@ -122,8 +135,7 @@ pub fn run(machine: &mut Machine, signals: &Signals) -> Result<End> {
             if silence > machine.hang_timeout() {
                 return Ok(End::Hung);
             }
-            // Asking rarely keeps the answers out of most system-wide traces.
-            if started && silence == machine.hang_timeout().div_ceil(4) {
+            if started && silence == machine.silence_before_asking() {
                 sender.send(Kind::Alive, &[]);
             }
         }

@@ -1,0 +1,82 @@
+//! What QEMU calls while a CPU runs.
+#![allow(unsafe_code)]
+
+use super::abi::{self, AccessInfo};
+use super::state::slot;
+use crate::cpu::{Arrival, Cause, Cpu};
+use crate::machine::{Machine, Register};
+use crate::run::{PAGE_MASK, Run};
+use crate::values::Effects;
+use crate::virtio;
+use std::ffi::{c_int, c_uint, c_void};
+
+pub unsafe extern "C" fn on_run(index: c_uint, run: *mut c_void) {
+    // SAFETY: this is that CPU's callback, and the pointer was made from a static reference.
+    let (slot, run) = unsafe { (slot(index), &*run.cast::<Run>()) };
+    let Some(cpu) = &mut slot.cpu else { return };
+    cpu.machine.clock.saw_instructions(std::mem::take(&mut slot.uncounted));
+    // RIP lags inside a block, but all of a block's instructions start in one page.
+    let address = cpu.machine.register(Register::Rip) & !PAGE_MASK | u64::from(run.page_offset);
+    let reached_branch = std::mem::take(&mut slot.reached_branch) != 0;
+    let skip_to = cpu.enter(run, Arrival { address, reached_branch });
+    slot.watching = cpu.is_watching().into();
+    if let Some(address) = skip_to {
+        // SAFETY: only intercepted instructions are skipped, and their callbacks may set the pc. The call
+        // leaves by longjmp, and this frame has nothing to drop.
+        unsafe { abi::qemu_plugin_set_pc(address) }
+    }
+}
+
+pub unsafe extern "C" fn on_instruction(index: c_uint, effects: *mut c_void) {
+    // SAFETY: this is that CPU's callback, and the pointer was made from a static reference.
+    let (slot, effects) = unsafe { (slot(index), *effects.cast::<Effects>()) };
+    if let Some(Cpu { values: Some(values), machine, .. }) = slot.cpu.as_deref_mut() {
+        values.go_on(machine, effects);
+    }
+}
+
+pub unsafe extern "C" fn on_access(index: c_uint, info: AccessInfo, address: u64, _: *mut c_void) {
+    // SAFETY: this is that CPU's callback.
+    let cpu = unsafe { slot(index) }.cpu.as_deref_mut();
+    if let Some(Cpu { values: Some(values), machine, .. }) = cpu {
+        // SAFETY: this is the callback of that access.
+        let access = unsafe { machine.describe_access(info, address) };
+        values.access(machine, access);
+    }
+}
+
+pub unsafe extern "C" fn on_short_store(
+    index: c_uint,
+    info: AccessInfo,
+    address: u64,
+    _: *mut c_void,
+) {
+    // SAFETY: this is that CPU's callback.
+    let Some(Cpu { machine, .. }) = unsafe { slot(index) }.cpu.as_deref_mut() else { return };
+    // SAFETY: this is the callback of that access.
+    let store = unsafe { machine.describe_access(info, address) };
+    if let Some((device, doorbell)) = machine.device_accessed(address)
+        && virtio::is_doorbell(device)
+    {
+        virtio::await_answers(machine, doorbell, store.value as u16);
+    }
+}
+
+/// x86 reports an exception twice: with a stale address, and then as an interrupt with exact ones.
+pub unsafe extern "C" fn on_discontinuity(
+    index: c_uint,
+    kind: c_int,
+    from: u64,
+    to: u64,
+    _: *mut c_void,
+) {
+    // SAFETY: this is that CPU's callback.
+    let slot = unsafe { slot(index) };
+    let exception = std::mem::replace(&mut slot.in_exception, (kind == abi::EXCEPTION).into()) != 0;
+    if let (abi::INTERRUPT, Some(cpu)) = (kind, &mut slot.cpu) {
+        let reached_branch = std::mem::take(&mut slot.reached_branch) != 0;
+        let cause = if exception { Cause::Exception } else { Cause::Interrupt };
+        cpu.divert(Arrival { address: from, reached_branch }, to, cause);
+        slot.watching = cpu.is_watching().into();
+    }
+}

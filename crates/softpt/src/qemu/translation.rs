@@ -1,0 +1,186 @@
+//! Putting callbacks into each block that QEMU translates.
+//!
+//! Each run of instructions gets one callback, which translated code skips while its CPU neither traces
+//! nor counts. That is cheap enough to be there from the first instruction on. Only the translations
+//! that run while values are logged call back for each instruction and access.
+#![allow(unsafe_code)]
+
+use super::abi::{self, Handle, ScoreboardWord};
+use super::callbacks::{on_access, on_instruction, on_run, on_short_store};
+use super::clock::Clock;
+use super::machine::Qemu;
+use super::state::{CODE_LOG, SCOREBOARD, Slot, settings};
+use crate::machine::{CR0_MP, Machine, Register};
+use crate::run::{Kind, Run};
+use crate::values::Effects;
+use crate::virtio;
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::ffi::c_void;
+use std::hash::Hash;
+use std::mem::offset_of;
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{LazyLock, Mutex};
+
+/// QEMU doesn't say when it drops one translation. Sharing equal values bounds what we keep.
+static RUNS: LazyLock<Mutex<HashSet<&'static Run>>> = LazyLock::new(Mutex::default);
+static EFFECTS: LazyLock<Mutex<HashSet<&'static Effects>>> = LazyLock::new(Mutex::default);
+
+/// It is valid only while its block is being translated.
+struct Instruction {
+    handle: Handle,
+    address: u64,
+    buffer: [u8; 15],
+    length: u8,
+    kind: Kind,
+}
+
+impl Instruction {
+    /// # Safety
+    /// QEMU must be translating `block`, which must have this many instructions.
+    unsafe fn of(block: Handle, index: usize) -> Self {
+        let mut buffer = [0; 15];
+        // SAFETY: QEMU copies at most the size given.
+        unsafe {
+            let handle = abi::qemu_plugin_tb_get_insn(block, index);
+            let length = abi::qemu_plugin_insn_data(handle, buffer.as_mut_ptr(), buffer.len());
+            let (address, kind) =
+                (abi::qemu_plugin_insn_vaddr(handle), Kind::of(&buffer[..length]));
+            Self { handle, address, buffer, length: length as u8, kind }
+        }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.buffer[..self.length.into()]
+    }
+}
+
+pub unsafe extern "C" fn on_translation(block: Handle, _: *mut c_void) {
+    // SAFETY: QEMU is translating this block.
+    let all: Vec<_> = unsafe {
+        (0..abi::qemu_plugin_tb_n_insns(block)).map(|index| Instruction::of(block, index)).collect()
+    };
+    let go_together = |a: &Instruction, b: &Instruction| {
+        a.kind == Kind::Plain && !matches!(b.kind, Kind::Intercepted(_))
+    };
+    let logs_values = translates_for_values();
+    for run in all.chunk_by(go_together) {
+        instrument(run, if logs_values { Some(Effects::of(run[0].bytes())) } else { None });
+        if logs_values {
+            instrument_for_values(run);
+        }
+        if settings().options.is_steady {
+            instrument_for_steadiness(run);
+        }
+    }
+}
+
+/// Whether the block that is being translated will run while values are logged.
+fn translates_for_values() -> bool {
+    thread_local! {
+        // SAFETY: it only reads a register of whichever CPU translates, in that CPU's callback.
+        static TRANSLATOR: RefCell<Qemu> = RefCell::new(unsafe { Qemu::new(0, Clock::Host) });
+    }
+    settings().values.is_some()
+        && TRANSLATOR.with_borrow_mut(|cpu| cpu.register(Register::Cr0)) & CR0_MP == 0
+}
+
+fn instrument(instructions: &[Instruction], first_effects: Option<Effects>) {
+    let (first, last) = (&instructions[0], &instructions[instructions.len() - 1]);
+    let lengths: Vec<_> = instructions.iter().map(|instruction| instruction.length).collect();
+    if CODE_LOG.covers(first.address) {
+        CODE_LOG.doubt(first.address..last.address.saturating_add(last.length.into()));
+    }
+    let run = intern(&RUNS, Run { first_effects, ..Run::new(first.address, &lengths, last.kind) });
+    // SAFETY: the instructions belong to the block being translated, and `run` lives for ever.
+    unsafe {
+        if let Kind::Intercepted(_) = last.kind {
+            let access = abi::WRITES_REGISTERS_AND_PC;
+            abi::qemu_plugin_register_vcpu_insn_exec_cb(first.handle, on_run, access, run);
+        } else {
+            let (access, watching) = (abi::WRITES_REGISTERS, word(offset_of!(Slot, watching)));
+            abi::qemu_plugin_register_vcpu_insn_exec_cond_cb(
+                first.handle,
+                on_run,
+                access,
+                abi::IF_NOT_EQUAL,
+                watching,
+                0,
+                run,
+            );
+        }
+        if let Kind::Branch(_) = last.kind {
+            let reached = word(offset_of!(Slot, reached_branch));
+            abi::qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(
+                last.handle,
+                abi::INLINE_STORE,
+                reached,
+                1,
+            );
+        }
+    }
+}
+
+/// The run's own callback logs its first instruction.
+fn instrument_for_values(run: &[Instruction]) {
+    for (index, instruction) in run.iter().enumerate() {
+        let handle = instruction.handle;
+        // SAFETY: the instruction belongs to the block being translated, and its effects live for ever.
+        unsafe {
+            if index > 0 {
+                let effects = intern(&EFFECTS, Effects::of(instruction.bytes()));
+                let access = abi::READS_REGISTERS;
+                abi::qemu_plugin_register_vcpu_insn_exec_cb(
+                    handle,
+                    on_instruction,
+                    access,
+                    effects,
+                );
+            }
+            let (access, both) = (abi::IGNORES_REGISTERS, abi::LOADS_AND_STORES);
+            abi::qemu_plugin_register_vcpu_mem_cb(handle, on_access, access, both, null_mut());
+        }
+    }
+}
+
+/// Counts the run's instructions for the clock, and watches the stores that may notify a device.
+fn instrument_for_steadiness(run: &[Instruction]) {
+    let (last, uncounted) = (run[run.len() - 1].handle, word(offset_of!(Slot, uncounted)));
+    let (access, stores) = (abi::IGNORES_REGISTERS, abi::STORES);
+    // SAFETY: the instructions belong to the block being translated.
+    unsafe {
+        abi::qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(
+            last,
+            abi::INLINE_ADD,
+            uncounted,
+            run.len() as u64,
+        );
+        for store in run.iter().filter(|each| virtio::may_notify(each.bytes())) {
+            let handle = store.handle;
+            abi::qemu_plugin_register_vcpu_mem_cb(
+                handle,
+                on_short_store,
+                access,
+                stores,
+                null_mut(),
+            );
+        }
+    }
+}
+
+/// The field of each CPU's slot at this offset.
+fn word(offset: usize) -> ScoreboardWord {
+    ScoreboardWord { scoreboard: SCOREBOARD.load(Relaxed), offset }
+}
+
+/// A pointer to an equal value that lives for ever.
+fn intern<T: Eq + Hash>(known: &Mutex<HashSet<&'static T>>, value: T) -> *mut c_void {
+    let mut known = known.lock().expect("a panic aborts");
+    let shared = known.get(&value).copied().unwrap_or_else(|| {
+        let shared = &*Box::leak(Box::new(value));
+        known.insert(shared);
+        shared
+    });
+    std::ptr::from_ref(shared).cast_mut().cast()
+}

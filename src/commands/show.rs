@@ -11,9 +11,10 @@ use ptslice_analysis::show::Scope;
 use ptslice_analysis::show::flow::Detail;
 use ptslice_analysis::show::outline::{Outline, Size};
 use ptslice_analysis::show::tree::Folding;
+use ptslice_analysis::show::values::Logged;
 use ptslice_analysis::summary::Decoded;
 use ptslice_text::counted;
-use render::show::Form;
+use render::show::{Form, Shown};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -28,6 +29,7 @@ Examples:
   ptslice show -s read --merge                 one tree for all reads
   ptslice show -w 1 --function vfs_read        only what ran in and under a function
   ptslice show --errno ENOENT --source         the lines that the first such call ran
+  ptslice show -w 1 --values --branches        each decision with the data that it tested
   ptslice show -w 1 --insns --include all      every instruction, the tracer's too")]
 pub struct Args {
     /// A recording, a pack, or - for stdin [default: ptslice.data, then perf.data]
@@ -41,6 +43,11 @@ pub struct Args {
     /// Show every conditional and indirect branch, and which way it went
     #[arg(long, group = "detail")]
     branches: bool,
+    /// Add each function's arguments and result, and with --insns or --branches the operands
+    ///
+    /// The recording must be made with --vm --values.
+    #[arg(long, conflicts_with_all = ["brief", "min", "merge"])]
+    values: bool,
     /// Show only this many levels of functions
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     depth: Option<u32>,
@@ -82,6 +89,8 @@ impl Args {
             Form::Flow(Detail::Branches)
         } else if self.expand {
             Form::Tree(Folding::Expanded, self.size())
+        } else if self.values {
+            Form::Tree(Folding::Unrolled, self.size())
         } else {
             Form::Tree(Folding::Folded, self.size())
         }
@@ -91,7 +100,7 @@ impl Args {
         match self.min {
             Some(percent) => Size::Above(percent / 100.0),
             None if self.brief => Size::Brief,
-            None if self.full || self.expand => Size::Full,
+            None if self.full || self.expand || self.values => Size::Full,
             None if std::io::stdout().is_terminal() => Size::Brief,
             None => Size::Readable,
         }
@@ -128,13 +137,17 @@ fn show(args: &Args) -> Result<()> {
         sources.frames(block.view, block.address)?;
     }
     let mut warnings = Vec::new();
-    args.pager
-        .page(|out| render::show::write(&scopes, args.form(), &mut sources, &mut warnings, out))?;
-    recording
-        .warnings(&report)
-        .chain(sources.warnings())
-        .chain(warnings.first())
-        .for_each(terminal::warn);
+    let logged =
+        if args.values { Logged::of(&recording, &ids, &mut sources, &mut warnings)? } else { None };
+    let with_values =
+        |scope| Shown { values: logged.as_ref().and_then(|it| it.of_scope(&scope)), scope };
+    let mut shown: Vec<_> = scopes.into_iter().map(with_values).collect();
+    warnings.extend(shown.iter().filter_map(|it| it.values.as_ref()?.warning()));
+    args.pager.page(|out| {
+        render::show::write(&mut shown, args.form(), &mut sources, &mut warnings, out)
+    })?;
+    warnings.dedup();
+    recording.warnings(&report).chain(sources.warnings()).chain(&warnings).for_each(terminal::warn);
     Ok(())
 }
 

@@ -1,5 +1,12 @@
 //! Names and numbers of x86 Linux system calls and their errors.
 
+#[doc(hidden)]
+pub mod constants;
+mod parameters;
+
+#[doc(hidden)]
+pub use parameters::{Parameter, format_argument, format_mask, parameters};
+
 use syscalls::{Errno, x86, x86_64};
 
 /// The calls whose tracepoints are named after the kernel's function, not after the manual page.

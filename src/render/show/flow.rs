@@ -1,12 +1,13 @@
 //! A call's source lines, instructions or decisions, indented by depth.
 
-use super::phrases;
+use super::{phrases, values};
 use crate::render::place::source_text;
 use crate::render::terminal::{CAUTION, DIM, GOOD, NAME};
 use crate::render::wording;
 use anyhow::Result;
 use ptslice_analysis::show::Scope;
 use ptslice_analysis::show::flow::{self, Decision, Detail, Line, Outcome};
+use ptslice_analysis::show::values::ScopeValues;
 use ptslice_analysis::{SourceLine, Sources};
 use ptslice_decoder::{Block, Branch, Entry};
 use ptslice_text::{counted, grouped, printable};
@@ -21,6 +22,7 @@ const NO_LINES: &str = "no debug information was found, so code is shown by symb
 pub fn write(
     scope: &Scope<'_>,
     detail: Detail,
+    mut known: Option<&mut ScopeValues<'_>>,
     sources: &mut Sources<'_>,
     warnings: &mut Vec<String>,
     out: &mut dyn Write,
@@ -30,7 +32,9 @@ pub fn write(
     flow::lines(scope, detail, sources, &mut |depth, line| {
         has_lines |= matches!(line, Line::Source { .. });
         let (margin, indent) = (margin(&line), 2 * depth.min(MAX_INDENT));
-        writeln!(out, "{DIM}{margin:>width$}{DIM:#}  {:indent$}{}", "", text(scope, depth, line))
+        let values = known.as_mut().and_then(|known| values_of(&line, known)).unwrap_or_default();
+        let text = text(scope, depth, line, &values);
+        writeln!(out, "{DIM}{margin:>width$}{DIM:#}  {:indent$}{text}", "")
     })?;
     if detail == Detail::Source && !has_lines && !scope.tops.is_empty() {
         warnings.push(NO_LINES.into());
@@ -50,13 +54,30 @@ fn margin(line: &Line<'_>) -> String {
     }
 }
 
-fn text(scope: &Scope<'_>, depth: usize, line: Line<'_>) -> String {
+fn values_of(line: &Line<'_>, known: &mut ScopeValues<'_>) -> Option<String> {
+    Some(match *line {
+        Line::Function { invocation, .. } => {
+            printable(&values::call(&known.call(invocation)?)).into()
+        }
+        Line::Instruction { position, .. } => values::operands(&known.operands(position)?),
+        Line::Decision(Decision { position, .. }) => {
+            values::comparison(&known.comparison(position)?)
+        }
+        _ => return None,
+    })
+}
+
+fn text(scope: &Scope<'_>, depth: usize, line: Line<'_>, values: &str) -> String {
     match line {
         Line::Function { invocation, label, is_open } => {
             let label = label.map(|label| format!("{CAUTION}[{}]{CAUTION:#} ", label.name()));
             let name = wording::function(&invocation.function);
-            let title =
-                format!("{}{}{}{NAME:#}", label.unwrap_or_default(), NAME.bold(), printable(&name));
+            let title = format!(
+                "{}{}{}{NAME:#}{values}",
+                label.unwrap_or_default(),
+                NAME.bold(),
+                printable(&name)
+            );
             let remark = if !invocation.is_covered() {
                 phrases::left_out(scope, invocation)
             } else if !is_open {
@@ -68,8 +89,10 @@ fn text(scope: &Scope<'_>, depth: usize, line: Line<'_>) -> String {
             };
             format!("{title}  {DIM}({remark}){DIM:#}")
         }
-        Line::Instruction { block, address, text } => instruction(block, address, &text),
-        Line::Decision(found) => decision(&found),
+        Line::Instruction { block, address, text, .. } => {
+            instruction(block, address, &text) + values
+        }
+        Line::Decision(found) => decision(&found) + values,
         Line::Source { line, level, .. } => source_line(&line, level),
         Line::Unknown { place, .. } => printable(&place).into_owned(),
         Line::Remark(remark) => {

@@ -4,6 +4,7 @@ mod flow;
 mod outline;
 mod phrases;
 mod tree;
+mod values;
 
 use super::head;
 use crate::render::terminal::{CAUTION, DIM, HEADING};
@@ -13,6 +14,7 @@ use ptslice_analysis::show::Scope;
 use ptslice_analysis::show::flow::Detail;
 use ptslice_analysis::show::outline::{Outline, Size};
 use ptslice_analysis::show::tree::{Folding, Tree};
+use ptslice_analysis::show::values::ScopeValues;
 use ptslice_analysis::summary::Summary;
 use ptslice_analysis::{Recording, Sources};
 use ptslice_text::{counted, printable};
@@ -24,15 +26,21 @@ pub enum Form {
     Flow(Detail),
 }
 
+/// One call, with its values if they were asked for.
+pub struct Shown<'a> {
+    pub scope: Scope<'a>,
+    pub values: Option<ScopeValues<'a>>,
+}
+
 /// Adds to `warnings` what the reader must be told afterwards.
 pub fn write(
-    scopes: &[Scope<'_>],
+    all: &mut [Shown<'_>],
     form: Form,
     sources: &mut Sources<'_>,
     warnings: &mut Vec<String>,
     out: &mut dyn Write,
 ) -> Result<()> {
-    for (index, scope) in scopes.iter().enumerate() {
+    for (index, Shown { scope, values }) in all.iter_mut().enumerate() {
         if index > 0 {
             writeln!(out)?;
         }
@@ -46,10 +54,12 @@ pub fn write(
                 let tree = Tree::new(scope, folding);
                 match Outline::instead_of(&tree, scope, size) {
                     Some(outline) => outline::write(&outline, out)?,
-                    None => tree::write(scope, &tree, out)?,
+                    None => tree::write(scope, &tree, values.as_ref(), out)?,
                 }
             }
-            Form::Flow(detail) => flow::write(scope, detail, sources, warnings, out)?,
+            Form::Flow(detail) => {
+                flow::write(scope, detail, values.as_mut(), sources, warnings, out)?
+            }
         }
         writeln!(out, "\n{DIM}{}{DIM:#}", head::coverage(call))?;
         if let Some(name) = scope.function {

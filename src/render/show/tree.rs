@@ -1,12 +1,13 @@
 //! The call tree as a table.
 
-use super::phrases;
+use super::{phrases, values};
 use crate::render::table::{Cell, Columns, styled};
 use crate::render::terminal::{CAUTION, DIM};
 use crate::render::wording;
 use anstyle::Style;
 use ptslice_analysis::show::Scope;
 use ptslice_analysis::show::tree::{FunctionRow, Repeat, Row, Sibling, Tree};
+use ptslice_analysis::show::values::ScopeValues;
 use ptslice_decoder::Entry;
 use ptslice_text::{counted, duration, grouped};
 use std::io::{self, Write};
@@ -15,7 +16,12 @@ use std::io::{self, Write};
 const MAX_INDENT: usize = 64;
 
 /// The tree is walked twice, first for the columns' widths, so that no row needs to be kept.
-pub fn write(scope: &Scope<'_>, tree: &Tree<'_, '_>, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(
+    scope: &Scope<'_>,
+    tree: &Tree<'_, '_>,
+    values: Option<&ScopeValues<'_>>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut columns = Columns::new(&[">self", ">inclusive", ">time", "function"]);
     let mut greatest = [0; 2];
     tree.rows(&mut |_, row| {
@@ -30,7 +36,7 @@ pub fn write(scope: &Scope<'_>, tree: &Tree<'_, '_>, out: &mut dyn Write) -> io:
     tree.rows(&mut |path, row| {
         let ([own, inclusive], time) = (counts(&row).map(number), time(&row));
         let text = match row {
-            Row::Function(row) => function(scope, path, &row),
+            Row::Function(row) => function(scope, values, path, &row),
             Row::Remark(remark) => {
                 let (text, style) = phrases::remark(scope, remark);
                 let bar = if path.is_empty() { "" } else { "│ " };
@@ -77,10 +83,16 @@ pub(super) fn branch_lines(path: &[Sibling]) -> String {
     text
 }
 
-fn function(scope: &Scope<'_>, path: &[Sibling], row: &FunctionRow<'_>) -> Cell {
+fn function(
+    scope: &Scope<'_>,
+    values: Option<&ScopeValues<'_>>,
+    path: &[Sibling],
+    row: &FunctionRow<'_>,
+) -> Cell {
     let mut text = branch_lines(path);
     text.extend(row.label.map(|label| format!("[{}] ", label.name())));
     text += &wording::function(&row.first.function);
+    text.extend(values.and_then(|known| known.call(row.first)).as_ref().map(values::call));
     text += match row.first.entry {
         Entry::Tail if !path.is_empty() => " (tail call)",
         Entry::Return => " (already running)",

@@ -28,6 +28,7 @@ pub enum Line<'a> {
     Instruction {
         block: &'a Block,
         address: u64,
+        position: u64,
         text: String,
     },
     Decision(Decision),
@@ -48,6 +49,7 @@ pub enum Line<'a> {
 /// A conditional or indirect branch.
 pub struct Decision {
     pub address: u64,
+    pub position: u64,
     /// Such as `vfs_read+0x1c`.
     pub place: String,
     pub text: String,
@@ -130,7 +132,7 @@ impl<'a> Flow<'_, 'a, '_, '_> {
                     self.remarks_before(position, depth + 1)?;
                     match self.detail {
                         Detail::Source => self.source_lines(block, depth + 1)?,
-                        Detail::Instructions => self.instructions(block, depth + 1)?,
+                        Detail::Instructions => self.instructions(block, position, depth + 1)?,
                         Detail::Branches => self.decision(block, position, depth + 1)?,
                     }
                 }
@@ -141,11 +143,11 @@ impl<'a> Flow<'_, 'a, '_, '_> {
         Ok(())
     }
 
-    fn instructions(&mut self, block: &'a Block, depth: usize) -> io::Result<()> {
+    fn instructions(&mut self, block: &'a Block, start: u64, depth: usize) -> io::Result<()> {
         let trace = &self.scope.recording.trace;
-        for instruction in instructions_of(trace, block) {
+        for (position, instruction) in (start..).zip(instructions_of(trace, block)) {
             let (address, text) = (instruction.ip(), text_of(trace, block.view, &instruction));
-            (self.each)(depth, Line::Instruction { block, address, text })?;
+            (self.each)(depth, Line::Instruction { block, address, position, text })?;
         }
         Ok(())
     }
@@ -155,6 +157,7 @@ impl<'a> Flow<'_, 'a, '_, '_> {
         let (trace, address) = (&self.scope.recording.trace, block.last);
         let decision = Decision {
             address,
+            position: position + u64::from(block.instructions).saturating_sub(1),
             place: symbolic(trace, block.view, address),
             text: text_of(trace, block.view, &instruction_at(trace, block.view, address)),
             outcome,

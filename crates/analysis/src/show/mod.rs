@@ -5,6 +5,7 @@ mod notes;
 pub mod outline;
 mod scope;
 pub mod tree;
+pub mod values;
 
 pub use notes::Remark;
 pub use scope::{Label, Scope};

@@ -14,6 +14,8 @@ const MAX_PERIOD: usize = 8;
 pub enum Folding {
     /// Repeats share their rows, and faults are closed.
     Folded,
+    /// Each call has its row, and faults are closed.
+    Unrolled,
     Expanded,
 }
 
@@ -151,7 +153,7 @@ impl<'s, 'a> Tree<'s, 'a> {
         walk.add_remarks(first.start())?;
         let label = if depth > 0 { Label::of(first) } else { None };
         let is_closed_fault =
-            label == Some(Label::Class(Class::Fault)) && self.folding == Folding::Folded;
+            label == Some(Label::Class(Class::Fault)) && self.folding != Folding::Expanded;
         let is_open = !is_closed_fault && depth + 1 < self.scope.depth;
         let hides_calls = !is_open && first.is_covered() && first.descendants > 0;
         let hidden_calls = hides_calls.then_some(first.descendants * count);

@@ -15,7 +15,7 @@ use std::cell::OnceCell;
 use std::path::Path;
 use std::time::SystemTime;
 
-/// Those that lines and inlined functions need. The others are large, and may be compressed.
+/// Those that lines, inlined functions and types need. The others are large, and may be compressed.
 const SECTIONS: [&str; 10] = [
     ".debug_abbrev",
     ".debug_addr",
@@ -79,6 +79,10 @@ impl DebugFile {
             Some(Frame { function, file: path.clone(), path, line: location.line.unwrap_or(0) })
         };
         std::iter::from_fn(|| found.next().ok()?).filter_map(frame).collect()
+    }
+
+    pub fn dwarf(&self) -> gimli::Dwarf<Reader> {
+        self.units.dwarf()
     }
 
     /// Where the one function of this name starts.

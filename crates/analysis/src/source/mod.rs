@@ -9,6 +9,7 @@ mod text;
 mod units;
 
 pub use frame::Frame;
+pub(crate) use units::Reader;
 
 use anyhow::{Context, Result, bail};
 use dwarf::DebugFile;
@@ -105,14 +106,25 @@ impl<'a> Sources<'a> {
         stored.to_bytes()
     }
 
-    fn look_up(&mut self, location: &Location) -> Result<Vec<Frame>> {
-        if let Some(frames) = self.stored.frames(location) {
-            return Ok(frames);
-        }
+    /// The debug information of the file that a place lies in.
+    pub(crate) fn dwarf(&mut self, location: &Location) -> Result<Option<gimli::Dwarf<Reader>>> {
+        self.open_once(location)?;
+        Ok(self.files[&location.object].as_ref().map(DebugFile::dwarf))
+    }
+
+    fn open_once(&mut self, location: &Location) -> Result<()> {
         if !self.files.contains_key(&location.object) {
             let file = self.open(location)?;
             self.files.insert(location.object.clone(), file);
         }
+        Ok(())
+    }
+
+    fn look_up(&mut self, location: &Location) -> Result<Vec<Frame>> {
+        if let Some(frames) = self.stored.frames(location) {
+            return Ok(frames);
+        }
+        self.open_once(location)?;
         let Some(file) = &self.files[&location.object] else { return Ok(Vec::new()) };
         let Some(address) = self.linked(file, location) else { return Ok(Vec::new()) };
         let mut frames = file.frames(address);

@@ -67,7 +67,7 @@ impl Units {
         Some(Dwarf { debug_info: unit.into(), debug_aranges: Default::default(), ..dwarf })
     }
 
-    fn dwarf(&self) -> Dwarf<Reader> {
+    pub fn dwarf(&self) -> Dwarf<Reader> {
         self.sections.borrow_with_sup(self.shared.as_ref(), |section| *section)
     }
 }

@@ -1,0 +1,16 @@
+//! What lay where during one window, learnt by watching it run.
+//!
+//! A *label* says that a struct lies at an address. Pointers that functions take and return make
+//! labels, and so do pointers that are loaded from labelled structs and typed variables. Since
+//! labels are on addresses, it doesn't matter how the code computes them.
+
+mod calls;
+mod casts;
+mod current;
+mod field;
+mod map;
+mod observer;
+mod variables;
+
+pub use field::{Field, Object, Origin};
+pub use observer::Labels;

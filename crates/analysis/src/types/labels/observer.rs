@@ -1,0 +1,306 @@
+//! The pass over a replay that makes and ends labels.
+
+use super::calls::{Effects, FILE_FLAG_BITS, Request, Returns};
+use super::casts::Casts;
+use super::current::Current;
+use super::map::{Claim, Evidence, Map, SiteId, Verdict};
+use super::variables::Variables;
+use crate::types::Types;
+use crate::types::layout::{bits_of, overlap};
+use crate::types::member::Members;
+use crate::types::table::TypeId;
+use crate::types::word::is_kernel_pointer;
+use crate::values::{Access, AccessKind, Event, Executed, Memory, Replay};
+use iced_x86::{FlowControl, Mnemonic, Register};
+use ptslice_decoder::Class;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+/// A kernel stack is no larger, even with KASAN.
+const STACK_SIZE: u64 = 32 << 10;
+/// Bounds the memory for loads that may get a meaning later.
+const MAX_UNEXPLAINED: usize = 1 << 18;
+
+/// What lay where during one window.
+///
+/// Each question names a moment by the index of an instruction. Asked after the whole window was
+/// observed, it has hindsight: a struct is known from its allocation on, however late it was proved.
+pub struct Labels<'t> {
+    pub(super) types: &'t Types,
+    pub(super) map: Map<'t>,
+    pub(super) variables: Variables<'t>,
+    pub(super) current: Current,
+    casts: Casts,
+    /// By the address that was jumped to.
+    effects: FxHashMap<u64, Option<Rc<Effects<'t>>>>,
+    /// The struct that the pointer at an offset of a type points to.
+    pointees: FxHashMap<(TypeId, u64), Option<TypeId>>,
+    /// By address: the latest pointer that was loaded from memory without a label.
+    unexplained: BTreeMap<u64, Loaded>,
+    running: Vec<Running>,
+    borrowed: Vec<Borrowed>,
+    /// The address of the instruction before, if that was a branch.
+    branch: Option<Branch>,
+    time: u64,
+    stack_pointer: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Loaded {
+    value: u64,
+    time: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Branch {
+    address: u64,
+    is_call: bool,
+}
+
+/// A function whose result will say something.
+struct Running {
+    stack_pointer: u64,
+    returns: Returns,
+    request: Request,
+}
+
+/// A label that is sure only until the function that made it returns. After that, the next store
+/// may be for another variable in the same place.
+struct Borrowed {
+    site: SiteId,
+    extent: Range<u64>,
+    /// The stack pointer of that function, while it runs.
+    holder: Option<u64>,
+}
+
+/// Whether an address lies in the part of a stack that is above another.
+fn is_above(address: u64, stack_pointer: u64) -> bool {
+    address.wrapping_sub(stack_pointer) < STACK_SIZE
+}
+
+impl<'t> Labels<'t> {
+    pub fn new(types: &'t Types) -> Self {
+        Self {
+            types,
+            map: Map::new(&types.table),
+            variables: Variables::new(types),
+            current: Current::default(),
+            casts: Casts::new(types),
+            effects: FxHashMap::default(),
+            pointees: FxHashMap::default(),
+            unexplained: BTreeMap::new(),
+            running: Vec::new(),
+            borrowed: Vec::new(),
+            branch: None,
+            time: 0,
+            stack_pointer: 0,
+        }
+    }
+
+    /// Takes every event of the window's replay, of every class.
+    pub fn observe(&mut self, event: &Event<'_>, replay: &Replay<'_>) {
+        if matches!(event, Event::Instruction) {
+            self.observe_instruction(replay.current(), replay.memory());
+        }
+    }
+
+    pub(crate) fn observe_instruction(&mut self, executed: &Executed, memory: &Memory) {
+        let Executed { instruction, before, .. } = executed;
+        self.time = executed.index;
+        self.stack_pointer = before.get(Register::RSP).unwrap_or(0);
+        self.variables.note_offset(before.gs_base);
+        if let Some(branch) = self.branch.take() {
+            self.enter(branch, executed, memory);
+        }
+        for access in &executed.accesses {
+            match access.kind {
+                AccessKind::Load => self.load(access, executed.class, memory),
+                AccessKind::Store => self.store(access),
+            }
+        }
+        if instruction.mnemonic() == Mnemonic::Ret {
+            self.leave(before.get(Register::RAX).unwrap_or(0), memory);
+        }
+        if instruction.flow_control() != FlowControl::Next {
+            let is_call = instruction.mnemonic() == Mnemonic::Call;
+            self.branch = Some(Branch { address: instruction.ip(), is_call });
+        }
+    }
+
+    /// Labels the arguments, if a branch led to the start of a function.
+    fn enter(&mut self, branch: Branch, executed: &Executed, memory: &Memory) {
+        let (types, address, registers) = (self.types, executed.instruction.ip(), &executed.before);
+        let effects = self.effects.entry(address);
+        let Some(effects) =
+            effects.or_insert_with(|| Effects::of(types, address).map(Rc::new)).clone()
+        else {
+            return;
+        };
+        // A loop may begin at the first instruction.
+        let start_of = |address: u64| Some(address - types.symbol(address)?.offset);
+        if !branch.is_call && start_of(branch.address) == Some(address) {
+            return;
+        }
+        for (position, parameter) in effects.signature.parameters.iter().enumerate() {
+            let Some(value) = parameter.value(registers, memory) else { continue };
+            if let Some(type_id) = effects.pointees[position] {
+                self.claim(value, type_id, Evidence::Call, memory);
+            } else if effects.frees == Some(position) {
+                self.map.free(value, self.time);
+            }
+        }
+        let request = match effects.returns {
+            Returns::Nothing => return,
+            Returns::Allocation => Request::at_entry(types, &effects, registers, memory),
+            _ => Request::Unknown,
+        };
+        let (stack_pointer, returns) = (self.stack_pointer, effects.returns);
+        self.running.push(Running { stack_pointer, returns, request });
+    }
+
+    /// Ends the labels in the frame that a return pops, and labels the result.
+    fn leave(&mut self, result: u64, memory: &Memory) {
+        let (top, after) = (self.stack_pointer, self.time + 1);
+        self.borrowed.retain_mut(|borrowed| {
+            borrowed.holder.take_if(|&mut holder| is_above(top, holder));
+            let is_popped = is_above(top, borrowed.extent.start);
+            if is_popped {
+                self.map.end(borrowed.site, after);
+            }
+            !is_popped
+        });
+        // A tail call's return is its caller's too.
+        while let Some(function) = self.running.pop_if(|it| is_above(top, it.stack_pointer)) {
+            match function.returns {
+                _ if function.stack_pointer != top => {}
+                Returns::Struct(id) => self.claim(result, id, Evidence::Call, memory),
+                Returns::FlaggedFile(id) => {
+                    self.claim(result & !FILE_FLAG_BITS, id, Evidence::Call, memory)
+                }
+                Returns::Allocation if is_kernel_pointer(result) => {
+                    let size = function.request.size(self.types, result, memory);
+                    let extent = self.map.allocate(result, size, self.time);
+                    self.take_unexplained(extent);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn store(&mut self, access: &Access) {
+        let stored = access.address..access.address.saturating_add(access.size);
+        self.current.note_store(self.time, access.address);
+        self.borrowed.retain(|borrowed| {
+            let is_over = borrowed.holder.is_none() && overlap(&borrowed.extent, &stored);
+            if is_over {
+                self.map.end(borrowed.site, self.time);
+            }
+            !is_over
+        });
+    }
+
+    fn load(
+        &mut self,
+        &Access { address, size, value, .. }: &Access,
+        class: Class,
+        memory: &Memory,
+    ) {
+        self.variables.note_load(address, value);
+        if let Some(site) = self.map.at(self.time, address)
+            && let Some((base, type_id)) = self.casts.apply(site.extent.start, site.type_id, memory)
+        {
+            self.claim(base, type_id, Evidence::Member, memory);
+        }
+        if size != 8 || !is_kernel_pointer(value) {
+            return;
+        }
+        let Some(holder) = self.holder(self.time, address) else {
+            if !is_above(address, self.stack_pointer) && self.unexplained.len() < MAX_UNEXPLAINED {
+                self.unexplained.insert(address, Loaded { value, time: self.time });
+            }
+            return;
+        };
+        let Some(type_id) = self.pointee(holder.type_id, address - holder.base) else { return };
+        self.current.note_pointer(self.time, address, value);
+        if self.current.task.is_none() && class == Class::Own && self.is_current_task(address) {
+            self.current.task =
+                self.types.size_of(type_id).map(|it| value..value.saturating_add(it));
+        }
+        self.claim(value, type_id, Evidence::Member, memory);
+    }
+
+    /// Some kernels keep that variable in a struct.
+    fn is_current_task(&self, address: u64) -> bool {
+        let is_it = |path: &str| matches!(path, "current_task" | "pcpu_hot.current_task");
+        self.variables.at(address).is_some()
+            && self.field(self.time, address, 8).is_some_and(|field| is_it(&field.path))
+    }
+
+    fn pointee(&mut self, holder: TypeId, offset: u64) -> Option<TypeId> {
+        let types = self.types;
+        *self.pointees.entry((holder, offset)).or_insert_with(|| {
+            let members = Members::at(&types.table, holder, bits_of(offset, 8), u64::MAX);
+            types.pointed_struct(members.map_or(Some(holder), |found| found.innermost_type())?)
+        })
+    }
+
+    /// Labels a struct, and then all that this explains.
+    fn claim(&mut self, base: u64, type_id: TypeId, evidence: Evidence, memory: &Memory) {
+        let mut todo = vec![Claim { base, type_id, evidence, time: self.time, is_on_stack: false }];
+        while let Some(mut claim) = todo.pop() {
+            claim.is_on_stack = is_above(claim.base, self.stack_pointer);
+            if !self.is_plausible(&claim) {
+                continue;
+            }
+            match self.map.claim(claim) {
+                Verdict::Nothing => {}
+                Verdict::Borrowed(site) => self.borrow(site),
+                Verdict::Lasting(extent) => {
+                    if let Some((base, type_id)) =
+                        self.casts.apply(claim.base, claim.type_id, memory)
+                    {
+                        todo.push(Claim { base, type_id, evidence: Evidence::Member, ..claim });
+                    }
+                    for (address, Loaded { value, time }) in self.take_unexplained(extent) {
+                        if self.map.at(time, address).is_some()
+                            && let Some(type_id) = self.pointee(claim.type_id, address - claim.base)
+                        {
+                            let evidence = Evidence::Member;
+                            todo.push(Claim { base: value, type_id, evidence, time, ..claim });
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Pointers may hold flags in their low bits, an error, or an address in a frame that is gone.
+    fn is_plausible(&self, claim: &Claim) -> bool {
+        let size = self.types.size_of(claim.type_id).unwrap_or(0);
+        let alignment = 1 << size.trailing_zeros().min(3);
+        let is_stale = claim.is_on_stack && claim.time < self.time;
+        let is_popped = !claim.is_on_stack && self.stack_pointer.wrapping_sub(claim.base) < 4096;
+        is_kernel_pointer(claim.base)
+            && claim.base.is_multiple_of(alignment)
+            && !is_stale
+            && !is_popped
+    }
+
+    fn borrow(&mut self, site: SiteId) {
+        let holder = self.stack_pointer;
+        match self.borrowed.iter_mut().find(|borrowed| borrowed.site == site) {
+            Some(known) => drop(known.holder.get_or_insert(holder)),
+            None => {
+                let extent = self.map.site(site).extent.clone();
+                self.borrowed.retain(|known| self.map.site(known.site).is_alive());
+                self.borrowed.push(Borrowed { site, extent, holder: Some(holder) });
+            }
+        }
+    }
+
+    fn take_unexplained(&mut self, extent: Range<u64>) -> Vec<(u64, Loaded)> {
+        self.unexplained.extract_if(extent, |_, _| true).collect()
+    }
+}

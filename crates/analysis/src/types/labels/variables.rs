@@ -1,0 +1,70 @@
+//! Global and per-CPU variables by address.
+
+use crate::types::table::TypeId;
+use crate::types::word::{KERNEL_IMAGE, is_kernel_pointer};
+use crate::types::{SymbolAt, Types};
+use std::ops::Range;
+
+/// More than any guest has.
+const MAX_CPUS: u64 = 1024;
+
+pub struct Variable<'t> {
+    pub symbol: SymbolAt<'t>,
+    pub type_id: Option<TypeId>,
+}
+
+pub struct Variables<'t> {
+    types: &'t Types,
+    /// The addresses of the per-CPU symbols.
+    per_cpu: Range<u64>,
+    /// Where the kernel lists the offsets.
+    offset_table: Range<u64>,
+    /// How far each CPU's copy lies from the symbols.
+    offsets: Vec<u64>,
+}
+
+impl<'t> Variables<'t> {
+    pub fn new(types: &'t Types) -> Self {
+        let address = |name| types.address_of(name).unwrap_or(0);
+        let table = types.address_of("__per_cpu_offset");
+        Self {
+            types,
+            per_cpu: address("__per_cpu_start")..address("__per_cpu_end"),
+            offset_table: table.map_or(0..0, |start| start..start.saturating_add(8 * MAX_CPUS)),
+            offsets: Vec::new(),
+        }
+    }
+
+    /// In the kernel, the base of GS is the CPU's offset.
+    pub fn note_offset(&mut self, offset: u64) {
+        if !self.offsets.contains(&offset)
+            && offset != 0
+            && is_kernel_pointer(offset.wrapping_add(self.per_cpu.start))
+            && (self.offsets.len() as u64) < MAX_CPUS
+        {
+            self.offsets.push(offset);
+        }
+    }
+
+    /// The kernel looks up the offsets of the other CPUs.
+    pub fn note_load(&mut self, address: u64, value: u64) {
+        if self.offset_table.contains(&address)
+            && self.types.symbol(address).is_some_and(|symbol| symbol.name == "__per_cpu_offset")
+        {
+            self.note_offset(value);
+        }
+    }
+
+    pub fn at(&self, address: u64) -> Option<Variable<'t>> {
+        let mut linked = self.offsets.iter().map(|&offset| address.wrapping_sub(offset));
+        let address = match linked.find(|linked| self.per_cpu.contains(linked)) {
+            Some(linked) => linked,
+            None if address >= KERNEL_IMAGE => address,
+            None => return None,
+        };
+        match self.types.variable(address) {
+            Some((symbol, type_id)) => Some(Variable { symbol, type_id: Some(type_id) }),
+            None => Some(Variable { symbol: self.types.symbol(address)?, type_id: None }),
+        }
+    }
+}

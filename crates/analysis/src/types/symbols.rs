@@ -1,0 +1,92 @@
+//! The kernel's symbols, of data as well as of code.
+
+use super::table::Name;
+use ptslice_kernel::kallsyms::Entry;
+use rustc_hash::FxHashMap;
+use std::fmt;
+use std::ops::Range;
+
+/// No variable is taken to reach further. Beyond lie strings and tables without a name.
+const MAX_SIZE: u64 = 1 << 16;
+
+/// An address by its symbol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SymbolAt<'a> {
+    pub name: &'a str,
+    pub offset: u64,
+}
+
+impl fmt::Display for SymbolAt<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.offset {
+            0 => write!(out, "{}", self.name),
+            offset => write!(out, "{}+{offset:#x}", self.name),
+        }
+    }
+}
+
+pub(super) struct Symbol {
+    pub address: u64,
+    pub name: Name,
+    pub module: Option<Name>,
+}
+
+#[derive(Default)]
+pub(super) struct Symbols {
+    /// In order of address.
+    all: Vec<Symbol>,
+    /// `None` for a name that several symbols have.
+    addresses: FxHashMap<Name, Option<u64>>,
+}
+
+impl Symbols {
+    pub fn parse(kallsyms: &[u8]) -> Self {
+        let mut symbols = Self::default();
+        for entry in kallsyms.split(|&byte| byte == b'\n').filter_map(Entry::parse) {
+            // Each function has one of these for the padding before it.
+            if !entry.name.starts_with("__pfx_") {
+                let (address, name) = (entry.address, Name::from(entry.name));
+                let known = symbols.addresses.entry(name.clone()).or_insert(Some(address));
+                if *known != Some(address) {
+                    *known = None;
+                }
+                symbols.all.push(Symbol { address, name, module: entry.module.map(Into::into) });
+            }
+        }
+        symbols.all.sort_by_key(|symbol| symbol.address);
+        symbols
+    }
+
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    /// Of the only symbol with this name.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        *self.addresses.get(name)?
+    }
+
+    /// The indices of the symbols that start last at or before an address. There are none if the
+    /// address may lie outside their image.
+    pub fn find(&self, address: u64) -> Range<usize> {
+        let end = self.all.partition_point(|symbol| symbol.address <= address);
+        let Some(last) = self.all[..end].last() else { return 0..0 };
+        let is_followed = self.all.get(end).is_some_and(|next| next.module == last.module);
+        let reach = if is_followed { MAX_SIZE } else { 1 };
+        if address - last.address >= reach {
+            return 0..0;
+        }
+        self.all[..end].partition_point(|symbol| symbol.address < last.address)..end
+    }
+
+    pub fn get(&self, indices: Range<usize>) -> &[Symbol] {
+        &self.all[indices]
+    }
+
+    /// Of several names, the linker's marks for sections are the last choice.
+    pub fn at(&self, address: u64) -> Option<SymbolAt<'_>> {
+        let rank = |symbol: &&Symbol| (symbol.name.starts_with('_'), symbol.name.len());
+        let symbol = self.get(self.find(address)).iter().min_by_key(rank)?;
+        Some(SymbolAt { name: &symbol.name, offset: address - symbol.address })
+    }
+}

@@ -1,7 +1,9 @@
 //! A finding, with its places and source lines.
 
 use super::infer::{self, Finding};
+use super::reason::Reason;
 use super::replay::Replay;
+use super::site::{Caller, Site};
 use crate::call::Call;
 use crate::place::Place;
 use crate::source::Sources;
@@ -21,6 +23,67 @@ pub struct Answer {
     pub loaded: Option<Site>,
     /// Why there is no answer, or why it may be wrong.
     pub doubt: Option<&'static str>,
+    /// What is explained.
+    pub subject: Subject,
+    /// Whether it comes from logged values. Otherwise it is inferred from the control flow.
+    pub from_values: bool,
+    /// With values, at most 5 conditions that led to it, the decision first.
+    pub because: Vec<Reason>,
+    /// Where the call crashed, or where a result that is no error was made.
+    pub site: Option<Site>,
+    pub(super) errno: Option<u32>,
+}
+
+/// What an answer explains.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Subject {
+    /// The call's result.
+    Result,
+    /// The error in a netlink ACK, or at the end of a dump.
+    #[non_exhaustive]
+    NetlinkAck {
+        /// The text of an extended ACK.
+        message: Option<String>,
+    },
+    /// The result in an io_uring completion.
+    #[non_exhaustive]
+    Completion {
+        /// The request's, if this call submitted it.
+        user_data: Option<u64>,
+    },
+    /// The oops or panic that ended the call.
+    Crash,
+    /// What a function returned.
+    #[non_exhaustive]
+    Function {
+        /// Its symbol.
+        name: String,
+        /// As its type reads.
+        value: String,
+    },
+}
+
+impl Answer {
+    /// For the call's result, with nothing known yet.
+    pub(super) fn blank(window: &Window) -> Self {
+        Self {
+            window: window.clone(),
+            origins: Vec::new(),
+            loaded: None,
+            doubt: None,
+            subject: Subject::Result,
+            from_values: false,
+            because: Vec::new(),
+            site: None,
+            errno: window.errno(),
+        }
+    }
+
+    /// The error that is explained, if it is one.
+    pub fn errno(&self) -> Option<u32> {
+        self.errno
+    }
 }
 
 /// How an errno came about.
@@ -49,33 +112,10 @@ pub struct Decision {
     pub tested: Option<String>,
 }
 
-/// An instruction, and the calls that led to it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Site {
-    /// The function that was running.
-    pub function: String,
-    /// The instruction.
-    pub place: Place,
-    /// The outermost first.
-    pub callers: Vec<Caller>,
-}
-
-/// A function, and where it made a call.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Caller {
-    /// Its name.
-    pub function: String,
-    /// Its call or jump.
-    pub place: Place,
-}
-
 /// Explains a call's result. It fails only if a vmlinux that `sources` was given is unfit.
 pub fn explain(trace: &Trace, sources: &mut Sources<'_>, call: &Call) -> Result<Answer> {
     let window = &call.window;
-    let mut answer =
-        Answer { window: window.clone(), origins: Vec::new(), loaded: None, doubt: None };
+    let mut answer = Answer::blank(window);
     if window.ret.is_none() {
         answer.doubt = Some("the recording doesn't hold the call's result");
     }

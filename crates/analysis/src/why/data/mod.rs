@@ -1,0 +1,19 @@
+//! Answers from logged values: back from a result to where it was made, and from the condition that
+//! chose it to the data that this looked at.
+
+mod answerer;
+mod choice;
+mod comparison;
+mod condition;
+mod names;
+mod other_way;
+mod reasons;
+mod recorder;
+mod subject;
+mod tape;
+mod term;
+mod trail;
+mod window;
+mod words;
+
+pub use window::Replayed;

@@ -1,0 +1,253 @@
+//! What the kernel's source calls a value, and how it would write its number.
+
+use super::tape::Tape;
+use super::term::{Shape, Term};
+use super::trail::{Holding, Source};
+use crate::types::{self, Field, Kind, Labels, Meaning, Parameter, Passed, Signature, Types};
+use crate::values::Memory;
+use crate::why::reason::{Operand, Provenance};
+use crate::why::walk::arithmetic::{cut, errno_in, signed};
+use crate::why::walk::cell::{ARGUMENTS, Cell};
+use ptslice_decoder::syscall;
+
+/// An address this far behind a pointer argument is told by that argument.
+const ARGUMENT_REACH: u64 = 4096;
+
+pub struct Names<'n> {
+    pub tape: &'n Tape<'n>,
+    pub types: &'n Types,
+    pub labels: &'n Labels<'n>,
+    /// At the end of the tape.
+    pub memory: &'n Memory,
+    pub syscall: &'n str,
+    pub arguments: Vec<u64>,
+}
+
+/// A term that has a name.
+pub struct Named {
+    /// Such as `file->f_mode`, `count` or `capable()`.
+    pub label: String,
+    /// All of it, even if the term is only some of its bytes.
+    pub value: u64,
+    pub style: Style,
+    /// Such as `argument 3`.
+    pub remark: Option<String>,
+}
+
+/// How to write a term's value, and the constants that it meets.
+#[derive(Clone)]
+pub enum Style {
+    Field(Box<Field>),
+    /// Its position, and how many of its low bits the term lacks.
+    Argument(usize, u64),
+    Typed(Meaning),
+    Plain,
+}
+
+impl Names<'_> {
+    /// `mask` has the bits of it that matter.
+    pub fn of(&self, term: &Term, mask: u64) -> Option<Named> {
+        let trail = term.trail.as_ref()?;
+        if let Shape::Argument(position) = term.shape {
+            let shift = 8 * (trail.first().cell.start() % 8);
+            return Some(Named {
+                label: self.argument(position),
+                value: self.arguments.get(position).copied().unwrap_or(term.value),
+                style: Style::Argument(position, shift),
+                remark: Some(format!("argument {}", position + 1)),
+            });
+        }
+        let user = self.user_memory(term);
+        if let Some((copy, field)) = self.fields(term, mask).next() {
+            return Some(Named {
+                label: field.expression.clone(),
+                value: self.whole(&field, copy, term.value & mask),
+                style: Style::Field(Box::new(field)),
+                remark: user.map(|place| format!("from user memory at {place}")),
+            });
+        }
+        if let Some(place) = user {
+            let (label, remark) = (format!("*({place})"), Some("user memory".into()));
+            return Some(Named { label, value: term.value, style: Style::Plain, remark });
+        }
+        let callee = term.callee(self.tape).filter(|_| !matches!(term.shape, Shape::Memory))?;
+        let label = format!("{}()", self.tape.frames[callee].function.name);
+        Some(Named { label, value: term.value, style: self.result_style(callee), remark: None })
+    }
+
+    /// The parameter of a frame that a term came in by.
+    pub fn parameter(&self, term: &Term, frame: usize) -> Option<Named> {
+        let cell = term.trail.as_ref()?.holder(self.tape.frames[frame].steps.start)?;
+        let is_it = |parameter: &&Parameter| matches!(parameter.passed, Passed::Register(register) if cell.is_in(register));
+        let parameter =
+            self.signature(frame)?.parameters.iter().find(is_it).filter(|_| cell.start() == 0)?;
+        let style = Style::Typed(parameter.meaning.clone());
+        Some(Named { label: parameter.name.clone(), value: term.value, style, remark: None })
+    }
+
+    /// The arguments of a frame that say something by themselves: numbers, names and strings.
+    pub fn plain_arguments(&self, frame: usize) -> Vec<(String, Term)> {
+        let start = self.tape.frames[frame].steps.start;
+        let parameters = self.signature(frame).map_or(&[][..], |signature| &signature.parameters);
+        let each = parameters.iter().filter_map(|parameter| {
+            let (Passed::Register(register), Some(id)) =
+                (&parameter.passed, parameter.meaning.type_id)
+            else {
+                return None;
+            };
+            let cell = Cell::register(*register).low(self.types.size_of(id)?.max(1));
+            let term = Term::of(self.tape, cell, start);
+            let text = self.types.describe(&parameter.meaning, term.value, self.memory);
+            let is_telling = self.types.kind_of(id) != Kind::Pointer || text.contains('"');
+            (is_telling && ARGUMENTS.contains(register))
+                .then(|| (format!("{}={text}", parameter.name), term))
+        });
+        each.collect()
+    }
+
+    pub fn signature(&self, frame: usize) -> Option<&Signature> {
+        let first = self.tape.own_steps(frame, usize::MAX).next()?;
+        self.types.signature(self.tape.instruction(first).ip())
+    }
+
+    pub fn result_style(&self, frame: usize) -> Style {
+        let meaning = self.signature(frame).and_then(|signature| signature.result.clone());
+        meaning.map_or(Style::Plain, Style::Typed)
+    }
+
+    /// The fields and globals that a term was read from, the latest first.
+    pub fn fields<'t>(
+        &'t self,
+        term: &'t Term,
+        mask: u64,
+    ) -> impl Iterator<Item = (&'t Holding, Field)> {
+        let copies = term.trail.iter().flat_map(|trail| &trail.copies);
+        copies.filter_map(move |copy| {
+            let (address, size) = (copy.cell.address()?, copy.cell.size);
+            let index = self.tape.steps.get(copy.read)?.index;
+            let field = self.labels.bits(index, address, size, cut(mask, size))?;
+            let is_saved_register =
+                field.object.as_ref().is_some_and(|object| object.name == "pt_regs");
+            (!is_saved_register).then_some((copy, field))
+        })
+    }
+
+    /// A field's value, of which `part` was read. The rest is known if nothing changed it later.
+    fn whole(&self, field: &Field, copy: &Holding, part: u64) -> u64 {
+        let around = Cell::memory(copy.cell.start() & !7, 8);
+        let last_store = self.tape.last_store(around, self.tape.steps.len());
+        let is_unchanged = last_store.is_none_or(|(step, _)| step < copy.read);
+        let part = field.align(cut(part, copy.cell.size));
+        match field.read(self.memory) {
+            Some(whole) if is_unchanged && whole & part == part && !field.is_whole => whole,
+            _ if field.is_whole => {
+                self.tape.value(copy.cell, copy.read).map_or(part, |value| field.align(value))
+            }
+            _ => part,
+        }
+    }
+
+    fn argument(&self, position: usize) -> String {
+        let parameter = syscall::parameters(self.syscall).unwrap_or_default().get(position);
+        parameter.map_or_else(|| format!("arg{}", position + 1), |parameter| parameter.name.into())
+    }
+
+    /// Where in the caller's memory a term lay, such as `uaddr + 2`.
+    fn user_memory(&self, term: &Term) -> Option<String> {
+        let Source::Memory(address) = term.source()? else { return None };
+        (address as i64 >= 0).then(|| self.user_address(address))
+    }
+
+    pub fn user_address(&self, address: u64) -> String {
+        let offsets = self.arguments.iter().map(|&argument| address.wrapping_sub(argument));
+        let counted =
+            offsets.enumerate().take(syscall::parameters(self.syscall).map_or(0, <[_]>::len));
+        match counted.min_by_key(|&(_, offset)| offset) {
+            Some((position, 0)) => self.argument(position),
+            Some((position, offset @ ..ARGUMENT_REACH)) => {
+                format!("{} + {offset}", self.argument(position))
+            }
+            _ => format!("{address:#x}"),
+        }
+    }
+
+    /// What a term is itself, leaving aside its operands: each field that held it, and its source.
+    pub fn operands(&self, term: &Term, mask: u64) -> Vec<Operand> {
+        let operand = |origin, name| Operand { value: term.value, origin, name, argument: None };
+        let mut operands = Vec::new();
+        for (copy, field) in self.fields(term, mask) {
+            let origin = match field.origin {
+                types::Origin::Global => Provenance::Global,
+                _ => Provenance::Field,
+            };
+            let value = self.whole(&field, copy, term.value & mask);
+            operands.push(Operand { value, ..operand(origin, Some(field.name)) });
+        }
+        if let Some(callee) = term.callee(self.tape) {
+            operands.push(operand(
+                Provenance::Result,
+                Some(self.tape.frames[callee].function.name.clone()),
+            ));
+        }
+        match (&term.shape, self.user_memory(term)) {
+            (&Shape::Argument(position), _) => operands.push(Operand {
+                value: self.arguments.get(position).copied().unwrap_or(term.value),
+                argument: Some(position + 1),
+                ..operand(Provenance::Argument, Some(self.argument(position)))
+            }),
+            (_, Some(place)) => operands.push(operand(Provenance::User, Some(place))),
+            (Shape::Memory, _) if operands.is_empty() => {
+                operands.push(operand(Provenance::Field, None))
+            }
+            (Shape::Constant, _) if operands.is_empty() => {
+                operands.push(operand(Provenance::Constant, None))
+            }
+            _ => {}
+        }
+        operands
+    }
+
+    /// A whole value.
+    pub fn value(&self, style: &Style, value: u64, size: u64) -> String {
+        match style {
+            Style::Field(field) => self.types.describe(&field.meaning, value, self.memory),
+            Style::Argument(position, _) => {
+                syscall::format_argument(self.syscall, *position, &self.arguments, value)
+            }
+            Style::Typed(meaning) => self.types.describe(meaning, value, self.memory),
+            Style::Plain => self.plain(value, size),
+        }
+    }
+
+    /// A constant that a term is compared with.
+    pub fn constant(&self, style: &Style, value: u64, size: u64) -> String {
+        let value = match style {
+            Style::Field(field) => field.align(value),
+            Style::Argument(_, shift) => value << shift,
+            _ => value,
+        };
+        self.value(style, value, size)
+    }
+
+    /// Bits that are picked from a term.
+    pub fn mask(&self, style: &Style, mask: u64) -> String {
+        match style {
+            Style::Field(field) => self.types.format_mask(&field.meaning, field.align(mask)),
+            Style::Argument(position, shift) => {
+                syscall::format_mask(self.syscall, *position, &self.arguments, mask << shift)
+            }
+            Style::Typed(meaning) => self.types.format_mask(meaning, mask),
+            Style::Plain => format!("{mask:#x}"),
+        }
+    }
+
+    pub fn plain(&self, value: u64, size: u64) -> String {
+        let errno = errno_in(value, size).filter(|&errno| errno > 1).and_then(syscall::errno_name);
+        match (errno, self.types.symbol(value), signed(value, size.max(4))) {
+            (Some(name), ..) => format!("-{name}"),
+            (_, Some(symbol), _) => symbol.to_string(),
+            (_, _, small @ -4096..=65536) => small.to_string(),
+            _ => format!("{value:#x}"),
+        }
+    }
+}

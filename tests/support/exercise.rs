@@ -9,7 +9,8 @@ pub fn decode(trace: &Trace, choice: usize) -> Result<(Report, Vec<Window>), Err
     (options.threads, options.caches) = (1, !choice.is_multiple_of(7));
     options.cut = match choice % 5 {
         1 => Cut::Threads,
-        2 => Cut::Syscalls(Vec::from_iter(Syscall::parse("getpid").filter(|_| choice % 10 == 2))),
+        2 if choice % 10 == 2 => Cut::Syscalls(Vec::from_iter(Syscall::parse("getpid"))),
+        2 => Cut::Syscalls(Vec::new()),
         3 => Cut::Function("do_syscall_64".into()),
         _ => Cut::Triggers,
     };

@@ -5,7 +5,7 @@ use ptslice_clock::tsc::TscConversion;
 use ptslice_kernel::symbols::{Definition, SymbolTable};
 use ptslice_perf::code_notes::{CodeNote, Function, ModuleFunctions};
 use rustc_hash::FxHashSet;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 
 /// Caches know the code that they rest on by lines of `1 << LINE_BITS` bytes.
@@ -94,8 +94,8 @@ pub(super) fn gather(
 #[derive(Default)]
 struct List {
     changes: Vec<Change>,
-    /// Where the symbols start that were registered and not yet unregistered.
-    registered: BTreeSet<u64>,
+    /// The end of each symbol that was registered and not yet unregistered, by its start.
+    registered: BTreeMap<u64, u64>,
     logged_pages: BTreeSet<u64>,
     /// The time up to which the emulator's log lacks nothing.
     logged_until: u64,
@@ -109,14 +109,18 @@ impl List {
     fn add_symbol(&mut self, symbol: KernelSymbol) {
         let KernelSymbol { time, address, length, name, is_bpf, is_unregistered } = symbol;
         // The kernel gives a BPF trampoline a page's length, though it packs them closely.
-        let end = address.saturating_add(length);
-        let neighbour = self.registered.range(address..end).find(|&&start| start != address);
-        let range = address..neighbour.copied().unwrap_or(end);
+        // The recorder registers it just before, with the length of the code that it found.
+        let mut end = address.saturating_add(length);
+        if is_bpf && let Some(&known) = self.registered.get(&address) {
+            end = end.min(known);
+        }
+        let neighbour = self.registered.range(address..end).find(|(start, _)| **start != address);
+        let range = address..neighbour.map_or(end, |(&start, _)| start);
         if is_unregistered {
             self.registered.remove(&address);
             return self.add(time, range, Kind::Freed);
         }
-        self.registered.insert(address);
+        self.registered.insert(address, range.end);
         // perf lists the programs that were there before it with time 0, and kcore has those.
         if is_bpf && time != 0 {
             self.add(time, range.clone(), Kind::Unknown);

@@ -17,6 +17,11 @@ pub(super) fn is_padding(bytes: &[u8]) -> bool {
     bytes.starts_with(&[INT3; PADDING]) || bytes.starts_with(&[0; PADDING])
 }
 
+/// The same, or with the last few bytes of it, which look like a probe's breakpoint.
+pub(super) fn may_be_padding(bytes: &[u8]) -> bool {
+    bytes.first() == Some(&INT3) || is_padding(bytes)
+}
+
 /// Where a symbol of a module or of BPF ends. `bytes_at` gives the code from an address on.
 pub(super) fn end_of<'a>(symbol: &Symbol<'_>, bytes_at: impl Fn(u64) -> &'a [u8]) -> u64 {
     let start = symbol.range.start;

@@ -170,7 +170,7 @@ impl Kernel {
         let history = &self.history;
         let copied = self.copied(address);
         // Nearly all code only ever gets patches.
-        if !history.has_more_than_patches(address) && !extent::is_padding(copied) {
+        if !history.has_more_than_patches(address) && !extent::may_be_padding(copied) {
             let length = copy(copied, buffer).min((PAGE - address % PAGE) as usize);
             history.patch(version, 0..u32::MAX, address, &mut buffer[..length]);
             return length;
@@ -192,7 +192,9 @@ impl Kernel {
         };
         // What runs where our copy has padding was put there later.
         let is_core = || self.listed(address).is_some_and(|symbol| symbol.module.is_none());
-        if extent::is_padding(bytes) && !is_core() {
+        let is_nameless = || self.named(version, address).is_none();
+        if extent::is_padding(bytes) && !is_core() || extent::may_be_padding(bytes) && is_nameless()
+        {
             return 0;
         }
         // The next page may be one that the emulator logged.

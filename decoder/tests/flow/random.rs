@@ -109,9 +109,9 @@ impl<'a> Cpu<'a> {
     }
 
     fn pass_return(&mut self) {
-        match self.stack.pop().filter(|_| self.chance.u8(..30) > 0) {
-            Some(caller) => self.at = caller,
-            None => _ = self.wander(),
+        match self.stack.pop() {
+            Some(caller) if self.chance.u8(..30) > 0 => self.at = caller,
+            _ => _ = self.wander(),
         }
         if self.compresses && self.compressible.pop_back() == Some(self.at) {
             self.decide(true);

@@ -140,6 +140,29 @@ fn a_trampolines_stated_length_ends_at_its_neighbour() {
 }
 
 #[test]
+fn a_trampoline_ends_where_the_recorder_found_its_end() {
+    let (mut story, trampoline) = (Story::default(), PROGRAM - 64);
+    story.load(19, trampoline, "trampoline", 4);
+    story.sideband.kernel_symbols[0].is_bpf = false;
+    story.ksymbol(20, trampoline, "trampoline", false);
+    story.unload(30, trampoline);
+    story.sideband.kernel_symbols[1..].iter_mut().for_each(|symbol| symbol.length = PAGE);
+    let kernel = story.kernel();
+    for time in [25, 35] {
+        assert_eq!(at(&kernel, PROGRAM, time), (Some(2), Some("bpf_prog_0")));
+        assert_eq!(at(&kernel, CLASSIC, time), (Some(3), None));
+    }
+}
+
+#[test]
+fn the_last_bytes_of_padding_are_no_breakpoint() {
+    let mut story = Story::default();
+    story.unload(10, PROGRAM);
+    let slack = CLASSIC - 8 - 2;
+    assert_eq!(at(&story.kernel(), slack, 15), (None, None));
+}
+
+#[test]
 fn later_code_is_not_there_before_its_time() {
     let mut story = Story::default();
     story.load(20, FREE, "later", 4);

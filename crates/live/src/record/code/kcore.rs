@@ -12,6 +12,8 @@ use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+/// What the kernel fills unused code memory with.
+const INT3: u8 = 0xcc;
 const PATH: &str = "/proc/kcore";
 const VSYSCALL_PAGE: u64 = 0xffff_ffff_ff60_0000;
 pub const ELF_64: Ctx = Ctx { container: Container::Big, le: Endian::Little };
@@ -121,8 +123,11 @@ fn core_headers(ranges: &[Range<u64>]) -> Result<Vec<u8>> {
 
 /// Whether this is only what the kernel fills unused or unmapped code memory with.
 pub fn is_blank(bytes: &[u8]) -> bool {
-    const INT3: u8 = 0xcc;
     bytes.iter().all(|&byte| byte == INT3) || bytes.iter().all(|&byte| byte == 0)
+}
+
+pub fn length_before_padding(code: &[u8]) -> usize {
+    memchr::memmem::find(code, &[INT3; 8]).unwrap_or(code.len())
 }
 
 fn explain(error: &io::Error) -> String {

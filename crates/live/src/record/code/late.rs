@@ -3,7 +3,7 @@
 //! back if it turns out that the code was freed before we read it.
 
 use super::btf;
-use super::kcore::{LiveKernel, is_blank};
+use super::kcore::{LiveKernel, is_blank, length_before_padding};
 use super::kernel::Saved;
 use super::log::CodeLog;
 use super::module::{self, ModuleCopy, Pages};
@@ -189,7 +189,11 @@ impl LateCode {
 
     fn copy_program(&mut self, program: Program, records: &mut Records) {
         let Program { when, range, name, heard_at } = &program;
-        let code = self.kernel.read(range.clone()).unwrap_or_default();
+        let mut code = self.kernel.read(range.clone()).unwrap_or_default();
+        if name.starts_with("bpf_trampoline") {
+            // Its stated length is a page, and takes in other programs.
+            code.truncate(length_before_padding(&code));
+        }
         if !is_blank(&code) {
             // perf takes bytes only for a region of this kind, and the first record decides.
             let mut before = *when;

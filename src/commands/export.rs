@@ -3,6 +3,7 @@
 use super::flags::{InputArgs, LineArgs, SelectArgs};
 use crate::render::export::{Subject, callgrind, csv, flamegraph, folded, html, lcov, perfetto};
 use anyhow::{Context, Result, ensure};
+use ptslice_analysis::on_deep_stack;
 use ptslice_analysis::select::Selection;
 use ptslice_system::output;
 use std::io::{BufWriter, IsTerminal, Write};
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  ptslice export --format html -o calls.html         windows, paths, flame graph and call tree
+  ptslice export --format html -o calls.html         shapes, windows, trees, causes and costs
   ptslice export --format flamegraph -o calls.svg    where the instructions went
   ptslice export --format perfetto -o calls.pftrace  a timeline for ui.perfetto.dev
   ptslice export --failed --format lcov -o err.info  the lines that the failing calls ran")]
@@ -30,7 +31,7 @@ pub struct Args {
     #[arg(long, value_enum, ignore_case = true)]
     axis: Option<perfetto::Axis>,
     /// perfetto, html: give single windows their functions, up to this many instructions in all
-    /// [default: 10000000]
+    /// [default: 10000000 for perfetto, 5000000000 for html]
     #[arg(long, value_name = "INSTRUCTIONS")]
     detail: Option<u64>,
     /// csv: what a row is [default: windows]
@@ -44,7 +45,7 @@ pub struct Args {
     lines: LineArgs,
 }
 
-const DETAIL: u64 = 10_000_000;
+const PERFETTO_DETAIL: u64 = 10_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -77,9 +78,14 @@ impl Format {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    on_deep_stack(|| export(&args))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn export(args: &Args) -> Result<()> {
     let format = args.settle_format()?;
     let recording = args.input.open(args.trace.as_deref())?;
-    let export = |out: &mut dyn Write| {
+    let write = |out: &mut dyn Write| {
         let mut subject = Subject::new(Selection::new(&recording, args.select.filter())?)?;
         let mut out = BufWriter::with_capacity(64 << 10, out);
         args.write(format, &mut subject, &mut out)?;
@@ -87,17 +93,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
         anyhow::Ok(subject)
     };
     let subject = if args.is_for_stdout() {
-        export(&mut std::io::stdout().lock())?
+        write(&mut std::io::stdout().lock())?
     } else {
         ensure!(
             !recording.consists_of(&args.output),
             "{} is part of the recording; choose another name",
             args.output.display()
         );
-        output::write_whole(&args.output, |file| export(file))?
+        output::write_whole(&args.output, |file| write(file))?
     };
     subject.tell();
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 impl Args {
@@ -125,16 +131,19 @@ impl Args {
     }
 
     fn write(&self, format: Format, subject: &mut Subject<'_>, out: &mut dyn Write) -> Result<()> {
-        let (recording, detail) = (subject.recording, self.detail.unwrap_or(DETAIL));
+        let recording = subject.recording;
+        let detail_or = |default| self.detail.unwrap_or(default);
         let sources = || self.lines.sources(&recording.trace, &self.input.source);
         match format {
-            Format::Perfetto => perfetto::write(subject, self.axis, detail, out),
+            Format::Perfetto => {
+                perfetto::write(subject, self.axis, detail_or(PERFETTO_DETAIL), out)
+            }
             Format::Folded => folded::write(subject, out),
             Format::Flamegraph => flamegraph::write(subject, out),
             Format::Callgrind => callgrind::write(subject, &mut sources()?, out),
             Format::Lcov => lcov::write(subject, &mut sources()?, out),
             Format::Csv => csv::write(subject, self.rows.unwrap_or_default(), out),
-            Format::Html => html::write(subject, detail, out),
+            Format::Html => html::write(subject, detail_or(html::DETAIL), &mut sources()?, out),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Writes JSON that is safe on a terminal and inside a web page.
+//! Writes JSON that is safe on a terminal.
 
 use anyhow::Result;
 use serde::{Serialize, Serializer};
@@ -32,13 +32,6 @@ pub fn write_rows(
 pub fn write_indented(value: &impl Serialize, out: &mut dyn Write) -> Result<()> {
     write_escaped(&serde_json::to_string_pretty(value)?, out)?;
     Ok(writeln!(out)?)
-}
-
-/// Without `<`, nothing in the data can end its element.
-pub fn for_script(value: &impl Serialize) -> Result<String> {
-    let mut text = Vec::new();
-    serialize(value, Safe::default(), &mut text)?;
-    Ok(String::from_utf8(text)?.replace('<', "\\u003c"))
 }
 
 fn serialize(value: &impl Serialize, formatter: Safe, out: impl Write) -> io::Result<()> {
@@ -133,9 +126,7 @@ mod tests {
         write_indented(&value, &mut indented).unwrap();
         write_line(&value, &mut line).unwrap();
         write_rows(&value, 1, &mut rows).unwrap();
-        let script = for_script(&value).unwrap();
-        assert!(!script.contains('<'));
-        for (text, lines) in [(line, 1), (rows, 4), (indented, 13), (script.into_bytes(), 1)] {
+        for (text, lines) in [(line, 1), (rows, 4), (indented, 13)] {
             let text = String::from_utf8(text).unwrap();
             assert_eq!(text.lines().count(), lines, "{text}");
             assert!(!text.replace('\n', "").contains(char::is_control), "{text:?}");

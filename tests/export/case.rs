@@ -47,6 +47,13 @@ impl Case {
         command
     }
 
+    /// The JSON that another command prints of the same recording.
+    pub fn ask(&self, command: &str, flags: &[&str]) -> Value {
+        let mut ptslice = ptslice();
+        ptslice.args([command, "--json"]).arg(&self.trace).args(&self.flags).args(flags);
+        serde_json::from_str(&stdout_of(&mut ptslice)).unwrap()
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
     }

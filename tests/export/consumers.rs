@@ -2,7 +2,6 @@
 
 use crate::case::{Counts, sum_by_name};
 use crate::support::stdout_of;
-use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
@@ -38,39 +37,6 @@ pub fn callgrind(file: &Path, flags: &[&str]) -> (String, Counts) {
 
 pub fn xpath(file: &Path, query: &str) -> String {
     stdout_of(Command::new("xmllint").args(["--xpath", query]).arg(file))
-}
-
-/// Opens a page or a picture in Chromium, and gives the value of a function's body run in it.
-pub fn browse(file: &Path, body: &str) -> Value {
-    let mut chromium = Command::new("chromium");
-    let probe = format!(
-        "<script>//<![CDATA[
-        const every = (selector) => [...document.querySelectorAll(selector)];
-        const texts = (selector) => every(selector).map((found) => found.textContent);
-        const click = (target) => target.dispatchEvent(new MouseEvent('click', {{ bubbles: true }}));
-        let outcome;
-        try {{ outcome = (() => {{ {body} }})(); }} catch (error) {{ outcome = error.stack; }}
-        document.documentElement.setAttribute('outcome', new TextEncoder().encode(JSON.stringify(outcome)));
-        //]]></script>"
-    );
-    let mut page = std::fs::read_to_string(file).unwrap();
-    page.insert_str(page.rfind("</").unwrap(), &probe);
-    let scratch = tempfile::tempdir().unwrap();
-    let copy = scratch.path().join(file.file_name().unwrap());
-    std::fs::write(&copy, page).unwrap();
-    chromium.args(["--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage"]);
-    chromium.args([
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        "--window-size=1400,1000",
-        "--dump-dom",
-    ]);
-    chromium.arg(format!("--user-data-dir={}", scratch.path().join("profile").display()));
-    let document = stdout_of(chromium.arg(copy));
-    let bytes = document.split(" outcome=\"").nth(1).expect("the script ran").split('"').next();
-    let bytes: Vec<u8> = bytes.unwrap().split(',').map(|byte| byte.parse().unwrap()).collect();
-    let outcome: Value = serde_json::from_slice(&bytes).unwrap();
-    assert!(outcome.is_object(), "{outcome}");
-    outcome
 }
 
 #[derive(Debug, Default)]

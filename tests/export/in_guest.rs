@@ -1,7 +1,8 @@
 //! A program with debug information, known line counts, marks and hostile names, recorded in a guest.
 
+use crate::browser::chromium::Chromium;
 use crate::case::Case;
-use crate::consumers::{self, browse};
+use crate::consumers;
 use crate::support::{Guest, GuestRun, stdout_of, workload_with};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -102,16 +103,16 @@ fn names_stay_text() {
     assert!(functions.iter().any(|row| row["name"] == format!("'{LEAF}")));
     let slices = consumers::perfetto(&case.export("a.pftrace", &[]));
     assert_eq!(slices.iter().filter(|s| s.name == LEAF.replace('\\', r"\\")).count(), 21);
-    let script = "return { texts: texts('td, text, #flame div'), bold: texts('b').length };";
     let function = format!("{LEAF} [load]");
-    for (file, names) in
-        [("a.svg", &[&function[..]][..]), ("a.html", &[&function, THREAD, "<b>before 2"])]
-    {
-        let seen = browse(&case.export(file, &[]), script);
-        assert_eq!(seen["bold"], 0);
-        for name in names {
-            let mut texts = seen["texts"].as_array().unwrap().iter();
-            assert!(texts.any(|text| text.as_str().unwrap().starts_with(name)), "{name}: {seen}");
-        }
-    }
+    let mut browser = Chromium::start();
+    browser.open(&case.export("a.svg", &[]), "");
+    assert!(browser.texts("text").iter().any(|text| text.starts_with(&function)));
+    assert!(browser.texts("b").is_empty());
+    browser.open(&case.export("a.html", &[]), "#w1");
+    assert!(browser.text("#facts").contains(THREAD));
+    assert!(browser.texts("#tree .name").contains(&function));
+    assert!(browser.texts("#flame .frame").contains(&function));
+    browser.click("#marks-label");
+    assert!(browser.column("marks", "mark").contains(&"<b>before 2".into()));
+    assert!(browser.texts(".grid b, #facts b, #flame b").is_empty());
 }

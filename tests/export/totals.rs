@@ -1,6 +1,7 @@
 //! Every export holds the same numbers as `decode --json`.
 
-use crate::case::{Case, Counts, sum_by_name};
+use crate::browser::page_data;
+use crate::case::{Case, sum_by_name};
 use crate::consumers::{self, Slice, number};
 use crate::support::capture;
 use serde_json::Value;
@@ -52,7 +53,7 @@ fn check_plain_formats(case: &Case) {
     assert!(!expected.is_empty());
     assert_eq!(consumers::folded(&case.text("folded", &[])), expected);
     check_csv(case);
-    check_page_data(case);
+    page_data::check(case);
 }
 
 fn check_with_other_programs(case: &Case) {
@@ -95,30 +96,6 @@ fn check_flame_graph(case: &Case) {
     assert_eq!((lines[0][0], number(lines[0][2])), ("all", case.instructions()));
     let frames = lines[1..].chunks(2).map(|title| (title[0][0], number(title[1][1])));
     assert_eq!(sum_by_name(frames), case.functions());
-}
-
-/// The page's drawing of this data is tested in a browser.
-fn check_page_data(case: &Case) {
-    let page = case.text("html", &[]);
-    let data = page.split(r#"type="application/json">"#).nth(1).unwrap().split("</script>").next();
-    let data: Value = serde_json::from_str(data.unwrap()).unwrap();
-    let list = |value: &Value| value.as_array().unwrap().clone();
-    let counts = |trees: Vec<u64>| -> Counts {
-        let nodes = trees.into_iter().flat_map(|tree| list(&data["trees"][tree as usize]));
-        sum_by_name(nodes.map(|node| {
-            let name = data["frames"][node[1].as_u64().unwrap() as usize][0].as_str().unwrap();
-            (name.split(' ').next().unwrap(), node[3].as_u64().unwrap())
-        }))
-    };
-    assert_eq!(counts(vec![0]), case.functions());
-    let windows = list(&data["windows"]);
-    assert_eq!(
-        counts(windows.iter().filter_map(|row| row[12].as_u64()).collect()),
-        case.functions()
-    );
-    assert_eq!(windows.len(), case.list("windows").len());
-    assert_eq!(list(&data["paths"]).len(), case.list("paths").len());
-    assert_eq!(data["instructions"], case.instructions());
 }
 
 fn check_timelines(case: &Case) {

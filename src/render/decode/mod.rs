@@ -3,4 +3,4 @@
 pub mod json;
 pub mod listing;
 pub mod report;
-mod shapes;
+pub mod shapes;

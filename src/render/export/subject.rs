@@ -70,11 +70,19 @@ impl<'a> Subject<'a> {
         self.warnings.push(warning.into());
     }
 
-    /// Where the trace is from, the notes and the warnings, each one printable line.
-    pub fn remarks(&self) -> Vec<String> {
+    /// Where the trace is from, and what the export covers.
+    pub fn notes(&self) -> Vec<String> {
         let machine = wording::machine(&self.recording.trace.origin());
-        let all = machine.iter().chain(&self.notes).chain(&self.warnings);
-        all.map(|line| printable(line).into_owned()).collect()
+        machine.into_iter().chain(self.notes.iter().cloned()).collect()
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// The notes and the warnings, each one printable line.
+    pub fn remarks(&self) -> Vec<String> {
+        self.notes().iter().chain(&self.warnings).map(|line| printable(line).into_owned()).collect()
     }
 
     /// Says the same on stderr, since not every format has a place for it.

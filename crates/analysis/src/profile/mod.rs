@@ -3,6 +3,7 @@
 pub mod contexts;
 pub mod coverage;
 mod executed;
+pub mod forest;
 pub mod graph;
 mod names;
 pub mod sampled;

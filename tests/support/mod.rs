@@ -23,7 +23,7 @@ pub fn ptslice() -> Command {
     Command::new(PTSLICE)
 }
 
-/// fixtures/NAME.ptpack: `uname`, `openat` or `migrate`. fixtures/README.md says what they hold.
+/// fixtures/NAME.ptpack: `uname`, `openat`, `migrate` or `values`. fixtures/README.md says what they hold.
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/{name}.ptpack"))
 }

@@ -1,9 +1,12 @@
 //! A guest that crashes or hangs leaves a recording that reaches that moment.
 
 use crate::support::{ExecutionLog, perf, ptslice, set_up, stdout_of, workload};
+use iced_x86::{Instruction, Register};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use object::{Object, ObjectSection, ObjectSymbol};
+use ptslice_analysis::Recording;
+use ptslice_analysis::values::{Event, Registers, Values};
 use serde_json::Value;
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -104,6 +107,27 @@ impl Scene {
         assert!(console.contains(&format!("+{:#x}/", self.offset + 2)), "{console}");
     }
 
+    /// The instruction with which a window's values end, which must not have retired.
+    fn last_unfinished(&self, trace: &str, window: &Value) -> (Instruction, Registers) {
+        let recording = Recording::open(&self.path(trace)).unwrap();
+        let values = Values::of(&recording.trace).unwrap().unwrap();
+        let mut last = None;
+        let replay = |window, steps| {
+            let mut replay = values.replay(&window, &steps);
+            while let Some(event) = replay.advance()? {
+                let executed = replay.current();
+                match event {
+                    Event::Unfinished => last = Some((executed.instruction, executed.before)),
+                    Event::Instruction => last = None,
+                    Event::Step(_) => {}
+                }
+            }
+            Ok(())
+        };
+        recording.replay(&[window["id"].as_u64().unwrap()], replay).unwrap();
+        last.expect("the last instruction faulted")
+    }
+
     /// The last instructions that `show` prints for a window.
     fn last_instructions(&self, trace: &str, window: &Value) -> String {
         let shown =
@@ -116,7 +140,7 @@ impl Scene {
 #[test]
 fn a_panic_keeps_every_instruction_and_show_ends_at_the_fault() {
     let scene = Scene::with_module(READ_NULL);
-    let flags = "--cpus 2 --execution-log log -s newuname,init_module,getpgid";
+    let flags = "--cpus 2 --values --execution-log log -s newuname,init_module,getpgid";
     let unseen = workload("unseen");
     let script =
         format!("{} refuse 2; {AWAIT_ROUNDS}; taskset -c 1 /sbin/insmod bad.ko", unseen.display());
@@ -135,6 +159,8 @@ fn a_panic_keeps_every_instruction_and_show_ends_at_the_fault() {
         assert_eq!(window["name"], "init_module");
         let end = scene.last_instructions(trace, &window);
         assert!(end.contains("mov (%rax),%eax") && end.contains("init_module"), "{end}");
+        let (instruction, registers) = scene.last_unfinished(trace, &window);
+        assert_eq!((instruction.memory_base(), registers.general[0]), (Register::RAX, 0));
     }
 
     let mut script = Command::new(perf());

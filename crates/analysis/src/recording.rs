@@ -118,14 +118,16 @@ impl Recording {
         let (Ok(path), Ok(recording)) = (path.canonicalize(), self.path.canonicalize()) else {
             return false;
         };
-        let directory = if recording.is_dir() { Some(&*recording) } else { recording.parent() };
-        let is_inside =
-            |name| directory.is_some_and(|directory| path.starts_with(directory.join(name)));
-        path == recording
-            || path == recording.join(file::DATA)
-            || [file::NOTES, file::KCORE_DIR, file::SYMFS, file::VALUES, file::BTF]
-                .into_iter()
-                .any(is_inside)
+        // Beside a `data` file lies the rest of its recording. Other files share only a kcore_dir.
+        let parts: Vec<_> = match recording.parent() {
+            _ if recording.is_dir() => file::ALL.map(|name| recording.join(name)).into(),
+            Some(directory) if recording.ends_with(file::DATA) => {
+                file::ALL.map(|name| directory.join(name)).into()
+            }
+            directory => directory.iter().map(|place| place.join(file::KCORE_DIR)).collect(),
+        };
+        is_same_file(&path, &recording)
+            || path.ancestors().any(|outer| parts.iter().any(|part| is_same_file(outer, part)))
     }
 
     fn decode(
@@ -137,6 +139,19 @@ impl Recording {
         let progress = (self.show_progress)(self.trace.size());
         named(self.trace.decode(options, &mut Forwarder { with_steps, each, progress }), &self.path)
     }
+}
+
+/// Also through a hard link or a bind mount.
+#[cfg(unix)]
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    identity(a).is_some() && identity(a) == identity(b)
+}
+
+#[cfg(not(unix))]
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    a == b
 }
 
 type EachWindow<'a> = dyn FnMut(Window, Option<FoldedSteps>) -> Verdict + 'a;

@@ -28,9 +28,11 @@ pub mod file {
     pub const CRASH: &str = "crash.txt";
     /// How that line ends if the recording went on after the crash.
     pub const CRASH_SURVIVED: &str = "and went on";
-    /// With `--values`: the log, and a directory with the BTF of the kernel and of each module.
+    /// With `--values`: the log, a directory with the BTF of the kernel and of each module, and the
+    /// lines that kallsyms gained during the recording.
     pub const VALUES: &str = "values";
     pub const BTF: &str = "btf";
+    pub const SYMBOLS: &str = "symbols";
     pub const SYMFS: &str = "symfs";
     pub const KCORE_DIR: &str = "kcore_dir";
     pub const KCORE: &str = "kcore";
@@ -38,5 +40,5 @@ pub mod file {
     pub const MODULES: &str = "modules";
 
     /// All that may lie directly in the directory.
-    pub const ALL: [&str; 7] = [DATA, NOTES, CRASH, VALUES, BTF, SYMFS, KCORE_DIR];
+    pub const ALL: [&str; 8] = [DATA, NOTES, CRASH, VALUES, BTF, SYMBOLS, SYMFS, KCORE_DIR];
 }

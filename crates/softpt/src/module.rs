@@ -64,6 +64,21 @@ impl Module {
 
     /// The functions that lie at least partly in a range, in the order of kallsyms.
     pub fn functions(&self, memory: &mut impl Memory, within: Range<u64>) -> Option<Vec<Symbol>> {
+        self.symbols(memory, within, b"tw")
+    }
+
+    /// Likewise its variables and constants, if the kernel keeps their names.
+    pub fn variables(&self, memory: &mut impl Memory, within: Range<u64>) -> Option<Vec<Symbol>> {
+        self.symbols(memory, within, b"bdr")
+    }
+
+    /// `kinds` are the letters that kallsyms has for them.
+    fn symbols(
+        &self,
+        memory: &mut impl Memory,
+        within: Range<u64>,
+        kinds: &[u8],
+    ) -> Option<Vec<Symbol>> {
         let [symbols, count, strings, types] = words(memory, self.table)?;
         let count = count & u64::from(u32::MAX);
         if count > MAX_SYMBOLS {
@@ -71,20 +86,20 @@ impl Module {
         }
         let symbols = memory.bytes(symbols, count as usize * ELF_SYMBOL_SIZE)?;
         let types = memory.bytes(types, count as usize)?;
-        let mut functions = Vec::new();
+        let mut found = Vec::new();
         for (symbol, kind) in symbols.as_chunks::<ELF_SYMBOL_SIZE>().0.iter().zip(types) {
             let [head, address, size] = to_words(symbol);
             let end = address.saturating_add(size.max(1));
-            if !b"tw".contains(&kind) || end <= within.start || within.end <= address {
+            if !kinds.contains(&kind) || end <= within.start || within.end <= address {
                 continue;
             }
             let name = string(memory, strings.wrapping_add(head & u64::from(u32::MAX)))?;
             // Sections have no name, and kallsyms hides the assembler's own labels.
             if !name.is_empty() && !name.starts_with(".L") && !name.starts_with('$') {
-                functions.push(Symbol { address, size, name });
+                found.push(Symbol { address, size, name });
             }
         }
-        Some(functions)
+        Some(found)
     }
 }
 

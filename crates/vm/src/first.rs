@@ -15,6 +15,8 @@ const WRITE: usize = 1;
 const OPEN: usize = 2;
 const CLOSE: usize = 3;
 const IOCTL: usize = 16;
+const ACCESS: usize = 21;
+const NANOSLEEP: usize = 35;
 const EXECVE: usize = 59;
 const CHDIR: usize = 80;
 const FCHDIR: usize = 81;
@@ -38,6 +40,9 @@ core::arch::global_asm!(".globl _start", "_start:", "call {}", sym main);
 #[cfg_attr(not(first_process), allow(dead_code))]
 extern "C" fn main() -> ! {
     load_modules();
+    if syscall(ACCESS, [address(c"/steady")]) == 0 {
+        settle();
+    }
     say(b"\nptslice: booted\n");
     // The host sends a line when it wants the guest to go on.
     let mut line = [0u8; 8];
@@ -64,6 +69,13 @@ extern "C" fn main() -> ! {
     let arguments = [address(c"ptslice-init"), 0];
     let errno = syscall(EXECVE, [address(c"ptslice"), arguments.as_ptr() as usize]);
     fail(errno, b"run", c"ptslice")
+}
+
+/// A steady guest boots in a second of its own time, and sleeps in none of ours. For two minutes, its
+/// kernel still reseeds its random generator often, and it measures the TSC's rate again.
+fn settle() {
+    let seconds_and_nanoseconds: [u64; 2] = [130, 0];
+    syscall(NANOSLEEP, [seconds_and_nanoseconds.as_ptr() as usize]);
 }
 
 /// The modules are /A, /B and so on, in the order of their dependencies.

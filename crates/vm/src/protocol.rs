@@ -25,6 +25,7 @@ pub struct Job {
     pub umask: u32,
     pub hostname: OsString,
     pub now: SystemTime,
+    /// The random generator of a steady guest keeps its saved state.
     pub is_steady: bool,
     pub outputs: Vec<OsString>,
     /// The directory that holds the kernel's modules.

@@ -141,12 +141,8 @@ impl Files {
         let kernel = kcore_dir.map(|directory| KernelFiles::open(&directory)).transpose()?;
         let values = match &pack {
             Some(pack) => ValueFiles::in_pack(pack),
-            None => ValueFiles {
-                // One that can't be read counts as cut short, and the trace is still of use.
-                log: own(file::VALUES).map(|path| Bytes::map(&path).unwrap_or_default()),
-                btf: own(file::BTF).map(|path| Btf::all_in(&path)).unwrap_or_default(),
-                kallsyms: kernel.as_ref().map(|kernel| kernel.kallsyms.clone()).unwrap_or_default(),
-            },
+            None if own(file::VALUES).is_some() => ValueFiles::open(directory, kernel.as_ref()),
+            None => ValueFiles::default(),
         };
         Ok(Self {
             crash,
@@ -170,6 +166,18 @@ fn kcore_dir_at(path: &Path) -> PathBuf {
 }
 
 impl ValueFiles {
+    /// A file that can't be read counts as empty, since the trace is of use without it.
+    fn open(directory: &Path, kernel: Option<&KernelFiles>) -> Self {
+        let read = |name| Bytes::map(&directory.join(name)).unwrap_or_default();
+        let mut kallsyms = kernel.map(|kernel| kernel.kallsyms.clone()).unwrap_or_default();
+        let later = read(file::SYMBOLS);
+        if !later.is_empty() {
+            kallsyms = [&*kallsyms, &*later].concat().into();
+        }
+        let btf = Btf::all_in(&directory.join(file::BTF));
+        Self { log: Some(read(file::VALUES)), btf, kallsyms }
+    }
+
     fn in_pack(pack: &Sections) -> Self {
         let btf = pack.under(section::BTF);
         Self {

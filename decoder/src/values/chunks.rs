@@ -22,6 +22,13 @@ struct RawHeader {
     since: u64,
 }
 
+impl RawHeader {
+    /// For the mark of the end.
+    fn limit_reached(&self) -> Option<Missing> {
+        if self.since == 0 { None } else { Some(Missing::at_limit(self.since)) }
+    }
+}
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Header {
@@ -37,8 +44,8 @@ impl Header {
     }
 }
 
-/// Turns the software PT unit's log into a recording's. One that is cut short stays so.
-pub fn compress(mut raw: impl Read, mut out: impl Write) -> io::Result<()> {
+/// Turns the software PT unit's log into a recording's. Returns why it ends early, if it does.
+pub fn compress(mut raw: impl Read, mut out: impl Write) -> io::Result<Option<Missing>> {
     out.write_all(&MAGIC)?;
     out.write_all(&VERSION.to_le_bytes())?;
     let mut packer = zstd::bulk::Compressor::new(3)?;
@@ -51,7 +58,9 @@ pub fn compress(mut raw: impl Read, mut out: impl Write) -> io::Result<()> {
             raw.read_exact(&mut records)
         });
         match read {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return out.flush(),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                return Ok(Some(Missing::cut_short()));
+            }
             read => read?,
         }
         let frame = packer.compress(&records)?;
@@ -59,6 +68,9 @@ pub fn compress(mut raw: impl Read, mut out: impl Write) -> io::Result<()> {
         header.checksum = header.true_checksum();
         out.write_all(bytemuck::bytes_of(&header))?;
         out.write_all(&frame)?;
+        if header.raw.cpu == END {
+            return Ok(header.raw.limit_reached());
+        }
     }
 }
 
@@ -105,7 +117,7 @@ impl Chunks {
             if header.checksum != header.true_checksum() || inflated > MAX_INFLATED {
                 break Some(Missing::damaged("fails its checksum"));
             } else if cpu == END {
-                break if since == 0 { None } else { Some(Missing::at_limit(since)) };
+                break header.raw.limit_reached();
             }
             let offset = (file.len() - rest.0.len()) as u64;
             let Some(frame) = file.part(offset, header.stored.into()) else {

@@ -18,7 +18,7 @@ impl Missing {
     }
 
     pub(super) fn cut_short() -> Self {
-        Self::Cut("the log of values is cut short; get another copy, or record again".into())
+        Self::Cut("the log of values is cut short, so later windows have none; record again".into())
     }
 
     pub(super) fn at_limit(limit: u64) -> Self {

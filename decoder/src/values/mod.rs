@@ -23,7 +23,7 @@ pub fn btf(trace: &Trace) -> impl Iterator<Item = (&str, &[u8])> {
     trace.files.values.btf.iter().map(|btf| (&*btf.name, &*btf.bytes))
 }
 
-/// The text of kallsyms, with the data symbols. A pack has it only beside values.
+/// The text of kallsyms, with variables and with modules that were loaded later. Empty without values.
 pub fn kallsyms(trace: &Trace) -> &[u8] {
     &trace.files.values.kallsyms
 }

@@ -89,7 +89,9 @@ pub fn record_in_guest(settings: &Settings, output: &Path) -> Result<Recorded> {
 /// Moves the software PT unit's log into the recording.
 fn add_values(log: &Path, recording: &Path) -> io::Result<()> {
     let stored = File::create_new(recording.join(ptslice_perf::file::VALUES))?;
-    ptslice_decoder::values::compress(File::open(log)?, stored)?;
+    if let Some(early_end) = ptslice_decoder::values::compress(File::open(log)?, stored)? {
+        terminal::warn(early_end);
+    }
     fs::remove_file(log)
 }
 

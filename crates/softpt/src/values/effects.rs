@@ -169,3 +169,43 @@ enum Width {
 fn extension(modrm: u8) -> u8 {
     modrm >> 3 & 7
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use iced_x86::{Decoder, DecoderOptions, InstructionInfoFactory, OpAccess};
+
+    #[test]
+    fn no_instruction_writes_a_register_that_is_not_read_afterwards() {
+        let (mut random, mut factory) =
+            (fastrand::Rng::with_seed(1), InstructionInfoFactory::new());
+        let mut narrowed = 0;
+        for _ in 0..300_000 {
+            let rex = random.u8(0x40..0x50);
+            let prefixes = [&[][..], &[rex], &[0x66], &[0xf3, rex], &[0xf0, rex], &[rex, 0x65]];
+            let escape = &[0x0f][..random.usize(..2)];
+            let rest = random.u128(..).to_le_bytes();
+            let bytes = [random.choice(prefixes).unwrap(), escape, &rest].concat();
+            let bitness = if random.u8(..4) == 0 { 32 } else { 64 };
+            let instruction = Decoder::new(bitness, &bytes, DecoderOptions::NONE).decode();
+            if instruction.is_invalid() {
+                continue;
+            }
+            let bytes = &bytes[..instruction.len()];
+            let writes = Effects::of(bytes).writes;
+            narrowed += u32::from(writes != ALL);
+            for used in factory.info(&instruction).used_registers() {
+                let register = used.register().full_register();
+                if register.is_gpr()
+                    && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+                {
+                    assert!(
+                        writes & 1 << register.number() != 0,
+                        "{bytes:02x?} writes {register:?}"
+                    );
+                }
+            }
+        }
+        assert!(narrowed > 100_000, "{narrowed}");
+    }
+}

@@ -12,12 +12,9 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 const SHARED_MEMORY: &str = "/dev/shm";
-/// A steady guest boots in a second of its own time, and sleeps in none of ours. Meanwhile its kernel
-/// measures the TSC's rate again, which would put a trace's times out, and stops reseeding so often.
-const SETTLING_TIME: Duration = Duration::from_secs(130);
 
 fn mount_new(kind: &str, place: &str, options: &str) -> Result<()> {
     fs::create_dir_all(place)?;
@@ -57,9 +54,7 @@ pub fn mount_pseudo_file_systems(job: &Job) -> Result<()> {
 
 pub fn prepare(job: &Job) -> Result<()> {
     // A resumed guest has the random state and the time of the day that it was saved.
-    if job.is_steady {
-        std::thread::sleep(SETTLING_TIME);
-    } else {
+    if !job.is_steady {
         reseed(job)?;
     }
     clock_settime(ClockId::CLOCK_REALTIME, job.now.duration_since(UNIX_EPOCH)?.into())?;

@@ -125,7 +125,7 @@ impl<'a> Launch<'a> {
 
     /// What `command` needs in order to boot rather than resume.
     pub fn boot_arguments(&self) -> Result<Vec<String>> {
-        write_initramfs(&self.path("initramfs"), self.kernel)?;
+        write_initramfs(&self.path("initramfs"), self.kernel, self.settings)?;
         let parameters = format!("tsc_early_khz={} {}", self.tsc_khz, self.kernel_parameters());
         let words = ["-kernel", "kernel", "-initrd", "initramfs", "-append", &parameters];
         Ok(words.map(String::from).into())
@@ -162,13 +162,17 @@ impl<'a> Launch<'a> {
     }
 }
 
-fn write_initramfs(path: &Path, kernel: &Kernel) -> Result<()> {
+fn write_initramfs(path: &Path, kernel: &Kernel, settings: &Settings) -> Result<()> {
     const EXECUTABLE_FILE: u32 = 0o100_755;
     let modules = kernel.modules.as_deref().map(|path| Modules::in_directory(path).for_boot());
     let modules = modules.transpose()?.unwrap_or_default();
     let modules = ('A'..).map(String::from).zip(modules.iter().map(|module| &module.bytes[..]));
+    let mut files: Vec<_> = modules.chain([("init".into(), FIRST_PROCESS)]).collect();
+    if settings.is_steady {
+        files.push(("steady".into(), &[]));
+    }
     let mut archive = Vec::new();
-    for (name, bytes) in modules.chain([("init".into(), FIRST_PROCESS)]) {
+    for (name, bytes) in files {
         let entry = cpio::NewcBuilder::new(&name).mode(EXECUTABLE_FILE);
         let mut file = entry.write(&mut archive, bytes.len().try_into()?);
         file.write_all(bytes)?;

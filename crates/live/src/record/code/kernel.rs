@@ -1,8 +1,8 @@
 //! Saves the kernel's code and symbols as they are when the recording begins.
 
-use super::btf;
 use super::kcore::{ELF_64, LiveKernel};
 use super::module::{self, Pages};
+use super::names::Names;
 use super::watch::Watch;
 use crate::linux::kallsyms::{self, Kallsyms};
 use crate::linux::ring::PAGE;
@@ -31,6 +31,8 @@ pub struct Saved {
     pub module_list: Option<u64>,
     pub modules: BTreeMap<String, Pages>,
     pub watch: Watch,
+    /// Present if values are logged.
+    pub names: Option<Names>,
 }
 
 /// Writes `kcore_dir`, and describes it in `records`. With values, the types are saved too.
@@ -55,7 +57,6 @@ pub fn save(
     kernel.copy(&ranges, &mut create(file::KCORE)?)?;
     create(file::MODULES)?.write_all(modules.as_bytes())?;
     create(file::KALLSYMS)?.write_all(kallsyms.text())?;
-    btf::save_all(directory)?;
 
     let mut describe = |name: &str, range: Range<u64>, file_offset, notes: &str| {
         let build_id = std::fs::read(notes).ok().and_then(|notes| build_id(&notes));
@@ -81,7 +82,13 @@ pub fn save(
         );
     }
     let (text_end, module_list) = (whole_pages(text).end, kallsyms.address_of("modules"));
-    Ok(Saved { text_end, module_list, modules: module_pages, watch })
+    Ok(Saved {
+        text_end,
+        module_list,
+        modules: module_pages,
+        watch,
+        names: Names::start(directory)?,
+    })
 }
 
 /// The allocations in the modules' area that hold code. Thunks and classic BPF filters have no

@@ -2,11 +2,11 @@
 //! their bytes and modules only by name, so they are copied as soon as we hear of them. A copy is taken
 //! back if it turns out that the code was freed before we read it.
 
-use super::btf;
 use super::kcore::{LiveKernel, is_blank, length_before_padding};
 use super::kernel::Saved;
 use super::log::CodeLog;
 use super::module::{self, ModuleCopy, Pages};
+use super::names::Names;
 use super::watch::Watch;
 use crate::record::file::Recording;
 use crate::record::file::records::Records;
@@ -37,8 +37,7 @@ pub struct LateCode {
     awaited: Vec<Program>,
     copies: Vec<Copied>,
     notes: Vec<CodeNote>,
-    /// The modules whose types are yet to be saved.
-    new_modules: Vec<String>,
+    names: Option<Names>,
     /// The names of what was gone before it could be copied.
     missed: BTreeSet<String>,
 }
@@ -93,7 +92,7 @@ impl LateCode {
             awaited: Vec::new(),
             copies: saved.modules.into_iter().map(in_kcore).collect(),
             notes: Vec::new(),
-            new_modules: Vec::new(),
+            names: saved.names,
             missed: BTreeSet::new(),
         }
     }
@@ -154,7 +153,9 @@ impl LateCode {
 
     /// Call this after the trace was drained, so that the emulator's log covers all of that.
     pub fn write_notes(&mut self, recording: &mut Recording) -> Result<()> {
-        self.new_modules.drain(..).try_for_each(|name| btf::save(&recording.directory, &name))?;
+        if let Some(names) = &mut self.names {
+            names.save(&self.kernel, &recording.directory)?;
+        }
         let mut logged = Vec::new();
         if Instant::now() >= self.next_look {
             // Without a clock, a change spoils the code from the start.
@@ -216,7 +217,9 @@ impl LateCode {
     }
 
     fn copy_module(&mut self, when: Trailer, name: String, records: &mut Records) {
-        self.new_modules.push(name.clone());
+        if let Some(names) = &mut self.names {
+            names.on_module_load(&name);
+        }
         let Some(copy) = ModuleCopy::take(&self.kernel, &name) else {
             self.missed.insert(name);
             return;
@@ -259,6 +262,9 @@ impl LateCode {
     }
 
     fn note_freed(&mut self, owner: &Owner, freed_at: u64) {
+        if let (Some(names), Owner::Module(_)) = (&mut self.names, owner) {
+            names.on_module_free();
+        }
         let is_freed = |program: &mut Program| {
             *owner == Owner::Program { address: program.range.start }
                 && program.when.origin.time <= freed_at

@@ -1,11 +1,11 @@
 //! The code that a trace is decoded against. A trace holds only the decisions.
 
-mod btf;
 pub mod kcore;
 pub mod kernel;
 pub mod late;
 mod log;
 mod module;
+mod names;
 pub mod uprobes;
 pub mod user;
 mod watch;

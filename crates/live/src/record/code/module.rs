@@ -5,7 +5,7 @@ use crate::linux::kallsyms::{self, Kallsyms};
 use crate::linux::ring::PAGE;
 use ptslice_kernel::modules;
 use ptslice_perf::code_notes::Function;
-use ptslice_softpt::module::{Memory, Module};
+use ptslice_softpt::module::{Memory, Module, Symbol};
 use ptslice_system::procfs::read_value;
 use ptslice_text::parse_number;
 use std::collections::{BTreeMap, BTreeSet};
@@ -105,9 +105,23 @@ fn section_address(module: &str, section: &str) -> Option<u64> {
     parse_number(&read_value(format!("/sys/module/{module}/sections/{section}"))?)
 }
 
-fn find(mut kernel: &LiveKernel, name: &str) -> Option<Module> {
+pub fn find(mut kernel: &LiveKernel, name: &str) -> Option<Module> {
     let module = Module::at(&mut kernel, section_address(name, ".gnu.linkonce.this_module")?)?;
     (module.name == name).then_some(module)
+}
+
+/// The lines that kallsyms has for its functions and variables. Reading that file would take seconds.
+pub fn as_in_kallsyms(mut kernel: &LiveKernel, module: &Module) -> Option<String> {
+    let area = kernel.last_segment()?;
+    let functions = module.functions(&mut kernel, area.clone())?;
+    let variables = module.variables(&mut kernel, area)?;
+    let mut lines = String::new();
+    for (kind, symbols) in [('t', functions), ('d', variables)] {
+        for Symbol { address, name, .. } in symbols {
+            lines += &format!("{address:016x} {kind} {name}\t[{}]\n", module.name);
+        }
+    }
+    Some(lines)
 }
 
 fn functions_of(mut kernel: &LiveKernel, module: &Module) -> Option<Vec<Function>> {

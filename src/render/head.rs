@@ -1,16 +1,19 @@
 //! What every view says about a call before and after its own part.
 
 use crate::render::terminal::{BAD, CAUTION, DIM, HEADING};
-use crate::render::wording::{self};
+use crate::render::wording;
 use ptslice_analysis::Recording;
 use ptslice_analysis::call::Call;
+use ptslice_analysis::types;
 use ptslice_decoder::{Class, Window};
 use ptslice_text::{counted, duration, grouped, printable};
 use std::io::{self, Write};
 
-/// `#1 openat(dfd=AT_FDCWD, filename="/etc/passwd", flags=0, mode=0) = 3`, and any problems.
+/// `#1 openat(dfd=AT_FDCWD, filename="/etc/passwd", flags=O_RDONLY, mode=0) = 3`, and any problems.
 pub fn write_call(recording: &Recording, window: &Window, out: &mut dyn Write) -> io::Result<()> {
-    let arguments = wording::arguments(&recording.trace, window).unwrap_or_else(|| "...".into());
+    let known = types::arguments_with_strings(recording, &[window]).remove(&window.id);
+    let arguments =
+        known.as_ref().map_or("...".into(), |all| wording::named_arguments(window, all));
     let (name, arguments) = (printable(&window.name), printable(&arguments));
     let style = if window.errno().is_some() { BAD.bold() } else { HEADING };
     let result = wording::result(window);
@@ -19,9 +22,7 @@ pub fn write_call(recording: &Recording, window: &Window, out: &mut dyn Write) -
         "{DIM}#{}{DIM:#} {HEADING}{name}{HEADING:#}({arguments}) = {style}{result}{style:#}",
         window.id
     )?;
-    if let Some(note) =
-        wording::argument_note(&recording.trace.arguments(window).unwrap_or_default())
-    {
+    if let Some(note) = known.as_deref().and_then(wording::argument_note) {
         writeln!(out, "{DIM}{note}{DIM:#}")?;
     }
     for problem in &window.problems {

@@ -1,8 +1,8 @@
 //! How all views spell a call's arguments and result, a function, a path and where a trace is from.
 
+use ptslice_analysis::types;
 use ptslice_decoder::{Argument, Classes, Function, Origin, Trace, Window, syscall};
 
-const AT_FDCWD: i32 = -100;
 pub const EMULATED: &str = "emulated: instruction counts are exact, times mean nothing";
 pub const ENTRY_CODE: &str =
     "Entry and exit code, where most mitigations run, lies outside every window.";
@@ -23,8 +23,13 @@ pub fn result(window: &Window) -> String {
 
 /// `dfd=AT_FDCWD, filename="/etc/passwd"`, if they are known.
 pub fn arguments(trace: &Trace, window: &Window) -> Option<String> {
-    let named = |argument: &Argument| format!("{}={}", argument.name, value(argument));
-    Some(trace.arguments(window)?.iter().map(named).collect::<Vec<_>>().join(", "))
+    Some(named_arguments(window, &types::arguments(trace, window)?))
+}
+
+pub fn named_arguments(window: &Window, arguments: &[Argument]) -> String {
+    let values = types::spell_arguments(window, arguments);
+    let named = arguments.iter().zip(values).map(|(it, value)| format!("{}={value}", it.name));
+    named.collect::<Vec<_>>().join(", ")
 }
 
 /// Why a string argument isn't shown as the program passed it, if it isn't.
@@ -33,22 +38,6 @@ pub fn argument_note(arguments: &[Argument]) -> Option<&'static str> {
     texts.any(|text| text.contains(char::REPLACEMENT_CHARACTER)).then_some(
         "a string argument is not valid UTF-8 as recorded: the kernel replaces the bytes 0x80 to 0x9f by `.`",
     )
-}
-
-fn value(Argument { name, c_type, value, text, .. }: &Argument) -> String {
-    let is_pointer = c_type.contains('*');
-    // Registers are recorded whole, and an int's upper half means nothing.
-    let is_int = matches!(c_type.trim_start_matches("const "), "int" | "pid_t" | "clockid_t");
-    let signed = if is_int { i64::from(*value as i32) } else { *value as i64 };
-    match text {
-        Some(text) => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")),
-        None if *value == 0 => if is_pointer { "NULL" } else { "0" }.into(),
-        None if name.ends_with("fd") && *value as i32 == AT_FDCWD => "AT_FDCWD".into(),
-        None if c_type == "umode_t" => format!("0{:o}", *value as u16),
-        None if is_pointer || name.contains("flags") || name == "prot" => format!("{value:#x}"),
-        None if is_int || (-4096..1 << 24).contains(&signed) => signed.to_string(),
-        None => format!("{value:#x}"),
-    }
 }
 
 /// `vfs_read`, or `v9fs_vfs_lookup [9p]`.

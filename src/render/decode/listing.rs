@@ -6,6 +6,7 @@ use crate::render::wording;
 use ptslice_analysis::Recording;
 use ptslice_analysis::summary::{Decoded, Summary};
 use ptslice_analysis::timeline::Mark;
+use ptslice_analysis::types;
 use ptslice_decoder::{Class, Window};
 use ptslice_text::{duration, grouped};
 use std::cmp::Reverse;
@@ -59,8 +60,19 @@ pub fn write(
 ) -> io::Result<()> {
     let start = format!(">start ({})", recording.timeline.clock);
     let headings = [
-        ">id", &start, ">tid", "thread", "call", ">result", ">time", ">own", ">fault", ">other",
-        "path", "",
+        ">id",
+        &start,
+        ">tid",
+        "thread",
+        "call",
+        ">result",
+        ">time",
+        ">own",
+        ">fault",
+        ">other",
+        "path",
+        "",
+        "arguments",
     ];
     let mut table = Table::new(&headings);
     // Times that mean nothing are shown only to explain an order that was asked for.
@@ -74,11 +86,15 @@ pub fn write(
         let blanks = (2..headings.len() - 1).map(|_| Cell::from(""));
         time.into_iter().chain(blanks).chain([styled(format!("mark: {}", mark.label), NAME)])
     };
-    for window in decoded.windows.iter().take(top.unwrap_or(usize::MAX)) {
+    let listed: Vec<_> = decoded.windows.iter().take(top.unwrap_or(usize::MAX)).collect();
+    let arguments = types::arguments_with_strings(recording, &listed);
+    for window in listed {
         while let Some(mark) = marks.next_if(|mark| Some(mark.perf) <= window.start_ns) {
             table.add(mark_row(mark));
         }
-        table.add(row(recording, window, times));
+        let spelled = arguments.get(&window.id).map(|all| types::spell_arguments(window, all));
+        let spelled = spelled.map(|each| format!("({})", each.join(", "))).unwrap_or_default();
+        table.add(row(recording, window, times).into_iter().chain([spelled.into()]));
     }
     let left_out = decoded.windows.len().saturating_sub(top.unwrap_or(usize::MAX)) as u64;
     if left_out == 0 {

@@ -10,11 +10,29 @@ use rustc_hash::FxHashMap;
 /// PATH_MAX.
 const MAX_STRING: u64 = 4096;
 
+/// The calls whose parameters have another order on i386, or take two registers.
+const DIFFERENT_ON_I386: [&str; 10] = [
+    "clone",
+    "fadvise64",
+    "fallocate",
+    "fanotify_mark",
+    "mmap",
+    "pread64",
+    "pwrite64",
+    "readahead",
+    "select",
+    "sync_file_range",
+];
+
 /// A window's arguments. A system call's have their names even if only registers were recorded.
 pub fn arguments(trace: &Trace, window: &Window) -> Option<Vec<Argument>> {
     let mut arguments = trace.arguments(window)?;
     let are_registers = arguments.len() == 6 && arguments[0].name == "arg1";
-    if are_registers && let Some(parameters) = syscall::parameters(&window.name) {
+    let differs = window.is_32_bit && DIFFERENT_ON_I386.contains(&&*window.name);
+    if are_registers
+        && !differs
+        && let Some(parameters) = syscall::parameters(&window.name)
+    {
         arguments.truncate(parameters.len());
         for (argument, parameter) in arguments.iter_mut().zip(parameters) {
             argument.name = parameter.name.into();

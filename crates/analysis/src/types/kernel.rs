@@ -108,7 +108,9 @@ impl Types {
             }
         });
         let (name, prototype) = declared.next()?;
-        if declared.any(|(_, other)| other != prototype) {
+        // A function in assembly is declared like one that takes and returns nothing.
+        let is_blank = prototype.parameters.is_empty() && prototype.result == TypeId::VOID;
+        if is_blank || declared.any(|(_, other)| other != prototype) {
             return None;
         }
         Signature::new(&self.table, name, prototype)
@@ -116,12 +118,14 @@ impl Types {
 
     /// The variable with a type that an address lies in.
     pub(super) fn variable(&self, address: u64) -> Option<(SymbolAt<'_>, TypeId)> {
-        self.unique(self.symbols.get(self.symbols.find(address))).find_map(|symbol| {
-            let variables = &self.table.declarations(symbol.module.as_deref())?.variables;
-            let (type_id, offset) = (variables.get(&symbol.name)?, address - symbol.address);
-            (offset < self.size_of(type_id)?)
-                .then_some((SymbolAt { name: &symbol.name, offset }, type_id))
-        })
+        let typed =
+            self.unique(self.symbols.get(self.symbols.find(address))).filter_map(|symbol| {
+                let variables = &self.table.declarations(symbol.module.as_deref())?.variables;
+                let (type_id, offset) = (variables.get(&symbol.name)?, address - symbol.address);
+                (offset < self.size_of(type_id)?)
+                    .then_some((SymbolAt { name: &symbol.name, offset }, type_id))
+            });
+        typed.min_by_key(|(symbol, _)| symbol.name.len())
     }
 
     /// Of static functions or variables with one name, the types may describe just one.

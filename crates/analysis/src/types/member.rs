@@ -32,6 +32,38 @@ const PLUMBING: [&str; 18] = [
 /// Members of unions whose other members are for an object that is dying or was never whole.
 const IN_USE: [&str; 2] = ["i_fop", "skc_flags"];
 
+/// Members of unions that only align another, or give a second view of it.
+const SPARE: [&str; 6] =
+    ["__align", "__ubuf_iovec", "_pp_mapping_pad", "csx", "dev_rcu", "fred_cs"];
+
+/// Structs that are embedded in many others, and that code passes around on their own.
+const BASES: [&str; 9] = [
+    "address_space",
+    "bpf_map",
+    "inet_connection_sock",
+    "inet_sock",
+    "inode",
+    "kern_ipc_perm",
+    "ns_common",
+    "sock",
+    "vfsmount",
+];
+
+/// Some bits of a struct.
+pub(super) struct Query {
+    pub bits: Range<u64>,
+    /// Those of them that matter. Bit 0 is the first.
+    pub mask: u64,
+    /// If the struct is a union: a member of the part that is in use.
+    pub part: Option<&'static str>,
+}
+
+impl Query {
+    pub fn whole(offset: u64, size: u64) -> Self {
+        Self { bits: layout::bits_of(offset, size), mask: u64::MAX, part: None }
+    }
+}
+
 /// What lies at some bits of a struct: one member, or several that can't be told apart.
 pub(super) struct Members<'t> {
     table: &'t Table,
@@ -41,13 +73,20 @@ pub(super) struct Members<'t> {
 }
 
 impl<'t> Members<'t> {
-    /// Bit 0 of `mask` is the first of `bits`.
-    pub fn at(table: &'t Table, root: TypeId, bits: Range<u64>, mask: u64) -> Option<Self> {
+    pub fn at(table: &'t Table, root: TypeId, query: Query) -> Option<Self> {
+        let Query { bits, mask, part } = query;
         let mut routes = layout::routes(table, root, bits.clone());
         routes.retain(|route| route.last().is_some_and(|last| is_masked(&last.bits, &bits, mask)));
         let is_free_pointer =
             |level: &Level<'_>| table.typedefs(level.type_id).any(|name| name == "freeptr_t");
         prefer(&mut routes, |route| !route.iter().any(is_free_pointer));
+        prefer(&mut routes, |route| !route.iter().any(|level| SPARE.contains(&name_of(level))));
+        if let Some(part) = part {
+            routes.retain(|route| match route[0].selector {
+                Selector::Anonymous => layout::member(table, route[0].type_id, part).is_some(),
+                selector => selector == Selector::Member(part),
+            });
+        }
         prefer(&mut routes, |route| route.iter().any(|level| IN_USE.contains(&name_of(level))));
         prefer(&mut routes, |route| route.last().is_some_and(|last| last.bits == bits));
         Self::among(table, root, routes)
@@ -124,7 +163,22 @@ impl<'t> Members<'t> {
 
     /// `.rlim[7].rlim_cur`: all the way from the outermost struct.
     pub fn path(&self) -> String {
+        self.path_from(0)
+    }
+
+    /// `inode` and `.i_uid`, if the member lies in a struct that is passed around on its own.
+    pub fn base_and_path(&self) -> Option<(&'t str, String)> {
         let named = self.named();
+        let shared = named.iter().map(|route| shared_levels(route, named[0])).min()?;
+        let outside = &named[0][..shared.min(named[0].len().saturating_sub(1))];
+        outside.iter().enumerate().rev().find_map(|(index, level)| {
+            let tag = &*self.table.as_struct(level.type_id)?.name;
+            is_base(tag).then(|| (tag, self.path_from(index + 1)))
+        })
+    }
+
+    fn path_from(&self, level: usize) -> String {
+        let named: Vec<_> = self.named().into_iter().map(|route| &route[level..]).collect();
         let shared = named.iter().map(|route| shared_levels(route, named[0])).min().unwrap_or(0);
         let others = named[1..]
             .iter()
@@ -138,6 +192,10 @@ impl<'t> Members<'t> {
         };
         route.iter().position(is_plumbing).map_or(route, |index| &route[..=index])
     }
+}
+
+pub(super) fn is_base(tag: &str) -> bool {
+    BASES.contains(&tag)
 }
 
 /// Keeps only the preferred routes, if there are any.
@@ -166,15 +224,18 @@ fn shared_levels(a: &[Level<'_>], b: &[Level<'_>]) -> usize {
 }
 
 /// Whether a union only spells one member in two ways: `f_path` and `__f_path`, `vm_flags` and
-/// `flags`, `mark` and `headers.mark`.
+/// `flags`, `mark` and `headers.mark`, or two structs of one type.
 fn are_aliases(a: &[Level<'_>], b: &[Level<'_>]) -> bool {
     let shared = shared_levels(a, b);
     let [first, second] = [a, b].map(|route| dotted(&route[shared..]));
+    let holder = |route: &[Level<'_>]| route.iter().nth_back(1).map(|level| level.type_id);
     let extends = |long: &str, short: &str| {
         long.strip_suffix(short).is_some_and(|rest| rest.is_empty() || rest.ends_with(['_', '.']))
     };
     a.last().map(|last| &last.bits) == b.last().map(|last| &last.bits)
-        && (extends(&first, &second) || extends(&second, &first))
+        && (extends(&first, &second)
+            || extends(&second, &first)
+            || holder(a) == holder(b) && a.last() == b.last())
 }
 
 fn is_private_alias(level: &Level<'_>) -> bool {

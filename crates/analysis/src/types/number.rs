@@ -43,7 +43,10 @@ impl Types {
             return self.format_pointer(bits);
         } else if let Some(set) = self.constants(meaning) {
             return match set.style {
-                Style::Flags => set.format(bits).unwrap_or_else(|| format_bits(bits)),
+                Style::Flags => set
+                    .format(bits)
+                    .or_else(|| format_nearly_all(set, bits))
+                    .unwrap_or_else(|| format_bits(bits)),
                 Style::Values if number.kind == Kind::Signed => {
                     set.format(signed as u64).unwrap_or_else(|| format_number(signed))
                 }
@@ -163,6 +166,16 @@ pub fn quote(text: &[u8]) -> String {
     match text.char_indices().nth(MAX_SHOWN) {
         Some((end, _)) => format_string(&text[..end]) + "...",
         None => format_string(&text),
+    }
+}
+
+/// `all`, or `all but CAP_SYS_ADMIN`.
+fn format_nearly_all(set: &Constants, bits: u64) -> Option<String> {
+    let all = set.all.iter().fold(0, |all, flag| all | flag.value);
+    match all & !bits {
+        _ if bits & !all != 0 || bits.count_ones() < all.count_ones() / 2 + 1 => None,
+        0 => Some("all".into()),
+        missing => Some(format!("all but {}", set.format(missing)?)),
     }
 }
 

@@ -296,7 +296,7 @@ impl Speller<'_, '_> {
             Operand { name, value: self.labels.format(index, &field.meaning, aligned) }
         } else if seen != 0 {
             let value = self.types.format_mask(&field.meaning, aligned);
-            Operand { name: format!("{name} & {seen:#x}"), value }
+            Operand { name: format!("({name} & {seen:#x})"), value }
         } else {
             Operand { name: format!("part of {name}"), value: format_bits(access.value) }
         }

@@ -3,6 +3,7 @@
 use crate::types::table::{Kind, TypeId};
 use crate::types::{Meaning, Signature, Types};
 use crate::values::{Memory, Registers};
+use ptslice_kernel::syscall::constants::Constants;
 
 const PAGE: u64 = 4096;
 
@@ -33,16 +34,45 @@ const FREES: [(&str, usize); 7] = [
 const FILE_GETTERS: [&str; 3] = ["fdget", "fdget_pos", "fdget_raw"];
 pub const FILE_FLAG_BITS: u64 = 3;
 
+/// How the names of the functions begin that return an entry of a maple tree.
+const TREE_LOOK_UPS: [&str; 6] =
+    ["mas_find", "mas_next", "mas_prev", "mas_walk", "mt_find", "mtree_load"];
+
+/// The commands of `bpf` by the start of their names, each with a member of its part of `bpf_attr`.
+const BPF_COMMANDS: [(&str, &str); 19] = [
+    ("BPF_BTF_GET_", "start_id"),
+    ("BPF_BTF_LOAD", "btf"),
+    ("BPF_LINK_CREATE", "link_create"),
+    ("BPF_MAP_CREATE", "map_type"),
+    ("BPF_MAP_DELETE_ELEM", "map_fd"),
+    ("BPF_MAP_FREEZE", "map_fd"),
+    ("BPF_MAP_GET_FD_BY_ID", "start_id"),
+    ("BPF_MAP_GET_NEXT_KEY", "map_fd"),
+    ("BPF_MAP_LOOKUP_AND_DELETE_ELEM", "map_fd"),
+    ("BPF_MAP_LOOKUP_ELEM", "map_fd"),
+    ("BPF_MAP_UPDATE_ELEM", "map_fd"),
+    ("BPF_OBJ_GET_INFO_BY_FD", "info"),
+    ("BPF_OBJ_", "pathname"),
+    ("BPF_PROG_ATTACH", "attach_bpf_fd"),
+    ("BPF_PROG_DETACH", "attach_bpf_fd"),
+    ("BPF_PROG_GET_", "start_id"),
+    ("BPF_PROG_LOAD", "prog_type"),
+    ("BPF_PROG_QUERY", "query"),
+    ("BPF_PROG_TEST_RUN", "test"),
+];
+
 #[derive(Clone, Copy)]
 pub enum Returns {
     Nothing,
     Struct(TypeId),
     FlaggedFile(TypeId),
     Allocation,
+    TreeEntry,
 }
 
 /// What one function does, as far as labels care.
 pub struct Effects<'t> {
+    pub name: &'t str,
     pub signature: &'t Signature,
     /// The struct that each parameter points to.
     pub pointees: Vec<Option<TypeId>>,
@@ -63,15 +93,46 @@ impl<'t> Effects<'t> {
             types.struct_named("file").map_or(Returns::Nothing, Returns::FlaggedFile)
         } else if signature.result.is_some() && ALLOCATORS.iter().any(|it| bare.starts_with(it)) {
             Returns::Allocation
+        } else if TREE_LOOK_UPS.iter().any(|start| name.starts_with(start)) {
+            Returns::TreeEntry
         } else {
             Returns::Nothing
         };
         Some(Self {
+            name,
             signature,
             pointees: signature.parameters.iter().map(|each| pointee(&each.meaning)).collect(),
             frees: FREES.iter().find(|free| free.0 == name).map(|free| free.1),
             returns,
         })
+    }
+
+    /// At the entry, the argument that points to a struct with this tag.
+    fn pointer_to(
+        &self,
+        types: &Types,
+        tag: &str,
+        registers: &Registers,
+        memory: &Memory,
+    ) -> Option<u64> {
+        let wanted = types.struct_named(tag)?;
+        let position = self.pointees.iter().position(|&pointee| pointee == Some(wanted))?;
+        self.signature.parameters[position].value(registers, memory)
+    }
+
+    /// At the entry, the maple tree that it looks into.
+    pub fn tree(&self, types: &Types, registers: &Registers, memory: &Memory) -> Option<u64> {
+        match self.pointer_to(types, "ma_state", registers, memory) {
+            Some(state) => types.read_member(state, "ma_state", "tree", memory),
+            None => self.pointer_to(types, "maple_tree", registers, memory),
+        }
+    }
+
+    /// At the entry of `bpf`, a member of the part of `bpf_attr` that its command uses.
+    pub fn bpf_part(&self, registers: &Registers, memory: &Memory) -> Option<&'static str> {
+        let command = self.signature.parameter("cmd")?.value(registers, memory)?;
+        let name = Constants::of_syscalls("bpf")?.format((command as u32).into())?;
+        BPF_COMMANDS.iter().find(|command| name.starts_with(command.0)).map(|command| command.1)
     }
 }
 
@@ -95,16 +156,12 @@ impl Request {
         let size = signature.parameter("size").filter(|size| {
             size.meaning.type_id.is_some_and(|id| types.kind_of(id) == Kind::Unsigned)
         });
-        let cache = types.struct_named("kmem_cache");
-        let cache = effects.pointees.iter().position(|&it| it.is_some() && it == cache);
-        if let Some(size) = size {
-            size.value(registers, memory).map_or(Self::Unknown, Self::Bytes)
-        } else if let Some(position) = cache {
-            signature.parameters[position]
-                .value(registers, memory)
-                .map_or(Self::Unknown, Self::Object)
-        } else {
-            Self::Unknown
+        match size {
+            Some(size) => size.value(registers, memory).map_or(Self::Unknown, Self::Bytes),
+            None => {
+                let cache = effects.pointer_to(types, "kmem_cache", registers, memory);
+                cache.map_or(Self::Unknown, Self::Object)
+            }
         }
     }
 

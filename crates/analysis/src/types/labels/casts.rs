@@ -2,13 +2,22 @@
 //!
 //! Each rests on a *witness*, a member that points to the table of operations for that kind of object.
 
-use crate::types::Types;
 use crate::types::table::TypeId;
+use crate::types::{Placed, Types};
 use crate::values::Memory;
+use ptslice_decoder::Class;
 use rustc_hash::FxHashMap;
 
 /// The struct, the one that always holds it, and its name there.
 const ALWAYS: [(&str, &str, &str); 1] = [("vfsmount", "mount", "mnt")];
+
+/// By the start of a system call's name: the kind of System V object that it works on, and the name
+/// of the `kern_ipc_perm` in that.
+const IPC_OBJECTS: [(&str, &str, &str); 3] = [
+    ("msg", "msg_queue", "q_perm"),
+    ("sem", "sem_array", "sem_perm"),
+    ("shm", "shmid_kernel", "shm_perm"),
+];
 
 /// What a witness proves.
 #[derive(Clone, Copy)]
@@ -29,7 +38,7 @@ struct Rule {
     cases: &'static [(&'static str, &'static str)],
 }
 
-const RULES: [Rule; 5] = [
+const RULES: [Rule; 8] = [
     Rule {
         holder: "file",
         witness: "f_op",
@@ -84,6 +93,27 @@ const RULES: [Rule; 5] = [
         ],
     },
     Rule {
+        holder: "inode",
+        witness: "i_fop",
+        proof: Proof::MemberOf("vfs_inode"),
+        cases: &[
+            ("mqueue_file_operations", "mqueue_inode_info"),
+            ("shmem_file_operations", "shmem_inode_info"),
+        ],
+    },
+    Rule {
+        holder: "inode",
+        witness: "i_fop",
+        proof: Proof::Pointer("i_private"),
+        cases: &[("ns_file_operations", "ns_common")],
+    },
+    Rule {
+        holder: "super_block",
+        witness: "s_op",
+        proof: Proof::Pointer("s_fs_info"),
+        cases: &[("ext4_sops", "ext4_sb_info"), ("shmem_ops", "shmem_sb_info")],
+    },
+    Rule {
         holder: "ns_common",
         witness: "ops",
         proof: Proof::MemberOf("ns"),
@@ -102,7 +132,12 @@ const RULES: [Rule; 5] = [
         holder: "bpf_map",
         witness: "ops",
         proof: Proof::MemberOf("map"),
-        cases: &[("array_map_ops", "bpf_array"), ("htab_map_ops", "bpf_htab")],
+        cases: &[
+            ("array_map_ops", "bpf_array"),
+            ("htab_map_ops", "bpf_htab"),
+            ("queue_map_ops", "bpf_queue_stack"),
+            ("stack_map_ops", "bpf_queue_stack"),
+        ],
     },
 ];
 
@@ -125,7 +160,9 @@ struct Witness {
 #[derive(Default)]
 pub struct Casts {
     always: FxHashMap<TypeId, Cast>,
-    witnesses: FxHashMap<TypeId, Witness>,
+    witnesses: FxHashMap<TypeId, Vec<Witness>>,
+    /// What holds only in the window's own code.
+    of_syscall: Option<(TypeId, Cast)>,
     /// `struct sock`, and the offset of its state.
     socket: Option<(TypeId, u64)>,
 }
@@ -138,38 +175,58 @@ impl Casts {
                 cast(types, holder, other, Proof::MemberOf(member))?,
             ))
         });
-        let witnesses = RULES.iter().filter_map(|rule| {
+        let mut witnesses = FxHashMap::<_, Vec<_>>::default();
+        for rule in &RULES {
             let casts = rule.cases.iter().filter_map(|&(symbol, other)| {
                 Some((types.address_of(symbol)?, cast(types, rule.holder, other, rule.proof)?))
             });
-            let offset = types.member(rule.holder, rule.witness)?.offset;
-            Some((types.struct_named(rule.holder)?, Witness { offset, casts: casts.collect() }))
-        });
-        let state = types.member("sock", "__sk_common.skc_state").map(|state| state.offset);
-        Self {
-            always: always.collect(),
-            witnesses: witnesses.collect(),
-            socket: types.struct_named("sock").zip(state),
+            if let Some(holder) = types.struct_named(rule.holder)
+                && let Some(Placed { offset, .. }) = types.member(rule.holder, rule.witness)
+            {
+                witnesses
+                    .entry(holder)
+                    .or_default()
+                    .push(Witness { offset, casts: casts.collect() });
+            }
         }
+        let state = types.member("sock", "__sk_common.skc_state").map(|state| state.offset);
+        let socket = types.struct_named("sock").zip(state);
+        Self { always: always.collect(), witnesses, of_syscall: None, socket }
     }
 
-    /// The address and type of the other struct that this one proves, if memory has the witness.
-    pub fn apply(&self, base: u64, type_id: TypeId, memory: &Memory) -> Option<(u64, TypeId)> {
+    pub fn enter_syscall(&mut self, types: &Types, name: &str) {
+        let found = IPC_OBJECTS.iter().find(|object| name.starts_with(object.0));
+        let holder = "kern_ipc_perm";
+        let cast = found.and_then(|it| cast(types, holder, it.1, Proof::MemberOf(it.2)));
+        self.of_syscall = types.struct_named(holder).zip(cast);
+    }
+
+    /// The address and type of each struct that this one proves, as far as memory has the witnesses.
+    pub fn apply(
+        &self,
+        base: u64,
+        type_id: TypeId,
+        class: Class,
+        memory: &Memory,
+    ) -> Vec<(u64, TypeId)> {
         let read = |offset: u64, size| memory.number(base.wrapping_add(offset), size);
-        let cast = match self.witnesses.get(&type_id) {
-            Some(witness) => witness.casts.get(&read(witness.offset, 8)?)?,
-            None => self.always.get(&type_id)?,
-        };
         if let Some((socket, state)) = self.socket
             && socket == type_id
-            && MINI_SOCKET_STATES.contains(&read(state, 1)?)
+            && read(state, 1).is_none_or(|state| MINI_SOCKET_STATES.contains(&state))
         {
-            return None;
+            return Vec::new();
         }
-        match *cast {
+        let witnesses = self.witnesses.get(&type_id).into_iter().flatten();
+        let witnessed = witnesses.filter_map(|it| it.casts.get(&read(it.offset, 8)?));
+        let of_syscall = match &self.of_syscall {
+            Some((holder, cast)) if *holder == type_id && class == Class::Own => Some(cast),
+            _ => None,
+        };
+        let other = |cast: &Cast| match *cast {
             Cast::Container { type_id, offset } => Some((base.wrapping_sub(offset), type_id)),
             Cast::Target { type_id, pointer } => Some((read(pointer, 8)?, type_id)),
-        }
+        };
+        witnessed.chain(self.always.get(&type_id)).chain(of_syscall).filter_map(other).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use super::observer::Labels;
 use crate::types::Meaning;
 use crate::types::layout::bits_of;
-use crate::types::member::Members;
+use crate::types::member::{Members, Query, is_base};
 use crate::types::table::{Kind, TypeId};
 use crate::types::word::low_bits;
 use crate::values::Memory;
@@ -128,8 +128,10 @@ impl<'t> Labels<'t> {
             field.locate(&holder, &bits_of(0, table.size_of(holder.type_id)?), mask);
             return Some(field);
         }
-        let members =
-            Members::at(table, holder.type_id, bits_of(address - holder.base, size), mask)?;
+        let is_bpf = self.types.struct_named("bpf_attr") == Some(holder.type_id);
+        let part = if is_bpf { self.bpf_part } else { None };
+        let query = Query { mask, part, ..Query::whole(address - holder.base, size) };
+        let members = Members::at(table, holder.type_id, query)?;
         Some(self.describe(
             index,
             &holder,
@@ -164,7 +166,12 @@ impl<'t> Labels<'t> {
             if self.is_task(&Holder { base: value, type_id: target, symbol: None }) {
                 return Some("current".into());
             }
-            let field = self.embedded(index, value, &self.types.table.as_struct(target)?.name)?;
+            let tag = &self.types.table.as_struct(target)?.name;
+            // Its address tells it from the others of its kind.
+            if is_base(tag) {
+                return None;
+            }
+            let field = self.embedded(index, value, tag)?;
             field.meaning.type_id.map(|_| format!("&{}", field.expression))
         };
         named().unwrap_or_else(|| self.types.format(meaning, value))
@@ -227,15 +234,16 @@ impl<'t> Labels<'t> {
             ("", _) => format!("{outermost}.{member}"),
             _ => format!("{tag}.{member}"),
         };
-        field.expression = match (holder.symbol, path.strip_prefix('.')) {
-            _ if self.is_task(holder) => format!("current{}", path.replacen('.', "->", 1)),
-            (Some(symbol), _) if self.via_current(index, holder).is_none() => {
-                format!("{symbol}{path}")
-            }
-            (_, Some(rest)) => {
-                format!("{}->{rest}", self.via_current(index, holder).unwrap_or(outermost.into()))
-            }
-            (_, None) => field.path.clone(),
+        let through =
+            |pointer: &str, path: &str| format!("{pointer}{}", path.replacen('.', "->", 1));
+        field.expression = if let Some(pointer) = self.via_current(index, holder) {
+            through(&pointer, &path)
+        } else if let Some(symbol) = holder.symbol {
+            format!("{symbol}{path}")
+        } else if let Some((base, path)) = members.base_and_path() {
+            through(base, &path)
+        } else {
+            through(outermost, &path)
         };
         if field.object.is_some() || !member.is_empty() {
             field.origin = Origin::Field;
@@ -252,11 +260,14 @@ impl<'t> Labels<'t> {
             && self.types.struct_named("task_struct") == Some(holder.type_id)
     }
 
-    /// `current->cred`, if the task had that pointer to the holder.
+    /// `current`, or `current->cred` if the task had that pointer to the holder.
     fn via_current(&self, index: u64, holder: &Holder<'_>) -> Option<String> {
+        if self.is_task(holder) {
+            return Some("current".into());
+        }
         let (table, task) = (&self.types.table, self.types.struct_named("task_struct")?);
         let offset = self.current.member_for(index, holder.base)?;
-        let members = Members::at(table, task, bits_of(offset, 8), u64::MAX)?;
+        let members = Members::at(table, task, Query::whole(offset, 8))?;
         if self.types.pointed_struct(members.innermost_type()?) != Some(holder.type_id) {
             return None;
         }

@@ -6,11 +6,11 @@ use super::current::Current;
 use super::map::{Claim, Evidence, Map, SiteId, Verdict};
 use super::variables::Variables;
 use crate::types::Types;
-use crate::types::layout::{bits_of, overlap};
-use crate::types::member::Members;
+use crate::types::layout::overlap;
+use crate::types::member::{Members, Query};
 use crate::types::table::TypeId;
 use crate::types::word::is_kernel_pointer;
-use crate::values::{Access, AccessKind, Event, Executed, Memory, Replay};
+use crate::values::{Access, AccessKind, Event, Executed, Memory, Registers, Replay};
 use iced_x86::{FlowControl, Mnemonic, Register};
 use ptslice_decoder::Class;
 use rustc_hash::FxHashMap;
@@ -32,6 +32,8 @@ pub struct Labels<'t> {
     pub(super) map: Map<'t>,
     pub(super) variables: Variables<'t>,
     pub(super) current: Current,
+    /// A member of the part of `bpf_attr` that the window uses.
+    pub(super) bpf_part: Option<&'static str>,
     casts: Casts,
     /// By the address that was jumped to.
     effects: FxHashMap<u64, Option<Rc<Effects<'t>>>>,
@@ -41,9 +43,10 @@ pub struct Labels<'t> {
     unexplained: BTreeMap<u64, Loaded>,
     running: Vec<Running>,
     borrowed: Vec<Borrowed>,
-    /// The address of the instruction before, if that was a branch.
+    /// The instruction before, if that was a branch.
     branch: Option<Branch>,
     time: u64,
+    class: Class,
     stack_pointer: u64,
 }
 
@@ -87,6 +90,7 @@ impl<'t> Labels<'t> {
             map: Map::new(&types.table),
             variables: Variables::new(types),
             current: Current::default(),
+            bpf_part: None,
             casts: Casts::new(types),
             effects: FxHashMap::default(),
             pointees: FxHashMap::default(),
@@ -95,6 +99,7 @@ impl<'t> Labels<'t> {
             borrowed: Vec::new(),
             branch: None,
             time: 0,
+            class: Class::Own,
             stack_pointer: 0,
         }
     }
@@ -108,7 +113,7 @@ impl<'t> Labels<'t> {
 
     pub(crate) fn observe_instruction(&mut self, executed: &Executed, memory: &Memory) {
         let Executed { instruction, before, .. } = executed;
-        self.time = executed.index;
+        (self.time, self.class) = (executed.index, executed.class);
         self.stack_pointer = before.get(Register::RSP).unwrap_or(0);
         self.variables.note_offset(before.gs_base);
         if let Some(branch) = self.branch.take() {
@@ -116,7 +121,7 @@ impl<'t> Labels<'t> {
         }
         for access in &executed.accesses {
             match access.kind {
-                AccessKind::Load => self.load(access, executed.class, memory),
+                AccessKind::Load => self.load(access, memory),
                 AccessKind::Store => self.store(access),
             }
         }
@@ -151,13 +156,29 @@ impl<'t> Labels<'t> {
                 self.map.free(value, self.time);
             }
         }
-        let request = match effects.returns {
+        if let Some(syscall) = effects.name.strip_prefix("__x64_sys_") {
+            self.casts.enter_syscall(types, syscall);
+        } else if effects.name == "__sys_bpf" {
+            self.bpf_part = effects.bpf_part(registers, memory);
+        }
+        self.await_result(&effects, registers, memory);
+    }
+
+    fn await_result(&mut self, effects: &Effects<'_>, registers: &Registers, memory: &Memory) {
+        let (types, mut returns, mut request) = (self.types, effects.returns, Request::Unknown);
+        match returns {
             Returns::Nothing => return,
-            Returns::Allocation => Request::at_entry(types, &effects, registers, memory),
-            _ => Request::Unknown,
-        };
-        let (stack_pointer, returns) = (self.stack_pointer, effects.returns);
-        self.running.push(Running { stack_pointer, returns, request });
+            Returns::Allocation => request = Request::at_entry(types, effects, registers, memory),
+            Returns::TreeEntry => {
+                let tree = effects.tree(types, registers, memory);
+                let tree = tree.and_then(|tree| self.embedded(self.time, tree, "maple_tree"));
+                if tree.is_some_and(|tree| tree.name == "mm_struct.mm_mt") {
+                    returns = types.struct_named("vm_area_struct").map_or(returns, Returns::Struct);
+                }
+            }
+            Returns::Struct(_) | Returns::FlaggedFile(_) => {}
+        }
+        self.running.push(Running { stack_pointer: self.stack_pointer, returns, request });
     }
 
     /// Ends the labels in the frame that a return pops, and labels the result.
@@ -201,17 +222,13 @@ impl<'t> Labels<'t> {
         });
     }
 
-    fn load(
-        &mut self,
-        &Access { address, size, value, .. }: &Access,
-        class: Class,
-        memory: &Memory,
-    ) {
+    fn load(&mut self, &Access { address, size, value, .. }: &Access, memory: &Memory) {
         self.variables.note_load(address, value);
-        if let Some(site) = self.map.at(self.time, address)
-            && let Some((base, type_id)) = self.casts.apply(site.extent.start, site.type_id, memory)
-        {
-            self.claim(base, type_id, Evidence::Member, memory);
+        if let Some(site) = self.map.at(self.time, address) {
+            for (base, id) in self.casts.apply(site.extent.start, site.type_id, self.class, memory)
+            {
+                self.claim(base, id, Evidence::Member, memory);
+            }
         }
         if size != 8 || !is_kernel_pointer(value) {
             return;
@@ -224,7 +241,8 @@ impl<'t> Labels<'t> {
         };
         let Some(type_id) = self.pointee(holder.type_id, address - holder.base) else { return };
         self.current.note_pointer(self.time, address, value);
-        if self.current.task.is_none() && class == Class::Own && self.is_current_task(address) {
+        if self.current.task.is_none() && self.class == Class::Own && self.is_current_task(address)
+        {
             self.current.task =
                 self.types.size_of(type_id).map(|it| value..value.saturating_add(it));
         }
@@ -233,7 +251,9 @@ impl<'t> Labels<'t> {
 
     /// Some kernels keep that variable in a struct.
     fn is_current_task(&self, address: u64) -> bool {
-        let is_it = |path: &str| matches!(path, "current_task" | "pcpu_hot.current_task");
+        let is_it = |path: &str| {
+            matches!(path, "current_task" | "const_current_task" | "pcpu_hot.current_task")
+        };
         self.variables.at(address).is_some()
             && self.field(self.time, address, 8).is_some_and(|field| is_it(&field.path))
     }
@@ -241,7 +261,7 @@ impl<'t> Labels<'t> {
     fn pointee(&mut self, holder: TypeId, offset: u64) -> Option<TypeId> {
         let types = self.types;
         *self.pointees.entry((holder, offset)).or_insert_with(|| {
-            let members = Members::at(&types.table, holder, bits_of(offset, 8), u64::MAX);
+            let members = Members::at(&types.table, holder, Query::whole(offset, 8));
             types.pointed_struct(members.map_or(Some(holder), |found| found.innermost_type())?)
         })
     }
@@ -257,23 +277,25 @@ impl<'t> Labels<'t> {
             match self.map.claim(claim) {
                 Verdict::Nothing => {}
                 Verdict::Borrowed(site) => self.borrow(site),
-                Verdict::Lasting(extent) => {
-                    if let Some((base, type_id)) =
-                        self.casts.apply(claim.base, claim.type_id, memory)
-                    {
-                        todo.push(Claim { base, type_id, evidence: Evidence::Member, ..claim });
-                    }
-                    for (address, Loaded { value, time }) in self.take_unexplained(extent) {
-                        if self.map.at(time, address).is_some()
-                            && let Some(type_id) = self.pointee(claim.type_id, address - claim.base)
-                        {
-                            let evidence = Evidence::Member;
-                            todo.push(Claim { base: value, type_id, evidence, time, ..claim });
-                        }
-                    }
-                }
+                Verdict::Lasting(extent) => todo.extend(self.consequences(claim, extent, memory)),
             }
         }
+    }
+
+    /// The casts that a new label proves, and the pointers that were loaded from it before.
+    fn consequences(&mut self, claim: Claim, extent: Range<u64>, memory: &Memory) -> Vec<Claim> {
+        let like = Claim { evidence: Evidence::Member, ..claim };
+        let casts = self.casts.apply(claim.base, claim.type_id, self.class, memory).into_iter();
+        let mut found: Vec<_> =
+            casts.map(|(base, type_id)| Claim { base, type_id, ..like }).collect();
+        for (address, Loaded { value, time }) in self.take_unexplained(extent) {
+            if self.map.at(time, address).is_some()
+                && let Some(type_id) = self.pointee(claim.type_id, address - claim.base)
+            {
+                found.push(Claim { base: value, type_id, time, ..like });
+            }
+        }
+        found
     }
 
     /// Pointers may hold flags in their low bits, an error, or an address in a frame that is gone.

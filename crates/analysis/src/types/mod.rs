@@ -16,6 +16,8 @@ mod number;
 mod signature;
 mod symbols;
 mod table;
+#[cfg(test)]
+mod tests;
 mod word;
 
 pub use arguments::{arguments, arguments_with_strings, read_strings, spell_arguments};

@@ -1,5 +1,7 @@
 //! What a 64-bit word can be in the kernel.
 
+pub const PAGE: u64 = 4096;
+
 /// The kernel's image and its modules lie from here on.
 pub const KERNEL_IMAGE: u64 = 0xffff_ffff_8000_0000;
 

@@ -1,11 +1,10 @@
 //! What a function's entry and return say about memory.
 
 use crate::types::table::{Kind, TypeId};
+use crate::types::word::PAGE;
 use crate::types::{Meaning, Signature, Types};
 use crate::values::{Memory, Registers};
 use ptslice_kernel::syscall::constants::Constants;
-
-const PAGE: u64 = 4096;
 
 /// How the names of allocators begin, after any underscores.
 const ALLOCATORS: [&str; 8] = [

@@ -2,7 +2,7 @@
 //!
 //! Each rests on a *witness*, a member that points to the table of operations for that kind of object.
 
-use crate::types::table::TypeId;
+use crate::types::table::{Type, TypeId};
 use crate::types::{Placed, Types};
 use crate::values::Memory;
 use ptslice_decoder::Class;
@@ -18,6 +18,13 @@ const IPC_OBJECTS: [(&str, &str, &str); 3] = [
     ("sem", "sem_array", "sem_perm"),
     ("shm", "shmid_kernel", "shm_perm"),
 ];
+
+/// Structs that end in an array without a length: the array, the member that counts it, and how many
+/// more than that it has.
+const COUNTED: [(&str, &str, &str, u64); 2] =
+    [("pid", "numbers", "level", 1), ("sem_array", "sems", "sem_nsems", 0)];
+/// No more elements are labelled.
+const MAX_ELEMENTS: u64 = 64;
 
 /// What a witness proves.
 #[derive(Clone, Copy)]
@@ -150,6 +157,12 @@ enum Cast {
     Target { type_id: TypeId, pointer: u64 },
 }
 
+struct Elements {
+    first: Placed,
+    count: Placed,
+    more: u64,
+}
+
 struct Witness {
     offset: u64,
     /// By the witness's value.
@@ -161,6 +174,7 @@ struct Witness {
 pub struct Casts {
     always: FxHashMap<TypeId, Cast>,
     witnesses: FxHashMap<TypeId, Vec<Witness>>,
+    arrays: FxHashMap<TypeId, Elements>,
     /// What holds only in the window's own code.
     of_syscall: Option<(TypeId, Cast)>,
     /// `struct sock`, and the offset of its state.
@@ -191,7 +205,22 @@ impl Casts {
         }
         let state = types.member("sock", "__sk_common.skc_state").map(|state| state.offset);
         let socket = types.struct_named("sock").zip(state);
-        Self { always: always.collect(), witnesses, of_syscall: None, socket }
+        let arrays = COUNTED.iter().filter_map(|&(holder, array, count, more)| {
+            let array = types.member(holder, array)?;
+            let &Type::Array { element, .. } = types.table.resolved(array.type_id) else {
+                return None;
+            };
+            let (size, type_id) = (types.size_of(element)?, types.table.struct_id(element)?);
+            let (first, count) = (Placed { size, type_id, ..array }, types.member(holder, count)?);
+            Some((types.struct_named(holder)?, Elements { first, count, more }))
+        });
+        Self {
+            always: always.collect(),
+            arrays: arrays.collect(),
+            witnesses,
+            of_syscall: None,
+            socket,
+        }
     }
 
     pub fn enter_syscall(&mut self, types: &Types, name: &str) {
@@ -226,7 +255,16 @@ impl Casts {
             Cast::Container { type_id, offset } => Some((base.wrapping_sub(offset), type_id)),
             Cast::Target { type_id, pointer } => Some((read(pointer, 8)?, type_id)),
         };
-        witnessed.chain(self.always.get(&type_id)).chain(of_syscall).filter_map(other).collect()
+        let casts = witnessed.chain(self.always.get(&type_id)).chain(of_syscall);
+        let mut found: Vec<_> = casts.filter_map(other).collect();
+        if let Some(Elements { first, count, more }) = self.arrays.get(&type_id)
+            && let Some(count) = read(count.offset, count.size as usize)
+        {
+            let indices = 0..count.min(MAX_ELEMENTS) + more;
+            let offsets = indices.map(|index| first.offset + index * first.size);
+            found.extend(offsets.map(|offset| (base.wrapping_add(offset), first.type_id)));
+        }
+        found
     }
 }
 

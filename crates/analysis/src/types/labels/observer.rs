@@ -9,7 +9,7 @@ use crate::types::Types;
 use crate::types::layout::overlap;
 use crate::types::member::{Members, Query};
 use crate::types::table::TypeId;
-use crate::types::word::is_kernel_pointer;
+use crate::types::word::{PAGE, is_kernel_pointer};
 use crate::values::{Access, AccessKind, Event, Executed, Memory, Registers, Replay};
 use iced_x86::{FlowControl, Mnemonic, Register};
 use ptslice_decoder::Class;
@@ -120,6 +120,9 @@ impl<'t> Labels<'t> {
             self.enter(branch, executed, memory);
         }
         for access in &executed.accesses {
+            if let Some((base, type_id)) = self.variables.copy_at(access.address) {
+                self.claim(base, type_id, Evidence::Member, memory);
+            }
             match access.kind {
                 AccessKind::Load => self.load(access, memory),
                 AccessKind::Store => self.store(access),
@@ -230,17 +233,24 @@ impl<'t> Labels<'t> {
                 self.claim(base, id, Evidence::Member, memory);
             }
         }
-        if size != 8 || !is_kernel_pointer(value) {
+        if size != 8 || value < PAGE {
             return;
         }
         let Some(holder) = self.holder(self.time, address) else {
-            if !is_above(address, self.stack_pointer) && self.unexplained.len() < MAX_UNEXPLAINED {
+            if is_kernel_pointer(value)
+                && !is_above(address, self.stack_pointer)
+                && self.unexplained.len() < MAX_UNEXPLAINED
+            {
                 self.unexplained.insert(address, Loaded { value, time: self.time });
             }
             return;
         };
         let Some(type_id) = self.pointee(holder.type_id, address - holder.base) else { return };
-        self.current.note_pointer(self.time, address, value);
+        self.variables.note_pointer(value, type_id);
+        // An interrupt may reach the same struct through another member.
+        if self.class == Class::Own {
+            self.current.note_pointer(self.time, address, value);
+        }
         if self.current.task.is_none() && self.class == Class::Own && self.is_current_task(address)
         {
             self.current.task =
@@ -303,7 +313,7 @@ impl<'t> Labels<'t> {
         let size = self.types.size_of(claim.type_id).unwrap_or(0);
         let alignment = 1 << size.trailing_zeros().min(3);
         let is_stale = claim.is_on_stack && claim.time < self.time;
-        let is_popped = !claim.is_on_stack && self.stack_pointer.wrapping_sub(claim.base) < 4096;
+        let is_popped = !claim.is_on_stack && self.stack_pointer.wrapping_sub(claim.base) < PAGE;
         is_kernel_pointer(claim.base)
             && claim.base.is_multiple_of(alignment)
             && !is_stale

@@ -3,6 +3,7 @@
 use crate::types::table::TypeId;
 use crate::types::word::{KERNEL_IMAGE, is_kernel_pointer};
 use crate::types::{SymbolAt, Types};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// More than any guest has.
@@ -21,6 +22,8 @@ pub struct Variables<'t> {
     offset_table: Range<u64>,
     /// How far each CPU's copy lies from the symbols.
     offsets: Vec<u64>,
+    /// Pointers that may be per-CPU ones, with the struct that each is declared to point to.
+    pointers: BTreeMap<u64, TypeId>,
 }
 
 impl<'t> Variables<'t> {
@@ -32,6 +35,7 @@ impl<'t> Variables<'t> {
             per_cpu: address("__per_cpu_start")..address("__per_cpu_end"),
             offset_table: table.map_or(0..0, |start| start..start.saturating_add(8 * MAX_CPUS)),
             offsets: Vec::new(),
+            pointers: BTreeMap::new(),
         }
     }
 
@@ -53,6 +57,23 @@ impl<'t> Variables<'t> {
         {
             self.note_offset(value);
         }
+    }
+
+    /// Nothing in its type tells a per-CPU pointer, but it is no address of a heap.
+    pub fn note_pointer(&mut self, value: u64, type_id: TypeId) {
+        if value >= KERNEL_IMAGE || !is_kernel_pointer(value) {
+            self.pointers.insert(value, type_id);
+        }
+    }
+
+    /// The address and type of a CPU's copy of what a per-CPU pointer points to, if it has this address.
+    pub fn copy_at(&self, address: u64) -> Option<(u64, TypeId)> {
+        self.offsets.iter().find_map(|&offset| {
+            let shared = address.wrapping_sub(offset);
+            let (&start, &type_id) = self.pointers.range(..=shared).next_back()?;
+            let is_inside = shared - start < self.types.size_of(type_id)?;
+            is_inside.then_some((start.wrapping_add(offset), type_id))
+        })
     }
 
     pub fn at(&self, address: u64) -> Option<Variable<'t>> {

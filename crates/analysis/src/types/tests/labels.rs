@@ -1,0 +1,248 @@
+//! Labels, on the written runs of a small kernel.
+
+use super::Compiled;
+use crate::types::symbols::Symbols;
+use crate::types::{Labels, Types};
+use crate::values::{Access, AccessKind, Executed, Memory, Registers};
+use iced_x86::{Code, Instruction, Register};
+use ptslice_decoder::{Class, View};
+
+const KERNEL: &str = "
+    struct list_head { struct list_head *next, *prev; };
+    struct cred { long uid, gid; };
+    struct counts { long reads, writes; };
+    struct task_struct { long state; struct cred *real_cred, *cred; } *current_task;
+    struct inode { long i_ino; unsigned a:4, b:4; struct counts *counts; };
+    struct file { void *f_op, *private_data; struct inode *f_inode; };
+    struct socket { long state; };
+    struct packet { struct packet *next; long len; char cb[16]; };
+    struct queue { long lock; struct packet *next; long length, limit, spare; };
+    struct base { long family; };
+    struct derived { struct base base; struct cred *owner; };
+    void take_file(struct file *f) {}
+    void take_cred(struct cred *c) {}
+    void take_base(struct base *b) {}
+    void take_derived(struct derived *d) {}
+    void take_queue(struct queue *q) {}
+    void take_packet(struct packet *p) {}
+    void take_socket(struct socket *s) {}
+    void twice(struct cred *c) {}
+    unsigned long fdget(int fd) {}
+    void *__kmalloc(unsigned long size) {}
+    void kfree(void *p) {}
+";
+const SYMBOLS: &str = "take_file take_cred take_base take_derived take_queue take_packet take_socket \
+    twice twice take_cred.isra.0 fdget __kmalloc kfree plain socket_file_ops sysctl_limit \
+    __per_cpu_start current_task __per_cpu_end";
+
+const IMAGE: u64 = 0xffff_ffff_8100_0000;
+const STACK: u64 = 0xffff_c900_0000_3f00;
+const FRAME: u64 = 0x100;
+const GS_BASE: u64 = 0xffff_8890_0000_0000u64.wrapping_sub(IMAGE);
+const A: u64 = 0xffff_8880_0000_1000;
+const B: u64 = A + 0x1000;
+const C: u64 = B + 0x1000;
+
+fn address_of(symbol: &str) -> u64 {
+    IMAGE + 0x100 * SYMBOLS.split(' ').position(|name| name == symbol).unwrap() as u64
+}
+
+fn types() -> Types {
+    let line = |(index, name): (u64, _)| format!("{:x} T {name}\n", IMAGE + 0x100 * index);
+    let kallsyms: String = (0..).zip(SYMBOLS.split(' ')).map(line).collect();
+    let table = Compiled::new(KERNEL, "-gbtf -c").table_from_btf();
+    Types::new(table, Symbols::parse(kallsyms.as_bytes()), None)
+}
+
+/// An access, to be named afterwards.
+#[derive(Clone, Copy)]
+struct Touch {
+    index: u64,
+    address: u64,
+}
+
+struct Run<'t> {
+    labels: Labels<'t>,
+    memory: Memory,
+    registers: Registers,
+    index: u64,
+}
+
+impl<'t> Run<'t> {
+    fn new(types: &'t Types) -> Self {
+        let registers = Registers { gs_base: GS_BASE, ..Registers::default() };
+        let mut run =
+            Self { labels: Labels::new(types), memory: Memory::default(), registers, index: 0 };
+        *run.register(Register::RSP) = STACK;
+        run
+    }
+
+    fn register(&mut self, register: Register) -> &mut u64 {
+        &mut self.registers.general[register.number()]
+    }
+
+    fn execute(&mut self, code: Code, ip: u64, accesses: Vec<Access>) {
+        let mut instruction = Instruction::default();
+        instruction.set_code(code);
+        instruction.set_ip(ip);
+        let executed = Executed {
+            index: self.index,
+            instruction,
+            class: Class::Own,
+            view: View::default(),
+            cpu: 0,
+            time: 0,
+            before: self.registers,
+            after: self.registers,
+            accesses,
+        };
+        self.labels.observe_instruction(&executed, &self.memory);
+        self.index += 1;
+    }
+
+    fn enter(&mut self, function: &str, argument: u64) {
+        self.execute(Code::Call_rel32_64, IMAGE - 1, Vec::new());
+        *self.register(Register::RDI) = argument;
+        *self.register(Register::RSP) -= 8;
+        self.execute(Code::Nopd, address_of(function), Vec::new());
+        *self.register(Register::RSP) -= FRAME;
+    }
+
+    fn leave(&mut self, result: u64) {
+        *self.register(Register::RAX) = result;
+        *self.register(Register::RSP) += FRAME;
+        self.execute(Code::Retnq, IMAGE - 1, Vec::new());
+        *self.register(Register::RSP) += 8;
+    }
+
+    fn call(&mut self, function: &str, argument: u64, result: u64) {
+        self.enter(function, argument);
+        self.leave(result);
+    }
+
+    fn access(&mut self, kind: AccessKind, address: u64, value: u64) -> Touch {
+        self.memory.note_access(address, &value.to_le_bytes());
+        let access = Access { kind, address, size: 8, value, is_foreign: false };
+        self.execute(Code::Nopd, IMAGE - 1, vec![access]);
+        Touch { index: self.index - 1, address }
+    }
+
+    fn load(&mut self, address: u64, value: u64) -> Touch {
+        self.access(AccessKind::Load, address, value)
+    }
+
+    fn store(&mut self, address: u64, value: u64) -> Touch {
+        self.access(AccessKind::Store, address, value)
+    }
+
+    /// `?` for what has no name.
+    fn names<const N: usize>(&self, touches: [Touch; N]) -> [String; N] {
+        let field = |Touch { index, address }| self.labels.field(index, address, 8);
+        touches.map(|touch| field(touch).map_or("?".into(), |field| field.expression))
+    }
+}
+
+#[test]
+fn pointers_are_followed_from_current_results_and_witnesses() {
+    let types = types();
+    let mut run = Run::new(&types);
+    run.load(GS_BASE.wrapping_add(address_of("current_task")), A);
+    run.load(A + 16, B);
+    let gid = run.load(B + 8, 0);
+    run.store(A + 16, C);
+    let old_gid = run.load(B + 8, 0);
+    let limit = run.load(address_of("sysctl_limit"), 5);
+    assert_eq!(
+        run.names([gid, old_gid, limit]),
+        ["current->cred->gid", "cred->gid", "sysctl_limit"]
+    );
+
+    let mut run = Run::new(&types);
+    run.call("fdget", 3, A | 1);
+    run.load(A + 8, B);
+    let private = run.load(B, 0);
+    assert_eq!(run.names([private]), ["?"]);
+    run.load(A, address_of("socket_file_ops"));
+    run.load(A + 16, C);
+    let per_cpu = 0x3000_0000_1000;
+    run.load(C + 16, per_cpu);
+    let writes = run.store(GS_BASE.wrapping_add(per_cpu + 8), 1);
+    assert_eq!(run.names([private, writes]), ["socket->state", "counts->writes"]);
+
+    let bits = |mask| run.labels.bits(run.index, C + 8, 1, mask).unwrap();
+    assert_eq!([0x20, 0x21].map(|mask| bits(mask).name), ["inode.b", "inode.a|b"]);
+    assert_eq!(
+        (bits(0x20).align(0x25), bits(0x20).is_whole, bits(0xf0).is_whole),
+        (2, false, true)
+    );
+}
+
+#[test]
+fn hindsight_reaches_back_to_the_allocation_and_a_free_ends_it() {
+    let types = types();
+    let mut run = Run::new(&types);
+    let before = run.load(A + 8, 0);
+    run.call("__kmalloc", 16, A);
+    run.call("take_base", A, 0);
+    let owner = run.load(A + 8, B);
+    let uid = run.load(B, 0);
+    assert_eq!(run.names([owner, uid]), ["?", "?"]);
+    run.call("take_derived", A, 0);
+    run.call("kfree", A, 0);
+    let after = run.store(A + 8, 0);
+    assert_eq!(run.names([before, owner, uid, after]), ["?", "derived->owner", "cred->uid", "?"]);
+    run.call("take_cred", A, 0);
+    run.call("__kmalloc", 32, A - 16);
+    let reused = run.store(A + 8, 0);
+    assert_eq!(run.names([owner, reused]), ["derived->owner", "?"]);
+}
+
+#[test]
+fn the_stack_and_buffers_keep_a_label_only_until_they_may_be_reused() {
+    let types = types();
+    let (mut run, local) = (Run::new(&types), STACK - 0x80);
+    run.enter("plain", 0);
+    let earlier = run.store(local, 0);
+    run.enter("take_cred", local);
+    let filled = run.store(local, 1);
+    run.leave(0);
+    let read = run.load(local, 1);
+    let reused = run.store(local, 2);
+    run.call("take_cred", local, 0);
+    run.leave(0);
+    run.enter("plain", 0);
+    let popped = run.load(local, 2);
+    let names = run.names([earlier, filled, read, reused, popped]);
+    assert_eq!(names, ["?", "cred->uid", "cred->uid", "?", "?"]);
+
+    run.call("take_packet", A, 0);
+    run.enter("take_socket", A + 16);
+    let (cast, len) = (run.load(A + 16, 0), run.load(A + 8, 0));
+    run.leave(0);
+    let buffer = run.store(A + 16, 0);
+    assert_eq!(run.names([cast, len, buffer]), ["socket->state", "packet->len", "packet->cb"]);
+}
+
+#[test]
+fn what_is_not_certain_has_no_name() {
+    let types = types();
+    let mut run = Run::new(&types);
+    run.call("take_cred.isra.0", A, 0);
+    run.call("twice", A, 0);
+    run.call("take_cred", A + 1, 0);
+    let unknown = run.load(A + 8, 0);
+    assert_eq!(run.names([unknown]), ["?"]);
+
+    // An empty queue points to itself as if it were a packet.
+    run.call("take_queue", A, 0);
+    run.load(A + 8, A + 8);
+    let length = run.load(A + 16, 0);
+    assert_eq!(run.names([length]), ["queue->length"]);
+
+    // So does its last packet, and only a later call tells.
+    run.call("take_packet", B, 0);
+    run.load(B, C + 8);
+    let length = run.load(C + 16, 0);
+    run.call("take_queue", C, 0);
+    assert_eq!(run.names([length]), ["queue->length"]);
+}

@@ -224,6 +224,11 @@ fn an_incomplete_window_is_labelled_and_its_gap_is_marked() {
         assert!(browser.text("#cautions").contains(&format!("incomplete: {message}")));
         assert_eq!(browser.text("#tree .cursor .name"), format!("gap: {message}"));
     }
+
+    // `show --insns` has this function's first branch as the last instruction before the gap.
+    browser.open(&case.path("a.html"), "#w3");
+    browser.press(&["t", "ArrowLeft"]);
+    assert_eq!(browser.text("#tree .cursor .name"), "__legitimize_mnt");
 }
 
 #[test]
@@ -248,4 +253,31 @@ fn each_call_has_its_own_figures_and_results_sort_as_numbers() {
         let sum = of_call.filter(|window| window["complete"] == true).map(covered).sum();
         assert!(browser.text("#facts").starts_with(&format!("{} instr", grouped(sum))), "{name}");
     }
+}
+
+/// Few trees keep this quick. The tables and the filters must not depend on them.
+#[test]
+#[ignore = "needs ../shared and chromium"]
+fn the_figures_cover_all_of_over_20_000_windows() {
+    let case = Case::new(&capture("bench-varied").join("perf.data"), &[]);
+    let (mut browser, windows) = (Chromium::start(), case.list("windows"));
+    browser.open(&case.export("a.html", &["--detail", "3000000"]), "");
+    let all = grouped(windows.len() as u64);
+    assert_eq!(browser.text("#functions-count"), grouped(case.list("functions").len() as u64));
+    browser.press(&["w", "End"]);
+    assert_eq!(ids(&mut browser).pop(), Some(windows.len() as u64));
+
+    browser.click("#failed");
+    let failed = windows.iter().filter(|window| window["errno"].is_string()).count();
+    assert_eq!(browser.text("#windows-count"), format!("{failed} of {all}"));
+    browser.click("#clear");
+
+    browser.press(&["f", "Shift+Tab", "i"]);
+    let ioctls: Vec<_> = windows.iter().filter(|window| window["name"] == "ioctl").collect();
+    assert_eq!(browser.text("#windows-count"), format!("{} of {all}", ioctls.len()));
+    tab_to(&mut browser, "time");
+    browser.press(&["Enter"]);
+    let time =
+        |window: &&Value| window["end_ns"].as_u64().unwrap() - window["start_ns"].as_u64().unwrap();
+    assert_eq!(ids(&mut browser)[0], ioctls.into_iter().max_by_key(time).unwrap()["id"]);
 }

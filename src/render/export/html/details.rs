@@ -43,9 +43,10 @@ impl<'a> Details<'a> {
         let ids: Vec<u64> = stand_ins.values().copied().collect();
         let mut by_stand_in = FxHashMap::default();
         recording.replay(&ids, |window, steps| {
-            let call = Call::new(window.clone(), &steps, recording.options.included);
+            let included = recording.options.included;
+            let tree = forest.add_call(&Call::new(window.clone(), &steps, included));
             let details = WindowDetails {
-                tree: forest.add_call(&call),
+                tree,
                 ledger: book.add(&accountant.ledger(&window, &steps)),
                 answers: answers.add(sources, &window, &steps)?,
             };

@@ -32,7 +32,8 @@ pub struct Ledgers {
 #[serde(rename_all = "camelCase")]
 struct ItemRow {
     key: &'static str,
-    label: &'static str,
+    noun: &'static str,
+    plural: &'static str,
     has_places: bool,
 }
 
@@ -70,7 +71,8 @@ impl Book {
     pub fn close(self, trace: &Trace, sources: &mut Sources<'_>) -> Result<Ledgers> {
         let item_row = |item: Item| ItemRow {
             key: item.key(),
-            label: item.plural(),
+            noun: item.noun(),
+            plural: item.plural(),
             has_places: has_places(item),
         };
         let places = self.charges.all().iter().map(|charge| place_row(charge, trace, sources));

@@ -57,12 +57,12 @@ export const WINDOW_COLUMNS = [
     width: 8,
     decorate: (cell, row) => cell.classList.toggle("bad", row.hasFailed),
   }),
-  textColumn("thread", thread, { width: 9, kind: "optional dim" }),
+  textColumn("thread", thread, { width: 9, kind: "extra dim" }),
   numberColumn("own", (row) => row.own, { width: 7 }),
   timeColumn("time", (row) => row.time),
   textColumn("shape", (row) => (row.shape ? shortId(row.shape) : "incomplete"), {
     width: 10,
-    kind: "optional dim",
+    kind: "extra dim",
   }),
 ];
 
@@ -77,9 +77,9 @@ export const CALL_COLUMNS = [
   }),
   numberColumn("incomplete", (row) => row.incomplete, {
     text: (row) => unlessZero(row.incomplete),
-    kind: "number optional caution",
+    kind: "number extra caution",
   }),
-  numberColumn("min own", (row) => row.least, { width: 8, kind: "number optional" }),
+  numberColumn("min own", (row) => row.least, { width: 8, kind: "number extra" }),
   numberColumn("median", (row) => row.median, { width: 8 }),
   numberColumn("max", (row) => row.greatest, { width: 8 }),
   timeColumn("slowest", (row) => row.slowest),
@@ -92,10 +92,10 @@ export const CALL_COLUMNS = [
  */
 function groupColumns(id, own) {
   return [
-    textColumn(id, (row) => shortId(row.id), { width: 8, kind: "optional dim" }),
+    textColumn(id, (row) => shortId(row.id), { width: 8, kind: "extra dim" }),
     textColumn("call", (row) => row.name, { width: 10 }),
     numberColumn("calls", (row) => row.count, { width: 6 }),
-    numberColumn(own, (row) => row.own, { width: 9, kind: "number optional" }),
+    numberColumn(own, (row) => row.own, { width: 9, kind: "number extra" }),
     textColumn("error", (row) => row.errno ?? "", { width: 7, kind: "bad" }),
   ];
 }

@@ -68,7 +68,7 @@
  * @typedef {{kind: string, name: string, colour: string?}} Frame
  * @typedef {[frame: number, calls: number, self: number, inclusive: number, children: number[]]} Subtree
  * @typedef {{kind: string, colour: string}} Swatch
- * @typedef {{key: string, label: string, hasPlaces: boolean}} Item
+ * @typedef {{key: string, noun: string, plural: string, hasPlaces: boolean}} Item
  * @typedef {{item: string, name: string, kind: string, object: string, line: string}} Place
  * @typedef {{totals: (number | null)[], entries: [place: number, count: number][]}} Ledger
  * @typedef {{text: string, isInferred: boolean, chain: string[]}} Answer

@@ -10,10 +10,13 @@ import { headMissing, headSum, headWindow } from "./heading.js";
 import { LedgerCard } from "./ledger.js";
 import { Tree } from "./tree.js";
 import { showAnswers } from "./why.js";
+import { withoutModule } from "./wording.js";
 
 /** @import { Frame, WindowRow } from "./data.js" */
 /** @import { Filter } from "./filter.js" */
 /** @import { Context } from "./forest.js" */
+
+const GAPS = new Search((frame) => frame.kind === "gap");
 
 export class Detail {
   /** @type {Map<Context, string>} */
@@ -124,8 +127,6 @@ function badgesOf(row, root) {
   return badges;
 }
 
-const GAPS = new Search((frame) => frame.kind === "gap");
-
 /**
  * The context at the end of a chain of calls, which may start below the root's children.
  * @param {Context} context
@@ -134,7 +135,7 @@ const GAPS = new Search((frame) => frame.kind === "gap");
  */
 function follow(context, chain) {
   if (!chain.length) return context;
-  const next = context.children.find(({ frame }) => frame.name.split(" [")[0] === chain[0]);
+  const next = context.children.find(({ frame }) => withoutModule(frame.name) === chain[0]);
   if (next) return follow(next, chain.slice(1));
   const others = context.children.filter(({ frame }) => frame.kind !== "own");
   return others.map((child) => follow(child, chain)).find(Boolean);

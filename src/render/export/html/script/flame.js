@@ -23,6 +23,8 @@ export class Flame {
   #cursor = this.#root;
   /** @type {(frame: Frame) => boolean} */
   #isFound = () => false;
+  /** @type {Map<Context, HTMLElement>} */
+  #boxes = new Map();
   /** The width of the graph. */
   #pixels = 0;
   #onZoom;
@@ -53,7 +55,7 @@ export class Flame {
   /** @param {(frame: Frame) => boolean} isFound */
   highlight(isFound) {
     this.#isFound = isFound;
-    this.#draw();
+    this.#markBoxes();
   }
 
   /** @param {Context} context */
@@ -67,14 +69,23 @@ export class Flame {
   #moveTo(context) {
     if (!context) return;
     this.#cursor = context;
-    this.#draw();
-    // It lies beside what is zoomed to, or is too narrow.
-    if (!this.#host.querySelector(".cursor")) this.#zoom(context);
-    this.#host.querySelector(".cursor")?.scrollIntoView({ block: "nearest" });
+    // It has no box if it lies beside what is zoomed to, or is too narrow.
+    if (this.#boxes.has(context)) this.#markBoxes();
+    else this.#zoom(context);
+    this.#boxes.get(context)?.scrollIntoView({ block: "nearest" });
+  }
+
+  #markBoxes() {
+    for (const [context, box] of this.#boxes) {
+      box.classList.toggle("found", this.#isFound(context.frame));
+      box.classList.toggle("cursor", context === this.#cursor);
+    }
+    this.#tell(this.#cursor);
   }
 
   #draw() {
     const canvas = element("div", {});
+    this.#boxes.clear();
     this.#pixels = this.#host.clientWidth;
     for (let caller = this.#zoomed.parent; caller; caller = caller.parent) {
       const box = this.#box(caller, 0, 1);
@@ -83,8 +94,8 @@ export class Flame {
     }
     const rows = this.#drawFrom(this.#zoomed, 0, canvas);
     canvas.style.height = `${rows * FRAME_HEIGHT}px`;
+    this.#markBoxes();
     this.#host.replaceChildren(canvas);
-    this.#tell(this.#cursor);
   }
 
   /**
@@ -114,8 +125,7 @@ export class Flame {
   #box(context, left, width) {
     const { frame } = context;
     const box = element("div", { className: "frame" }, width * this.#pixels > NAMED_FROM ? frame.name : "");
-    box.classList.toggle("found", this.#isFound(frame));
-    box.classList.toggle("cursor", context === this.#cursor);
+    this.#boxes.set(context, box);
     box.style.left = `${100 * left}%`;
     box.style.width = `${100 * width}%`;
     box.style.top = `${context.depth * FRAME_HEIGHT}px`;

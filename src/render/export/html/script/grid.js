@@ -9,7 +9,7 @@ import { bindKeys, element } from "./dom.js";
  * @property {(row: Row) => string} text
  * @property {(row: Row) => number | string | null} [order] What it sorts by, if it does.
  * @property {number} [width] In characters. Without one it takes the room that is left.
- * @property {string} [kind] Class names: `number`, and `optional` if a narrow table drops it.
+ * @property {string} [kind] Class names. As a table narrows, it drops `extra` and then `optional` ones.
  * @property {(cell: HTMLElement, row: Row) => void} [decorate]
  */
 

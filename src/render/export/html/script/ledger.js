@@ -53,7 +53,8 @@ export class LedgerCard {
       const mean = this.#meanOf(item);
       tile.hidden = mean === null;
       tile.classList.toggle("dim", mean === 0);
-      tile.replaceChildren(element("b", {}, grouped(mean)), ` ${items[item].label}`);
+      const { noun, plural } = items[item];
+      tile.replaceChildren(element("b", {}, grouped(mean)), ` ${mean === 1 ? noun : plural}`);
     });
     this.#listPlaces();
   }

@@ -6,7 +6,7 @@ import { bindKeys, byId, control } from "./dom.js";
 import { NO_FILTER } from "./filter.js";
 import { Grid } from "./grid.js";
 import { onlyCall } from "./toolbar.js";
-import { grouped } from "./wording.js";
+import { grouped, withoutModule } from "./wording.js";
 
 /** @import { Group } from "./data.js" */
 /** @import { Filter } from "./filter.js" */
@@ -73,7 +73,11 @@ export class Overview {
     grids.paths.show(data.paths.filter(fits).filter(isOfShape));
     grids.functions.show(functionsNamed(control("search").value));
     grids.marks.show(data.marks);
-    for (const [name, grid] of Object.entries(grids)) {
+    this.#showCounts();
+  }
+
+  #showCounts() {
+    for (const [name, grid] of Object.entries(this.#grids)) {
       byId(`${name}-count`).textContent = grouped(grid.rows.length);
     }
   }
@@ -89,8 +93,10 @@ export class Overview {
     const search = control("search");
     const { functions } = this.#grids;
     search.addEventListener("input", () => {
-      this.#turnTo("functions");
+      if (byId("functions").hidden) this.#turnTo("functions");
+      functions.show(functionsNamed(search.value));
       functions.moveTo(undefined);
+      this.#showCounts();
     });
     bindKeys(search, {
       Enter: () => narrow({ reaches: search.value ? (functions.current?.name ?? null) : null }),
@@ -116,7 +122,7 @@ export class Overview {
 function functionsNamed(text) {
   const sought = text.trim().toLowerCase();
   /** @param {{name: string}} row */
-  const isExact = (row) => Number([row.name, row.name.split(" [")[0]].includes(text.trim()));
+  const isExact = (row) => Number([row.name, withoutModule(row.name)].includes(text.trim()));
   const rows = data.functions.filter((row) => row.name.toLowerCase().includes(sought));
   return rows.sort((a, b) => isExact(b) - isExact(a));
 }

@@ -27,11 +27,18 @@ export function showAnswers(rows) {
     if (rows.length > 1) summary.append(" ", exampleOf(alike));
     const open = rows.length === 1 || commonest.length === 1;
     const remark = element("p", { className: "dim" }, isInferred ? INFERRED : "");
-    return element("details", { open }, summary, element("pre", {}, rest.join("\n")), remark);
+    return element("details", { open }, summary, element("pre", {}, ...rest.map(hanging)), remark);
   });
   byId("why").hidden = !entries.length;
   byId("answers").replaceChildren();
   for (const entry of entries) byId("answers").append(entry);
+}
+
+/** @param {string} line What is wrapped of it stays indented. */
+function hanging(line) {
+  const block = element("span", {}, line.trimStart());
+  block.style.marginLeft = `${line.length - line.trimStart().length}ch`;
+  return block;
 }
 
 /** @param {WindowRow[]} alike */

@@ -63,3 +63,8 @@ export function briefCall(row) {
   const strings = row.args.match(/"(?:[^"\\]|\\.)*"/g);
   return `${row.name} ${strings ? strings.join(" ") : row.args}`;
 }
+
+/** @param {string} name A function's, such as `v9fs_vfs_lookup [9p]`. */
+export function withoutModule(name) {
+  return name.split(" [")[0];
+}

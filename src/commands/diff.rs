@@ -1,10 +1,11 @@
 //! `ptslice diff`: what differs between two calls, or between two recordings.
 
-use super::flags::{InputArgs, LineArgs, PagerArgs, SelectArgs};
+use super::flags::{InputArgs, LineArgs, PagerArgs, SelectArgs, percentage};
 use crate::render;
 use crate::render::terminal;
 use anyhow::{Result, ensure};
-use ptslice_analysis::diff::{Gate, Outcome, calls, recordings};
+use ptslice_analysis::cost::Item;
+use ptslice_analysis::diff::{Gate, Outcome, Scope, calls, recordings};
 use ptslice_analysis::select::Selection;
 use ptslice_analysis::{Recording, on_deep_stack};
 use std::path::PathBuf;
@@ -13,25 +14,30 @@ use std::process::ExitCode;
 /// `git bisect run` skips a commit for which the command exits with this.
 const CANT_COMPARE: u8 = 125;
 
-/// Compare two calls fork by fork, or two recordings by their usual paths
+/// Compare two calls fork by fork, or two recordings over all their calls
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exit status: 0 the same, 1 different. With --fail-over: 1 only above the bound, 125 if it can't compare.
+Exit status: 0 the same, 1 different. With --fail-over or --fail-on: 1 only if that grew, 125 if it can't
+compare.
 
 Examples:
   ptslice diff -w 1 -w 2                           where two calls part and meet again
   ptslice diff -w rarest                           a call against the usual one of its name
   ptslice diff before.data after.data              what a patch changed, by function
-  ptslice diff good.data new.data --fail-over 2%   a gate for CI and git bisect run")]
+  ptslice diff good.data new.data --fail-over 2%   a gate for CI and git bisect run
+  ptslice diff good.data new.data --fail-on locks  the same for an item of `ptslice cost`")]
 pub struct Args {
     /// A recording or a pack [default: ptslice.data, then perf.data]
     trace: Option<PathBuf>,
     /// A later recording, of any boot or build
     #[arg(value_name = "TRACE")]
     second: Option<PathBuf>,
-    /// Exit with 1 only if own instructions grew by more than this share
-    #[arg(long, value_name = "N%", value_parser = share)]
+    /// Exit with 1 only if a call's own instructions grew by more than this share, beyond noise
+    #[arg(long, value_name = "N%", value_parser = percentage)]
     fail_over: Option<f64>,
+    /// Exit with 1 only if one of these items of `ptslice cost` grew, such as atomics,locks
+    #[arg(long, value_name = "ITEM", value_delimiter = ',')]
+    fail_on: Vec<Item>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -48,26 +54,22 @@ pub struct Args {
     lines: LineArgs,
 }
 
-fn share(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim().strip_suffix('%').unwrap_or(text).trim().parse::<f64>().ok();
-    number.filter(|n| n.is_finite() && *n >= 0.0).ok_or("give a percentage such as 2% or 0.5%")
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
     ensure!(args.select.picks.len() <= 2, "diff compares two calls, so give -w at most twice");
     ensure!(
         args.second.is_some() || !args.select.picks.is_empty(),
         "name two calls, as in `diff -w 1 -w 2`, or two recordings, as in `diff old.data new.data`"
     );
+    let gate = Gate { percent: args.fail_over, items: args.fail_on.clone() };
     let outcome = on_deep_stack(|| match args.second {
-        Some(_) => compare_recordings(&args),
-        None => compare_calls(&args),
+        Some(_) => compare_recordings(&args, &gate),
+        None => compare_calls(&args, &gate),
     });
     Ok(match outcome {
         Ok(Outcome::Pass) => ExitCode::SUCCESS,
         Ok(Outcome::Fail) => ExitCode::FAILURE,
         Ok(Outcome::CantCompare) => CANT_COMPARE.into(),
-        Err(error) if args.fail_over.is_none() => return Err(error),
+        Err(error) if !gate.is_set() => return Err(error),
         Err(error) => {
             crate::exit::report(&error);
             CANT_COMPARE.into()
@@ -75,8 +77,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })
 }
 
-fn compare_calls(args: &Args) -> Result<Outcome> {
-    let recording = args.input.open(args.trace.as_deref())?;
+fn compare_calls(args: &Args, gate: &Gate) -> Result<Outcome> {
+    let mut recording = args.input.open(args.trace.as_deref())?;
+    Scope::of(&[&recording]).include_in(&mut recording);
     let selection = Selection::new(&recording, args.select.filter())?;
     let mut sources = args.lines.sources(&recording.trace, &args.input.source)?;
     let comparison = calls::compare(&selection, &mut sources)?;
@@ -88,14 +91,18 @@ fn compare_calls(args: &Args) -> Result<Outcome> {
         }
     })?;
     comparison.warnings.iter().for_each(terminal::warn);
-    Ok(comparison.outcome(Gate { percent: args.fail_over }))
+    comparison.outcome(gate)
 }
 
-fn compare_recordings(args: &Args) -> Result<Outcome> {
-    let before = args.input.open(args.trace.as_deref())?;
-    let after = args.input.open(args.second.as_deref())?;
+fn compare_recordings(args: &Args, gate: &Gate) -> Result<Outcome> {
+    let mut before = args.input.open(args.trace.as_deref())?;
+    let mut after = args.input.open(args.second.as_deref())?;
+    let scope = Scope::of(&[&before, &after]);
+    scope.include_in(&mut before);
+    scope.include_in(&mut after);
+    let mut sources = args.lines.sources(&after.trace, &args.input.source)?;
     let selections = [select(args, &before, 0)?, select(args, &after, 1)?];
-    let comparison = recordings::compare(selections.each_ref(), Gate { percent: args.fail_over })?;
+    let comparison = recordings::compare(selections.each_ref(), gate, &mut sources)?;
     args.pager.page(|out| {
         if args.json {
             render::diff::recordings::write_json(&comparison, out)

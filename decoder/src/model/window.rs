@@ -42,7 +42,8 @@ pub struct Window {
     #[doc(hidden)]
     pub is_32_bit: bool,
     /// The index of the entry's sample.
-    pub(crate) entry: Option<u32>,
+    #[doc(hidden)]
+    pub entry: Option<u32>,
 }
 
 impl Window {

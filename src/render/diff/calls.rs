@@ -1,11 +1,14 @@
-//! Two calls of one recording: their forks, and the functions gained and lost.
+//! Two calls of one recording: their forks, their ledgers, and the functions gained and lost.
 
 use super::changes::{self, change, signed};
+use super::{ledger, verdict};
 use crate::render::terminal::{CAUTION, DIM, GOOD, HEADING, NAME};
 use crate::render::wording;
 use crate::render::{head, json, objects, place};
 use anyhow::Result;
 use ptslice_analysis::Recording;
+use ptslice_analysis::cost::Item;
+use ptslice_analysis::diff::Scope;
 use ptslice_analysis::diff::calls::{Comparison, PlacedFork};
 use ptslice_analysis::diff::forks::{Fork, Kind, Side};
 use ptslice_analysis::diff::functions::Status;
@@ -30,7 +33,8 @@ pub fn write_text(
     }
     head::write_emulated(&[recording], out)?;
     if !comparison.is_different() {
-        return writeln!(out, "\n{GOOD}no difference{GOOD:#}: both took the same path");
+        writeln!(out, "\n{GOOD}no difference{GOOD:#}: both took the same path")?;
+        return write_ledger(comparison, top, out);
     }
     let own = comparison.own().map(|own| format!("; own {}", change(own))).unwrap_or_default();
     writeln!(out, "\n{HEADING}{}{HEADING:#}{own}", counted(forks.count, "fork"))?;
@@ -53,7 +57,23 @@ pub fn write_text(
         )?;
     }
     writeln!(out, "\n{HEADING}By function{HEADING:#}")?;
-    changes::write(&comparison.changes, labels.each_ref().map(String::as_str), top, out)
+    changes::write(&comparison.changes, labels.each_ref().map(String::as_str), top, out)?;
+    write_ledger(comparison, top, out)
+}
+
+fn write_ledger(comparison: &Comparison, top: usize, out: &mut dyn Write) -> io::Result<()> {
+    if !comparison.item_changes.is_empty() {
+        writeln!(out, "\n{HEADING}Cost{HEADING:#}")?;
+        let [first, second] = comparison.totals;
+        let totals = |item| Some((item, [first.get(item)? as f64, second.get(item)? as f64]));
+        ledger::write_totals(
+            &comparison.item_changes,
+            Item::ALL.into_iter().filter_map(totals),
+            out,
+        )?;
+        ledger::write(&comparison.item_changes, top, out)?;
+    }
+    verdict::write_left_out(comparison.scope, out)
 }
 
 fn write_fork(
@@ -124,6 +144,9 @@ pub fn write_json(
         value["forks_left_out"] = forks.left_out().into();
     }
     value["functions"] = comparison.changes.iter().map(changes::to_json).collect();
+    value["cost"] = json!(comparison.totals);
+    value["cost_changes"] = comparison.item_changes.iter().map(ledger::to_json).collect();
+    value["covers_entry"] = (comparison.scope == Scope::WithEntry).into();
     for status in [Status::Gained, Status::Lost] {
         let with_status = comparison.changes.iter().filter(|change| change.status() == status);
         value[changes::status_name(status)] = with_status.map(|change| &*change.name).collect();

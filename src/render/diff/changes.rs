@@ -24,15 +24,20 @@ pub fn change([a, b]: [u64; 2]) -> String {
         return grouped(a);
     }
     let share = if a > 0 {
-        format!(", {}{}", if b > a { '+' } else { '-' }, percent(a.abs_diff(b), a))
+        format!(", {}{}", if b > a { '+' } else { '-' }, percent(a.abs_diff(b) as f64, a as f64))
     } else {
         String::new()
     };
     format!("{} → {} ({}{share})", grouped(a), grouped(b), signed([a, b]))
 }
 
-fn percent(part: u64, whole: u64) -> String {
-    let share = part as f64 * 100.0 / whole as f64;
+/// The same for two means, rounded.
+pub fn change_of_mean(means: [f64; 2]) -> String {
+    change(means.map(|mean| mean.round() as u64))
+}
+
+pub fn percent(part: f64, whole: f64) -> String {
+    let share = part * 100.0 / whole;
     format!("{share:.*}%", if share < 0.1 { 3 } else { 1 })
 }
 

@@ -2,4 +2,8 @@
 
 pub mod calls;
 mod changes;
+mod findings;
+mod ledger;
 pub mod recordings;
+mod usual;
+mod verdict;

@@ -1,7 +1,7 @@
 //! The calls of functions that only one side makes, found by name and call order.
 
 use super::functions::family;
-use super::listed::Listed;
+use super::listed::{Found, Listed, TwinWalk};
 use crate::call::{Call, Invocation};
 use ptslice_decoder::{Class, Entry};
 use rustc_hash::FxHashMap;
@@ -36,23 +36,40 @@ pub(super) fn find(calls: [&Call; 2]) -> Listed<Edit> {
         call.distinct().map(number).collect()
     });
     let deadline = Instant::now() + PATIENCE;
-    let mut aligner =
-        Aligner { families, deadline, edits: Listed::default(), known: FxHashMap::default() };
-    aligner.align(calls.map(|call| call.bodies().into_iter().filter(is_own).collect()));
-    aligner.edits
+    let mut aligner = Aligner { families, deadline, edits: Found::default() };
+    aligner.align(calls.map(|call| call.roots().flat_map(outermost_own).collect()));
+    aligner.edits.list
 }
 
 fn is_own(invocation: &Invocation<'_>) -> bool {
     invocation.class == Class::Own && invocation.entry != Entry::Interrupt
 }
 
+fn outermost_own(invocation: Invocation<'_>) -> Vec<Invocation<'_>> {
+    match invocation.own {
+        0 => Vec::new(),
+        _ if is_own(&invocation) => vec![invocation],
+        _ => invocation.children().flat_map(outermost_own).collect(),
+    }
+}
+
 struct Aligner {
     /// For each side's subtrees, a number that stands for the function's family.
     families: [Vec<usize>; 2],
     deadline: Instant,
-    edits: Listed<Edit>,
-    /// How many edits each pair of subtrees has.
-    known: FxHashMap<[usize; 2], u64>,
+    edits: Found<Edit>,
+}
+
+impl<'a> TwinWalk<'a> for Aligner {
+    type Difference = Edit;
+
+    fn found(&mut self) -> &mut Found<Edit> {
+        &mut self.edits
+    }
+
+    fn align_twins(&mut self, twins: [Invocation<'a>; 2]) {
+        self.align(twins.map(|twin| twin.children().filter(is_own).collect()));
+    }
 }
 
 impl Aligner {
@@ -74,20 +91,8 @@ impl Aligner {
         }
     }
 
-    fn align_inside(&mut self, twins: [Invocation<'_>; 2]) {
-        let pair = twins.map(Invocation::subtree_id);
-        match self.known.get(&pair) {
-            Some(&count) if count == 0 || self.edits.is_full() => self.edits.count += count,
-            _ => {
-                let before = self.edits.count;
-                self.align(twins.map(|twin| twin.children().filter(is_own).collect()));
-                self.known.insert(pair, self.edits.count - before);
-            }
-        }
-    }
-
     fn add(&mut self, kind: EditKind, invocation: Invocation<'_>) {
-        self.edits.push(|| Edit {
+        self.edits.list.push(|| Edit {
             kind,
             function: family(&invocation.function),
             caller: invocation.caller().map(|caller| family(&caller.function)),

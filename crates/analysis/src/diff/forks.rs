@@ -3,7 +3,7 @@
 //! Each invocation is aligned with its twin alone, so the calls never meet in a helper that they
 //! reached from different places. Interrupts and thunks are not part of the walk.
 
-use super::listed::Listed;
+use super::listed::{Found, Listed, TwinWalk};
 use super::tokens::{Key, Token, Tokens};
 use crate::call::{Call, Invocation, Item};
 use ptslice_decoder::{Block, Branch, Function, View};
@@ -61,16 +61,14 @@ impl Fork {
 pub(super) fn find(calls: [&Call; 2]) -> Listed<Fork> {
     let mut walk = Walk::default();
     walk.align(calls.map(|call| Tokens::of_bodies(call.bodies())));
-    walk.forks
+    walk.forks.list
 }
 
 #[derive(Default)]
 struct Walk<'a> {
-    forks: Listed<Fork>,
+    forks: Found<Fork>,
     /// The functions that both sides are in.
     chain: Vec<&'a Arc<Function>>,
-    /// How many forks each pair of subtrees has.
-    known: FxHashMap<[usize; 2], u64>,
 }
 
 /// Where and why two calls part.
@@ -116,6 +114,20 @@ impl<'a> Parting<'a> {
     }
 }
 
+impl<'a> TwinWalk<'a> for Walk<'a> {
+    type Difference = Fork;
+
+    fn found(&mut self) -> &mut Found<Fork> {
+        &mut self.forks
+    }
+
+    fn align_twins(&mut self, twins: [Invocation<'a>; 2]) {
+        self.chain.push(&twins[0].subtree().function);
+        self.align(twins.map(Tokens::inside));
+        self.chain.pop();
+    }
+}
+
 impl<'a> Walk<'a> {
     fn align(&mut self, mut sides: [Tokens<'a>; 2]) {
         let mut last_branch = None;
@@ -148,20 +160,6 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn align_inside(&mut self, twins: [Invocation<'a>; 2]) {
-        let pair = twins.map(Invocation::subtree_id);
-        match self.known.get(&pair) {
-            Some(&count) if count == 0 || self.forks.is_full() => self.forks.count += count,
-            _ => {
-                let before = self.forks.count;
-                self.chain.push(&twins[0].subtree().function);
-                self.align(twins.map(Tokens::inside));
-                self.chain.pop();
-                self.known.insert(pair, self.forks.count - before);
-            }
-        }
-    }
-
     /// Notes a fork, and moves both sides on to where they meet.
     fn part(&mut self, parting: Parting<'a>, tokens: &mut [Tokens<'a>; 2]) {
         let distances = nearest_common_branch(tokens.clone()).unwrap_or([usize::MAX; 2]);
@@ -178,7 +176,7 @@ impl<'a> Walk<'a> {
         }
         let Parting { kind, block, entered } = parting;
         let chain = self.chain.iter().chain(&entered).map(|&function| function.clone());
-        self.forks.push(|| Fork {
+        self.forks.list.push(|| Fork {
             kind,
             block: block.clone(),
             chain: chain.collect(),

@@ -69,3 +69,13 @@ pub(super) fn decide_alike(calls: [&Call; 2], counts: impl Fn(&Block) -> bool) -
     });
     before.eq(after)
 }
+
+/// Against ITS the kernel sends a branch through a thunk only if it lies in the lower half of a
+/// cache line. So these come and go when code merely shifts. Those for indirect branches have no name.
+pub(super) fn is_placed_by_address(block: &Block) -> bool {
+    let name = &block.symbol.name;
+    block.is_thunk
+        && (name.starts_with("its_")
+            || name.contains("_its_")
+            || block.symbol.module.is_none() && name.starts_with('['))
+}

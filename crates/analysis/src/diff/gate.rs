@@ -1,9 +1,14 @@
-//! Whether a difference is too much.
+//! Which differences are too much.
 
-/// How much the own instructions may grow. Without a bound, any difference fails.
-#[derive(Clone, Copy)]
+use crate::cost::Item;
+
+/// With neither a bound nor an item, any difference fails.
+#[derive(Clone, Default)]
 pub struct Gate {
+    /// How much the instructions may grow.
     pub percent: Option<f64>,
+    /// The items of the ledger that may not grow at all.
+    pub items: Vec<Item>,
 }
 
 /// In the order in which one overrides another.
@@ -14,21 +19,30 @@ pub enum Outcome {
     Fail,
 }
 
-pub(super) struct Difference {
-    pub is_any: bool,
-    /// The own counts, if both are known.
-    pub own: Option<[u64; 2]>,
+impl Gate {
+    pub fn is_set(&self) -> bool {
+        self.percent.is_some() || !self.items.is_empty()
+    }
+
+    /// How many instructions may be added to so many.
+    pub(super) fn allows(&self, before: f64) -> Option<f64> {
+        Some(before * self.percent? / 100.0)
+    }
+
+    /// Fails if it has an item that isn't known.
+    pub(super) fn require_items(&self, is_known: impl Fn(Item) -> bool) -> anyhow::Result<()> {
+        match self.items.iter().find(|&&item| !is_known(item)) {
+            Some(item) => anyhow::bail!(
+                "{} is known only from values: record all that is compared with --vm --values",
+                item.key()
+            ),
+            None => Ok(()),
+        }
+    }
 }
 
-impl Gate {
-    pub(super) fn judge(self, difference: Difference) -> Outcome {
-        let fails = match (self.percent, difference.own) {
-            (None, _) => difference.is_any,
-            (Some(_), None) => return Outcome::CantCompare,
-            (Some(bound), Some([before, after])) => {
-                after.saturating_sub(before) as f64 * 100.0 > bound * before as f64
-            }
-        };
-        if fails { Outcome::Fail } else { Outcome::Pass }
+impl Outcome {
+    pub(super) fn failing_if(fails: bool) -> Self {
+        if fails { Self::Fail } else { Self::Pass }
     }
 }

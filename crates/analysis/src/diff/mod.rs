@@ -6,9 +6,12 @@ pub mod forks;
 pub mod functions;
 mod gate;
 mod listed;
+pub mod overall;
 pub mod recordings;
+mod scope;
 mod tokens;
 pub mod usual;
 
 pub use gate::{Gate, Outcome};
 pub use listed::Listed;
+pub use scope::Scope;

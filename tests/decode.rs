@@ -91,6 +91,27 @@ fn choosing_calls_keeps_their_ids() {
 }
 
 #[test]
+fn calls_are_chosen_by_what_they_did() {
+    let trace = fixture("openat");
+    let ids = |flags: &[&str]| column(&json(&trace, flags), "/id");
+    assert_eq!(ids(&["--reaches", "vfs_open"]), [1, 3]);
+    assert_eq!(ids(&["--reaches", "put_unused_fd.isra.0"]), [2, 4]);
+    assert_eq!(ids(&["--reaches", "x64_sys_call", "--include", "dispatch"]), [1, 2, 3, 4]);
+    assert_eq!(ids(&["-w", "last-failed"]), [4]);
+    let failed = &column(&json(&trace, &[]), "/shape")[1];
+    assert_eq!(ids(&["--shape", &failed.as_str().unwrap()[..10]]), [2, 4]);
+    for (flags, complaint) in [
+        ("--reaches vfs_opne", "did you mean vfs_open?"),
+        ("--reaches x64_sys_call", "no function x64_sys_call ran"),
+        ("--reaches vfs_open -w last-failed", "no complete call that failed"),
+    ] {
+        let output = ptslice().arg("decode").arg(&trace).args(flags.split(' ')).output().unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(complaint), "{output:?}");
+    }
+}
+
+#[test]
 fn the_rarest_window_is_on_a_path_that_the_fewest_took() {
     let trace = fixture("migrate");
     let paths = column(&json(&trace, &[]), "/path");

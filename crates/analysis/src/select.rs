@@ -1,10 +1,13 @@
 //! Choosing calls, the same way in every view. Choosing never changes an id.
 
-use crate::Recording;
+use crate::{Recording, named};
 use anyhow::{Context, Result, bail};
-use ptslice_decoder::{Class, Report, Verdict, Window};
-use rustc_hash::FxHashMap;
+use ptslice_decoder::{Class, Report, Step, Verdict, Visitor, Window};
+use ptslice_kernel::roles::without_suffixes;
+use ptslice_text::suggestion;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 const LISTING: &str = "`ptslice decode --windows` lists them all";
@@ -18,6 +21,10 @@ pub struct Filter {
     pub tids: Vec<u32>,
     /// The first hexadecimal digits of paths' ids.
     pub path_prefixes: Vec<String>,
+    /// Likewise for shapes.
+    pub shape_prefixes: Vec<String>,
+    /// A function that must have run, in an included class.
+    pub reaches: Option<String>,
     pub slower_than: Option<Duration>,
     /// Whether incomplete windows go into statistics and profiles too.
     pub counts_incomplete: bool,
@@ -30,6 +37,7 @@ pub enum Pick {
     Slowest,
     Longest,
     Rarest,
+    LastFailed,
 }
 
 /// A filter on one recording, with each pick turned into an id.
@@ -38,12 +46,16 @@ pub struct Selection<'a> {
     filter: Filter,
     /// In the order given; empty without picks.
     pub ids: Vec<u64>,
+    /// The windows that reach the filter's function, if it has one.
+    reaching: Option<FxHashSet<u64>>,
 }
 
 impl<'a> Selection<'a> {
-    /// Decodes the trace once if a window is named by what it is.
+    /// Decodes the trace once if a window is named by what it is, and once if by a function.
     pub fn new(recording: &'a Recording, filter: Filter) -> Result<Self> {
-        let mut selection = Self { recording, filter, ids: Vec::new() };
+        let reaching =
+            filter.reaches.as_deref().map(|name| reaching(recording, name)).transpose()?;
+        let mut selection = Self { recording, filter, ids: Vec::new(), reaching };
         let mut ranking = Ranking::default();
         if selection.filter.picks.iter().any(|pick| !matches!(pick, Pick::Id(_))) {
             recording.scan(|window| {
@@ -54,9 +66,10 @@ impl<'a> Selection<'a> {
             })?;
         }
         let ids = selection.filter.picks.iter().map(|&pick| ranking.id_of(pick));
+        let what = if ranking.longest.is_some() { "call that failed" } else { "window" };
         selection.ids = ids
             .collect::<Option<_>>()
-            .with_context(|| format!("no complete window is selected; {LISTING}"))?;
+            .with_context(|| format!("no complete {what} is selected; {LISTING}"))?;
         Ok(selection)
     }
 
@@ -66,8 +79,9 @@ impl<'a> Selection<'a> {
         let among = |list: &[u32], value: Option<u32>| {
             list.is_empty() || value.is_some_and(|value| list.contains(&value))
         };
-        let is_on = |prefix: &String| {
-            window.path.is_some_and(|id| format!("{id:016x}").starts_with(prefix))
+        let starts_like = |prefixes: &[String], id: Option<u64>| {
+            let fits = |prefix| id.is_some_and(|id| format!("{id:016x}").starts_with(prefix));
+            prefixes.is_empty() || prefixes.iter().any(fits)
         };
         let start = window.start_ns.unwrap_or(0);
         (self.ids.is_empty() || self.ids.contains(&window.id))
@@ -75,7 +89,9 @@ impl<'a> Selection<'a> {
             && (!only_failed || window.errno().is_some())
             && among(errnos, window.errno())
             && among(tids, window.tid)
-            && (path_prefixes.is_empty() || path_prefixes.iter().any(is_on))
+            && starts_like(path_prefixes, window.path)
+            && starts_like(&self.filter.shape_prefixes, window.shape)
+            && self.reaching.as_ref().is_none_or(|ids| ids.contains(&window.id))
             && slower_than.is_none_or(|bound| {
                 window.duration_ns().is_some_and(|ns| Duration::from_nanos(ns) > bound)
             })
@@ -94,6 +110,8 @@ impl<'a> Selection<'a> {
             || !errnos.is_empty()
             || !tids.is_empty()
             || !path_prefixes.is_empty()
+            || !self.filter.shape_prefixes.is_empty()
+            || self.reaching.is_some()
             || slower_than.is_some()
     }
 
@@ -111,11 +129,34 @@ impl<'a> Selection<'a> {
     }
 }
 
+/// The ids of the windows in which a function ran.
+fn reaching(recording: &Recording, function: &str) -> Result<FxHashSet<u64>> {
+    struct Ids(FxHashSet<u64>);
+    impl Visitor for Ids {
+        fn window(&mut self, window: Window, _: Option<Vec<Step>>) -> Verdict {
+            if window.has_reached {
+                self.0.insert(window.id);
+            }
+            Verdict::Count
+        }
+    }
+    let (mut options, mut ids) = (recording.options.clone(), Ids(FxHashSet::default()));
+    options.reaches = Some(function.into());
+    let report = named(recording.trace.decode(&options, &mut ids), &recording.path)?;
+    if ids.0.is_empty() {
+        let names = report.profile.contexts.iter().map(|one| without_suffixes(&one.function.name));
+        let similar = suggestion(function, names.collect::<BTreeSet<_>>());
+        bail!("no function {function} ran in the included classes of any window{similar}");
+    }
+    Ok(ids.0)
+}
+
 /// Of equal windows, the first is taken.
 #[derive(Default)]
 struct Ranking {
     slowest: Option<Ranked>,
     longest: Option<Ranked>,
+    last_failed: Option<u64>,
     paths: FxHashMap<u64, PathRank>,
 }
 
@@ -136,6 +177,9 @@ impl Ranking {
         let ranked = |value| Ranked { value, id: Reverse(window.id) };
         self.slowest = self.slowest.max(window.duration_ns().map(ranked));
         self.longest = self.longest.max(window.instructions.of(Class::Own).map(ranked));
+        if window.errno().is_some() {
+            self.last_failed = self.last_failed.max(Some(window.id));
+        }
         if let Some(path) = window.path {
             let rank = self.paths.entry(path).or_insert(PathRank { count: 0, first: window.id });
             rank.count += 1;
@@ -148,6 +192,7 @@ impl Ranking {
             Pick::Id(id) => Some(id),
             Pick::Slowest => Some(self.slowest?.id.0),
             Pick::Longest => Some(self.longest?.id.0),
+            Pick::LastFailed => self.last_failed,
             Pick::Rarest => Some(self.paths.values().min()?.first),
         }
     }

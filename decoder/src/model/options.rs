@@ -60,6 +60,9 @@ pub struct Options {
     /// The ids of the only windows that are wanted. Others may then be left out, and the report's
     /// gaps and instructions cover only what was decoded.
     pub only: Option<Vec<u64>>,
+    /// The function that [`Window::has_reached`] tells of. The compiler's suffixes are ignored.
+    #[doc(hidden)]
+    pub reaches: Option<String>,
 }
 
 impl Default for Options {
@@ -72,6 +75,7 @@ impl Default for Options {
             caches: true,
             engine: Engine::default(),
             only: None,
+            reaches: None,
         }
     }
 }

@@ -41,6 +41,9 @@ pub struct Window {
     /// Whether a 32-bit task made it, whose arguments may lie in another order.
     #[doc(hidden)]
     pub is_32_bit: bool,
+    /// Whether the function that the options name ran, in an included class.
+    #[doc(hidden)]
+    pub has_reached: bool,
     /// The index of the entry's sample.
     #[doc(hidden)]
     pub entry: Option<u32>,
@@ -65,6 +68,7 @@ impl Window {
             shape: None,
             problems: Vec::new(),
             is_32_bit: false,
+            has_reached: false,
             entry: None,
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Selecting calls")]
 pub struct SelectArgs {
-    /// A window: its id, `slowest` (in time), `longest` (in own instructions) or `rarest` (by path)
+    /// A window: its id, `slowest` (in time), `longest` (in own instructions), `rarest` (by path) or `last-failed`
     #[arg(short = 'w', long = "window", value_name = "ID", value_delimiter = ',', value_parser = pick)]
     pub picks: Vec<Pick>,
     /// Only calls that failed
@@ -21,8 +21,14 @@ pub struct SelectArgs {
     #[arg(long, value_name = "TID", value_delimiter = ',')]
     tid: Vec<u32>,
     /// Only calls on the path whose id starts like this
-    #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = path_prefix)]
+    #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = id_prefix)]
     path: Vec<String>,
+    /// Only calls of the shape whose id starts like this
+    #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = id_prefix)]
+    shape: Vec<String>,
+    /// Only calls in which this function ran
+    #[arg(long, value_name = "FUNCTION")]
+    reaches: Option<String>,
     /// Only calls that took longer than this, such as 50us
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     slower_than: Option<Duration>,
@@ -39,6 +45,8 @@ impl SelectArgs {
             errnos: self.errno.clone(),
             tids: self.tid.clone(),
             path_prefixes: self.path.clone(),
+            shape_prefixes: self.shape.clone(),
+            reaches: self.reaches.clone(),
             slower_than: self.slower_than,
             counts_incomplete: self.incomplete,
         }
@@ -50,9 +58,11 @@ fn pick(text: &str) -> Result<Pick, &'static str> {
         "slowest" => Ok(Pick::Slowest),
         "longest" => Ok(Pick::Longest),
         "rarest" => Ok(Pick::Rarest),
+        "last-failed" => Ok(Pick::LastFailed),
         id => {
             let id = id.trim_start_matches('#').parse().ok().filter(|&id| id > 0);
-            id.map(Pick::Id).ok_or("give an id from 1 up, or slowest, longest or rarest")
+            id.map(Pick::Id)
+                .ok_or("give an id from 1 up, or slowest, longest, rarest or last-failed")
         }
     }
 }
@@ -61,7 +71,7 @@ fn errno(text: &str) -> Result<u32, &'static str> {
     syscall::parse_errno(text).ok_or("give a name such as ENOENT, or its number")
 }
 
-fn path_prefix(text: &str) -> Result<String, &'static str> {
+fn id_prefix(text: &str) -> Result<String, &'static str> {
     let digits = text.to_ascii_lowercase().trim_start_matches("0x").to_owned();
     let is_id =
         (1..=16).contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_hexdigit());

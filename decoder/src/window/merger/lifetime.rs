@@ -6,8 +6,9 @@ use crate::capture::losses::Placement;
 use crate::flow::run::Run;
 use crate::model::{Cause, Class, Cut, FoldedSteps, Problem, Verdict, Window};
 use crate::window::calls::Doubt;
+use crate::window::context_tree::Node;
 use crate::window::cursor::StreamCursor;
-use crate::window::machine::{Effect, EffectPoint};
+use crate::window::machine::{Effect, EffectPoint, StackMachine};
 use crate::window::open::{Body, OpenWindow, Reach};
 use crate::window::pending::CallStage;
 use crate::window::stack::BodyStart;
@@ -250,6 +251,7 @@ impl Merger<'_, '_> {
         }
         open.finish(&mut self.transitions, exit_timeslice, self.input.config);
         open.window.shape = self.shapes.id_of(&open.window, &open.counters, &self.transitions);
+        open.window.has_reached = self.sought.is_some_and(|name| self.has_run(&open, name));
         match open.call {
             Some(call) => self.pending.stages[call] = CallStage::Closed,
             None if open.body == Body::Returned => open.window.end_ns = time,
@@ -258,6 +260,17 @@ impl Merger<'_, '_> {
         self.outside.state = self.transitions.outside();
         let verdict = self.emit(open.window, open.steps.map(|steps| steps.finish()));
         self.transitions.retire(open.counters, verdict);
+    }
+
+    fn has_run(&self, open: &OpenWindow, function: &str) -> bool {
+        let StackMachine { tree, symbolizer, .. } = &self.transitions.machine;
+        let name_of =
+            |node: Node| without_suffixes(&symbolizer.functions[node.function as usize].name);
+        let mut has_run = false;
+        self.transitions.for_each_context(&open.counters, |id| {
+            has_run = has_run || tree.node(id).map(name_of) == Some(function);
+        });
+        has_run
     }
 
     /// The problem of a call that is still open where a crash or a hang ends the recording.

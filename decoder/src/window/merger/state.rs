@@ -10,6 +10,7 @@ use crate::window::shapes::Shapes;
 use crate::window::stack::Frames;
 use crate::window::symbolizer::{Symbolizer, base_name_hash};
 use crate::window::transitions::{Counters, TransitionCache};
+use ptslice_kernel::roles::without_suffixes;
 use ptslice_perf::pairing::ThreadKey;
 use rustc_hash::FxHashMap;
 
@@ -19,6 +20,8 @@ pub(crate) struct Merger<'a, 'b> {
     pub(super) visitor: &'b mut dyn Visitor,
     pub(super) transitions: TransitionCache,
     pub(super) shapes: Shapes,
+    /// The function that each window is searched for.
+    pub(super) sought: Option<&'b str>,
     pub(super) pending: PendingCalls<'a>,
     /// The window of the thread that runs on the cursor being read.
     pub(super) current: Option<Box<OpenWindow>>,
@@ -50,7 +53,7 @@ impl<'a, 'b> Merger<'a, 'b> {
         pending: PendingCalls<'a>,
         symbolizer: Symbolizer,
         cut: &'b Cut,
-        options: &Options,
+        options: &'b Options,
         visitor: &'b mut dyn Visitor,
     ) -> Self {
         let cut_function =
@@ -73,6 +76,7 @@ impl<'a, 'b> Merger<'a, 'b> {
             visitor,
             transitions,
             shapes: Shapes::default(),
+            sought: options.reaches.as_deref().map(without_suffixes),
             pending,
             current: None,
             parked: FxHashMap::default(),

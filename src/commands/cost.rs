@@ -61,7 +61,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let recording = args.input.open(args.trace.as_deref())?;
     let selection = Selection::new(&recording, args.select.filter())?;
     let mut sources = args.lines.sources(&recording.trace, &args.input.source)?;
-    let statement = Statement::of(&selection)?;
+    let statement = Statement::of(&selection, &mut sources)?;
     let decoded = &statement.decoded;
     if args.json {
         args.pager.page(|out| cost::write_json(&recording, &statement, &mut sources, out))?;

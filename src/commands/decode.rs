@@ -1,11 +1,13 @@
 //! `ptslice decode`: the report, the list of windows, and the same as JSON.
 
-use super::flags::{InputArgs, SelectArgs};
+use super::flags::{InputArgs, LineArgs, SelectArgs};
+use crate::render::cost;
 use crate::render::decode::{json, listing, report};
 use crate::render::sampled;
 use crate::render::terminal;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ptslice_analysis::Recording;
+use ptslice_analysis::cost::Statement;
 use ptslice_analysis::profile::sampled::SampledProfile;
 use ptslice_analysis::select::Selection;
 use ptslice_analysis::summary::Decoded;
@@ -34,6 +36,9 @@ pub struct Args {
     /// Print one JSON object a line, each window as it ends
     #[arg(long, group = "form")]
     jsonl: bool,
+    /// Add the ledger, as `ptslice cost` counts it; it takes several times as long
+    #[arg(long)]
+    cost: bool,
     /// List the windows, one a line
     #[arg(long)]
     windows: bool,
@@ -68,6 +73,7 @@ pub fn report_after_recording(path: &Path) -> Result<()> {
 fn write(args: &Args, recording: &Recording, out: &mut dyn Write) -> Result<()> {
     let selection = Selection::new(recording, args.select.filter())?;
     if let Some(profile) = SampledProfile::of(&selection)? {
+        ensure!(!args.cost, "--cost needs a trace, and this recording has only samples");
         if args.json || args.jsonl {
             sampled::write_recorded_json(recording, &profile, out)?;
         } else {
@@ -77,7 +83,8 @@ fn write(args: &Args, recording: &Recording, out: &mut dyn Write) -> Result<()> 
         profile.warnings.iter().for_each(terminal::warn);
         return Ok(());
     }
-    let report = write_windows(args, &selection, out)?.report;
+    let write = if args.cost { write_priced_windows } else { write_windows };
+    let report = write(args, &selection, out)?.report;
     out.flush()?;
     recording.warnings(&report).for_each(terminal::warn);
     if args.cache_stats {
@@ -113,4 +120,32 @@ fn write_windows(args: &Args, selection: &Selection<'_>, out: &mut dyn Write) ->
         listing::write(recording, &decoded, args.sort, args.top, out)?;
     }
     Ok(decoded)
+}
+
+fn write_priced_windows(
+    args: &Args,
+    selection: &Selection<'_>,
+    out: &mut dyn Write,
+) -> Result<Decoded> {
+    let recording = selection.recording;
+    let mut sources = LineArgs::default().sources(&recording.trace, &args.input.source)?;
+    let mut statement = Statement::of(selection, &mut sources)?;
+    if !args.json && !args.jsonl {
+        write_windows(args, selection, out)?;
+        cost::write_totals_alone(recording, &statement, out)?;
+    }
+    let Statement { decoded, costs, warnings, .. } = &mut statement;
+    decoded.report.warnings.append(warnings);
+    if let Some(order) = args.sort {
+        order.sort(&mut decoded.windows, &decoded.summary);
+    }
+    if args.json {
+        json::write_priced_object(recording, decoded, Some(costs), out)?;
+    } else if args.jsonl {
+        let mut lines = json::Lines::new(recording, out);
+        lines.costs = Some(costs);
+        decoded.windows.iter().try_for_each(|window| lines.window(window))?;
+        lines.finish(decoded)?;
+    }
+    Ok(statement.decoded)
 }

@@ -4,6 +4,7 @@ use super::flags::{InputArgs, LineArgs, SelectArgs};
 use crate::render::export::{Subject, callgrind, csv, flamegraph, folded, html, lcov, perfetto};
 use anyhow::{Context, Result, ensure};
 use ptslice_analysis::on_deep_stack;
+use ptslice_analysis::profile::coverage::Files;
 use ptslice_analysis::select::Selection;
 use ptslice_system::output;
 use std::io::{BufWriter, IsTerminal, Write};
@@ -37,6 +38,9 @@ pub struct Args {
     /// csv: what a row is [default: windows]
     #[arg(long, value_enum, ignore_case = true)]
     rows: Option<csv::Rows>,
+    /// lcov: list the source files in which nothing ran too, so that diff-cover misses no patch
+    #[arg(long)]
+    all_files: bool,
     #[command(flatten)]
     select: SelectArgs,
     #[command(flatten)]
@@ -58,7 +62,7 @@ enum Format {
     Flamegraph,
     /// A profile for KCachegrind and callgrind_annotate (.callgrind)
     Callgrind,
-    /// Line and branch coverage for genhtml (.info, .lcov)
+    /// Line and branch coverage for genhtml and diff-cover (.info, .lcov)
     Lcov,
     /// A table (.csv)
     Csv,
@@ -113,12 +117,13 @@ impl Args {
 
     /// The format, if the other flags fit it.
     fn settle_format(&self) -> Result<Format> {
-        use Format::{Csv, Html, Perfetto};
+        use Format::{Csv, Html, Lcov, Perfetto};
         let format = self.format.or_else(|| Format::of_file(&self.output)).context(
             "name a format: --format perfetto, folded, flamegraph, callgrind, lcov, csv or html",
         )?;
         ensure!(self.axis.is_none() || format == Perfetto, "--axis is for --format perfetto");
         ensure!(self.rows.is_none() || format == Csv, "--rows is for --format csv");
+        ensure!(!self.all_files || format == Lcov, "--all-files is for --format lcov");
         ensure!(
             self.detail.is_none() || matches!(format, Perfetto | Html),
             "--detail is for --format perfetto and html"
@@ -141,7 +146,10 @@ impl Args {
             Format::Folded => folded::write(subject, out),
             Format::Flamegraph => flamegraph::write(subject, out),
             Format::Callgrind => callgrind::write(subject, &mut sources()?, out),
-            Format::Lcov => lcov::write(subject, &mut sources()?, out),
+            Format::Lcov => {
+                let files = if self.all_files { Files::All } else { Files::Reached };
+                lcov::write(subject, files, &mut sources()?, out)
+            }
             Format::Csv => csv::write(subject, self.rows.unwrap_or_default(), out),
             Format::Html => html::write(subject, detail_or(html::DETAIL), &mut sources()?, out),
         }

@@ -78,3 +78,18 @@ fn an_unknown_item_or_window_is_refused_with_the_cure() {
         assert_says(&String::from_utf8_lossy(&output.stderr), &[cure]);
     }
 }
+
+#[test]
+fn decode_carries_the_same_ledger_only_on_demand() {
+    let costs = |windows: &[Value]| Vec::from_iter(windows.iter().map(|row| row["cost"].clone()));
+    let trace = fixture("openat");
+    let expected = costs(rows(&json_of("cost", &trace), "windows"));
+    assert_eq!(costs(rows(&json_of("decode --cost", &trace), "windows")), expected);
+    let lines = stdout_of(ptslice().args(["decode", "--cost", "--jsonl"]).arg(&trace));
+    let mut lines: Vec<Value> = lines.lines().map(|line| line.parse().unwrap()).collect();
+    lines.retain(|line| line["type"] == "window");
+    assert_eq!(costs(&lines), expected);
+    assert_eq!(json_of("decode", &trace)["windows"][0].get("cost"), None);
+    let text = stdout_of(ptslice().args(["decode", "--cost"]).arg(&trace));
+    assert_says(&text, &["Hot functions", "user_copies"]);
+}

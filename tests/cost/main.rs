@@ -3,8 +3,11 @@
 mod fixtures;
 mod in_guest;
 mod module;
+mod patch_in_guest;
+mod priced;
 #[path = "../support/mod.rs"]
 mod support;
+mod values_in_guest;
 
 use serde_json::Value;
 use std::path::Path;

@@ -12,15 +12,20 @@ long _raw_spin_lock_irqsave(void *);
 int _raw_spin_trylock(void *);
 void _raw_read_lock(void *), _raw_read_unlock(void *);
 void mutex_lock(void *), mutex_unlock(void *), down_write(void *), up_write(void *);
+void rtnl_lock(void), rtnl_unlock(void), put_unused_fd(int);
+int get_unused_fd_flags(int);
 void *__kmalloc_noprof(long, int), *kmemdup_noprof(const void *, long, int), *vmalloc_noprof(long);
 long get_free_pages_noprof(int, int);
 void kfree(void *), vfree(void *), free_pages(long, int);
+void *__kmem_cache_create_args(const char *, int, void *, int), kmem_cache_destroy(void *);
+void *kmem_cache_alloc_noprof(void *, int), kmem_cache_free(void *, void *);
 long _copy_from_user(void *, const void *, long), _copy_to_user(void *, const void *, long);
 void *proc_create(const char *, short, void *, const void *), proc_remove(void *);
 
 // All zeros is an unlocked lock of any kind, as long as nobody has to wait for it.
 static long outer_lock[8], inner_lock[8], reader_lock[8], big_mutex[8], big_rwsem[8];
 static long counter;
+static void *cache;
 static volatile char table[16][64] __attribute__((aligned(64)));
 static volatile char mailbox[64] __attribute__((aligned(64)));
 
@@ -111,6 +116,13 @@ REQUEST(locks) {
     mutex_unlock(big_mutex);
 }
 
+// A global mutex, and twice a spinlock in the task's table of descriptors.
+REQUEST(named_locks) {
+    rtnl_lock();
+    put_unused_fd(get_unused_fd_flags(0));
+    rtnl_unlock();
+}
+
 // 4 of each, with 100 + 24 + 8,192 + 20,000 bytes. vmalloc calls the other allocators.
 REQUEST(allocations) {
     kfree(__kmalloc_noprof(100, GFP_KERNEL));
@@ -118,6 +130,11 @@ REQUEST(allocations) {
     free_pages(get_free_pages_noprof(GFP_KERNEL, 1), 1);
     vfree(vmalloc_noprof(20000));
     kfree(0);
+}
+
+// 72 bytes.
+REQUEST(slab) {
+    kmem_cache_free(cache, kmem_cache_alloc_noprof(cache, GFP_KERNEL));
 }
 
 // 12 lines on 3 pages of its own: the first, ten that run twice, and that of the return.
@@ -180,12 +197,16 @@ static void *const operations[16] = {[8] = priced_ioctl};
 static void *entry;
 
 int init_module(void) {
+    // A constructor keeps the cache from being merged with one of larger objects.
+    static void *settings[16] = {[3] = callee};
+    cache = __kmem_cache_create_args("priced", 72, settings, 0);
     entry = proc_create("priced", 0444, 0, operations);
     return entry ? 0 : -12;
 }
 
 void cleanup_module(void) {
     proc_remove(entry);
+    kmem_cache_destroy(cache);
 }
 
 // struct module.

@@ -1,8 +1,8 @@
 // The requests that the module priced.c takes as ioctls on /proc/priced.
 #define REQUESTS(X) \
     X(nothing) X(atomics) X(fences) X(serializing) X(irqs_off) X(popf) X(indirect_calls) \
-    X(user_copies) X(fault) X(locks) X(allocations) X(code_lines) X(data_lines) \
-    X(publish) X(consume) X(work)
+    X(user_copies) X(fault) X(locks) X(named_locks) X(allocations) X(slab) \
+    X(code_lines) X(data_lines) X(publish) X(consume) X(work)
 
 // Clear of the numbers that the kernel handles itself.
 #define AS_NUMBER(name) REQUEST_##name,

@@ -4,7 +4,7 @@ use crate::render::json::{self, List};
 use crate::render::objects::{self, Header};
 use crate::render::place;
 use anyhow::Result;
-use ptslice_analysis::cost::{Amount, CallCost, Charge, Item, Statement, Totals};
+use ptslice_analysis::cost::{Amount, CallCost, Charge, Item, SharedLines, Statement, Totals, Use};
 use ptslice_analysis::{Recording, Sources};
 use ptslice_decoder::Window;
 use serde::Serialize;
@@ -21,6 +21,7 @@ struct Object<'a, Windows> {
     calls: Vec<CallRow<'a>>,
     functions: Vec<FunctionRow<'a>>,
     places: Vec<Value>,
+    shared_lines: Option<Vec<Value>>,
 }
 
 #[derive(Serialize)]
@@ -28,6 +29,7 @@ struct WindowRow<'a> {
     id: u64,
     name: &'a str,
     complete: bool,
+    shape: Option<String>,
     cost: Totals,
 }
 
@@ -53,7 +55,7 @@ pub fn write_json<'a>(
     sources: &mut Sources<'_>,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let Statement { decoded, costs, calls, warnings, .. } = statement;
+    let Statement { decoded, costs, calls, shared, warnings } = statement;
     let mut places = Vec::new();
     for call in calls {
         for (charge, amount) in Item::ALL.into_iter().flat_map(|item| call.sum.entries_of(item)) {
@@ -67,6 +69,7 @@ pub fn write_json<'a>(
         id: window.id,
         name: &window.name,
         complete: window.is_complete(),
+        shape: window.shape.map(objects::path_id),
         cost: costs.of_window(window.id),
     };
     let object = Object {
@@ -77,6 +80,7 @@ pub fn write_json<'a>(
         calls: calls.iter().map(call_row).collect(),
         functions: calls.iter().flat_map(function_rows).collect(),
         places,
+        shared_lines: shared.as_ref().map(|shared| shared.iter().map(shared_row).collect()),
     };
     json::write_rows(&object, Header::KEYS, out)
 }
@@ -89,6 +93,21 @@ fn call_row(call: &CallCost) -> CallRow<'_> {
 fn function_rows(call: &CallCost) -> impl Iterator<Item = FunctionRow<'_>> {
     let functions = call.sum.by_function().into_iter();
     functions.map(|(name, cost)| FunctionRow { call: &call.name, name, cost })
+}
+
+fn shared_row(lines: &SharedLines) -> Value {
+    let [write, other] = [&lines.write, &lines.other].map(|one: &Use| {
+        json!({
+            "cpu": one.cpu,
+            "access": if one.is_write { "write" } else { "read" },
+            "function": one.function.name,
+            "module": one.function.module,
+            "address": one.site.map(|site| format!("{:#x}", site.address)),
+            "object": one.contents.fields.as_deref(),
+            "holder": one.contents.holder.as_deref(),
+        })
+    });
+    json!({"count": lines.count, "written": write, "touched": other})
 }
 
 fn entry(call: &CallCost, charge: &Charge, amount: &Amount, place: Option<Value>) -> Value {

@@ -4,4 +4,4 @@ mod json;
 mod text;
 
 pub use json::write_json;
-pub use text::{By, Layout, write_text};
+pub use text::{By, Layout, write_text, write_totals_alone};

@@ -4,7 +4,9 @@ use crate::render::table::{Cell, Table, styled};
 use crate::render::terminal::{DIM, HEADING, NAME};
 use crate::render::{head, wording};
 use anyhow::Result;
-use ptslice_analysis::cost::{Amount, CallCost, Charge, Item, Ledger, Statement, Totals, rounded};
+use ptslice_analysis::cost::{
+    Amount, CallCost, Charge, Item, Ledger, SharedLines, Statement, Totals, Use, rounded,
+};
 use ptslice_analysis::{Recording, Sources};
 use ptslice_decoder::Class;
 use ptslice_text::{counted, grouped, printable};
@@ -52,13 +54,33 @@ pub fn write_text(
         }
         writeln!(out)?;
     }
+    if layout.items.iter().any(|item| item.is_data_lines()) {
+        write_shared(statement.shared.as_deref().unwrap_or_default(), layout, out)?;
+    }
     if layout.items.contains(&Item::Locks) {
         writeln!(out, "{DIM}{UNSEEN}{DIM:#}")?;
     }
-    if statement.calls.iter().any(|call| call.sum.totals.get(Item::DataLinesRead).is_none()) {
+    if !recording.trace.origin().covers_entry {
+        writeln!(out, "{DIM}{}{DIM:#}", wording::ENTRY_CODE)?;
+    }
+    if statement.shared.is_none() {
         writeln!(out, "{DIM}{NO_VALUES}{DIM:#}")?;
     }
     Ok(())
+}
+
+/// For the end of another report.
+pub fn write_totals_alone(
+    recording: &Recording,
+    statement: &Statement,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    for call in &statement.calls {
+        writeln!(out)?;
+        write_heading(recording, statement, call, out)?;
+        write_totals(call, &Item::ALL, out)?;
+    }
+    writeln!(out, "\n{DIM}{UNSEEN}{DIM:#}")
 }
 
 fn write_heading(
@@ -110,14 +132,18 @@ fn write_totals(call: &CallCost, items: &[Item], out: &mut dyn Write) -> io::Res
 /// `spinlock 4, mutex 1`.
 fn breakdown(sum: &Ledger, item: Item) -> String {
     const KINDS: usize = 4;
-    let mut kinds: Vec<_> = sum.by_kind(item).into_iter().collect();
+    let holders = sum.by_holder(item);
+    let holders = holders.iter().map(|(holder, &count)| (&**holder, count));
+    let mut kinds: Vec<_> = holders.collect();
+    kinds.extend(sum.by_kind(item));
     if item == Item::IrqsOff && !kinds.is_empty() {
         return length(&sum.amount_of(item), sum);
     }
     kinds.sort_by_key(|&(_, count)| Reverse(count));
-    let others: u64 = kinds.iter().skip(KINDS).map(|&(_, count)| count).sum();
     kinds.truncate(KINDS);
-    if others > 0 {
+    let listed: u64 = kinds.iter().map(|&(_, count)| count).sum();
+    let others = sum.amount_of(item).count.saturating_sub(listed);
+    if listed > 0 && others > 0 {
         kinds.push(("others", others));
     }
     let kinds = kinds.into_iter().map(|(kind, count)| format!("{kind} {}", mean(count, sum)));
@@ -167,10 +193,38 @@ fn place_row(
     let name = place.map_or_else(|| wording::function(&charge.function), |place| place.name);
     let detail = match charge.object.as_ref().or(charge.holder.as_ref()) {
         _ if charge.item == Item::IrqsOff => length(amount, sum),
-        object => object.map(ToString::to_string).unwrap_or_default(),
+        object => object.map(|name| cut(name)).unwrap_or_default(),
     };
     let count = mean(amount.count, sum);
     Ok([count.into(), styled(name, NAME), charge.kind.into(), detail.into(), styled(line, DIM)])
+}
+
+fn write_shared(shared: &[SharedLines], layout: &Layout, out: &mut dyn Write) -> io::Result<()> {
+    if shared.is_empty() {
+        return Ok(());
+    }
+    let lines = counted(shared.iter().map(|lines| lines.count).sum(), "cache line");
+    writeln!(out, "{HEADING}{lines}{HEADING:#} that one CPU wrote and another touched")?;
+    let mut table = Table::new(&[">lines", "written in", "", "touched in", ""]);
+    let cells = |Use { function, contents, .. }: &Use| {
+        let name = contents.fields.as_ref().or(contents.holder.as_ref());
+        [styled(wording::function(function), NAME), name.map_or("".into(), |name| cut(name)).into()]
+    };
+    for SharedLines { count, write, other } in shared.iter().take(layout.rows) {
+        table.add([grouped(*count).into()].into_iter().chain(cells(write)).chain(cells(other)));
+    }
+    table.write(out, 2)?;
+    write_rest(shared.len(), layout, out)?;
+    writeln!(out)
+}
+
+/// The first few fields of a line. The JSON has them all.
+fn cut(fields: &str) -> String {
+    const WIDTH: usize = 48;
+    match fields.match_indices(", ").find(|&(end, _)| end > WIDTH) {
+        Some((end, _)) => format!("{}, ..", &fields[..end]),
+        None => fields.into(),
+    }
 }
 
 fn write_functions(sum: &Ledger, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {

@@ -3,17 +3,18 @@
 use super::subject::Subject;
 use anyhow::{Result, ensure};
 use ptslice_analysis::Sources;
-use ptslice_analysis::profile::coverage::{Coverage, File, FunctionCount, JumpCount};
+use ptslice_analysis::profile::coverage::{Coverage, File, Files, FunctionCount, JumpCount};
 use ptslice_text::{counted, printable};
 use std::io::{self, Write};
 
 pub fn write(
     subject: &mut Subject<'_>,
+    files: Files,
     sources: &mut Sources<'_>,
     out: &mut dyn Write,
 ) -> Result<()> {
     let ids: Vec<_> = subject.counted().map(|window| window.id).collect();
-    let coverage = Coverage::of(subject.recording, &ids, sources)?;
+    let coverage = Coverage::of(subject.recording, &ids, files, sources)?;
     sources.warnings().for_each(|warning| subject.warn(warning));
     if coverage.files.is_empty() {
         subject.tell();
@@ -23,13 +24,25 @@ pub fn write(
              or --debug-dir"
         );
     }
-    explain(subject, &coverage);
-    subject.remarks().iter().try_for_each(|remark| writeln!(out, "# {remark}"))?;
-    Ok(coverage.files.iter().try_for_each(|(path, file)| write_file(path, file, out))?)
+    explain(subject, files, &coverage);
+    // diff-cover refuses comments, so the test's name is the only place for a remark.
+    let test = if subject.recording.trace.origin().emulated { "emulated" } else { "" };
+    for (path, file) in &coverage.files {
+        writeln!(out, "TN:{test}")?;
+        write_file(path, file, out)?;
+    }
+    Ok(())
 }
 
-fn explain(subject: &mut Subject<'_>, coverage: &Coverage) {
-    subject.note("only functions that ran are listed, so the shares are of their lines");
+fn explain(subject: &mut Subject<'_>, files: Files, coverage: &Coverage) {
+    if coverage.lacks_idle_lines {
+        subject.warn(
+            "only functions that ran are listed, since a pack has no other lines; name the debug \
+             information with --vmlinux or --debug-dir",
+        );
+    } else if files == Files::Reached {
+        subject.note("files in which nothing ran are not listed; --all-files adds them");
+    }
     if coverage.without_lines > 0 {
         let functions = counted(coverage.without_lines, "function");
         subject.warn(format!("left out: {functions} without debug information"));
@@ -37,12 +50,14 @@ fn explain(subject: &mut Subject<'_>, coverage: &Coverage) {
     let absent = coverage.files.values().filter(|file| file.on_disk.is_none()).count() as u64;
     if absent > 0 {
         let files = counted(absent, "source file");
-        subject.warn(format!("genhtml won't find {files}; name their tree with --source-dir"));
+        subject.warn(format!(
+            "genhtml and diff-cover won't find {files}; name their tree with --source-dir"
+        ));
     }
 }
 
 fn write_file(path: &str, file: &File, out: &mut dyn Write) -> io::Result<()> {
-    writeln!(out, "TN:\nSF:{}", printable(file.on_disk.as_deref().unwrap_or(path)))?;
+    writeln!(out, "SF:{}", printable(file.on_disk.as_deref().unwrap_or(path)))?;
     for (name, FunctionCount { first_line, entered }) in &file.functions {
         // A comma would end the name.
         let name = printable(name).replace(',', "_");

@@ -11,7 +11,7 @@ const SCRIPT: &str = "
 insmod priced.ko
 freeze_symbols
 rec known -s ioctl -- priced_load nothing 1 atomics 1 fences 1 serializing 1 irqs_off 1 popf 1 \
-    indirect_calls 1 user_copies 1 fault 1 locks 1 allocations 1 code_lines 1 data_lines 1
+    indirect_calls 1 user_copies 1 fault 1 locks 1 allocations 1 code_lines 1
 rec broad -s all -- cp /proc/self/status /dev/shm/status
 ";
 

@@ -1,6 +1,5 @@
 //! Two ledgers compared, by names that hold across builds.
 
-use super::item::Item;
 use super::ledger::{Account, Charge, Ledger, Owner, Site};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -81,16 +80,12 @@ impl fmt::Display for Change {
         let sign = if self.difference() < 0.0 { '-' } else { '+' };
         let number = rounded(size);
         let noun = if number == "1" { item.noun() } else { item.plural() };
-        match (&self.account.owner, item, noun.rsplit_once(' ')) {
-            (Owner::Function(name), ..) => write!(f, "{sign}{number} {noun} in {name}"),
-            (
-                Owner::Data(name),
-                Item::DataLinesRead | Item::DataLinesWritten,
-                Some((lines, how)),
-            ) => {
-                write!(f, "{sign}{number} {lines} of {name} {how}")
+        match (&self.account.owner, noun.rsplit_once(' ')) {
+            (Owner::Function(name), _) => write!(f, "{sign}{number} {noun} in {name}"),
+            (Owner::Data(name), Some((lines, verb))) if item.is_data_lines() => {
+                write!(f, "{sign}{number} {lines} of {name} {verb}")
             }
-            (Owner::Data(name), ..) => write!(f, "{sign}{number} {noun} of {name}"),
+            (Owner::Data(name), _) => write!(f, "{sign}{number} {noun} of {name}"),
         }
     }
 }
@@ -110,6 +105,7 @@ pub fn rounded(mean: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cost::Item;
 
     #[test]
     fn a_change_reads_as_a_phrase() {

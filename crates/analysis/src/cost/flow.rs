@@ -15,7 +15,7 @@ const LEFT_OFF: &str = "a window's own work ended with interrupts off; if it beg
     counted as its first section was part of its caller's";
 
 /// A distinct step, with all that can be known of it without its context.
-enum Priced<'a> {
+enum Prepared<'a> {
     Block(&'a Block, Rc<BlockEffects>),
     Enter { entry: Entry, class: Class, service: Option<Service> },
     Leave,
@@ -79,14 +79,22 @@ struct Indirect {
     is_call: bool,
 }
 
+#[derive(PartialEq, Eq)]
+enum Phase {
+    Unstarted,
+    BeforeBody,
+    /// And all after it.
+    Body,
+}
+
 pub struct Walk<'a> {
-    steps: Rc<[Priced<'a>]>,
+    steps: Rc<[Prepared<'a>]>,
     included: Classes,
     stack: Vec<Frame>,
     /// The instructions of the included classes so far.
     now: u64,
     flag: InterruptFlag,
-    has_begun_own: bool,
+    phase: Phase,
     left_own_in_section: bool,
     awaited: Awaited,
     tally: Tally,
@@ -94,37 +102,50 @@ pub struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(steps: &'a [Step], included: Classes, cache: &mut EffectCache<'_>) -> Self {
-        let price = |step: &'a Step| match step {
-            Step::Block(block) => Priced::Block(block, cache.of(block)),
+        let prepare = |step: &'a Step| match step {
+            Step::Block(block) => Prepared::Block(block, cache.of(block)),
             Step::Enter { function, entry, class, .. } => {
-                Priced::Enter { entry: *entry, class: *class, service: Service::of(function) }
+                Prepared::Enter { entry: *entry, class: *class, service: Service::of(function) }
             }
-            Step::Leave => Priced::Leave,
-            _ => Priced::Other,
+            Step::Leave => Prepared::Leave,
+            _ => Prepared::Other,
         };
         Self {
-            steps: steps.iter().map(price).collect(),
+            steps: steps.iter().map(prepare).collect(),
             included,
             stack: Vec::new(),
             now: 0,
             flag: InterruptFlag::default(),
-            has_begun_own: false,
+            phase: Phase::Unstarted,
             left_own_in_section: false,
             awaited: Awaited::default(),
             tally: Tally::default(),
         }
     }
 
-    pub fn take(&mut self, ids: &[StepId]) {
-        let steps = self.steps.clone();
-        for &id in ids {
-            match steps[id as usize] {
-                Priced::Block(block, ref effects) => self.run(id, block, effects),
-                Priced::Enter { entry, class, service } => self.enter(id, entry, class, service),
-                Priced::Leave => self.leave(),
-                Priced::Other => {}
+    /// If the step enters a function that an item counts for, it returns what is charged.
+    #[inline]
+    pub fn take(&mut self, id: StepId) -> Option<Key> {
+        match self.steps.clone()[id as usize] {
+            Prepared::Block(block, ref effects) => self.run(id, block, effects),
+            Prepared::Enter { entry, class, service } => {
+                return self.enter(id, entry, class, service);
             }
+            Prepared::Leave => self.leave(),
+            Prepared::Other => {}
         }
+        None
+    }
+
+    /// How many functions are running.
+    pub fn depth(&self) -> usize {
+        self.stack.len()
+    }
+
+    /// The running function, if its class is included.
+    pub fn included_function(&self) -> Option<StepId> {
+        let frame = self.stack.last()?;
+        self.included.contains(frame.class).then_some(frame.entered)
     }
 
     pub fn finish(mut self) -> Tally {
@@ -197,7 +218,13 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn enter(&mut self, id: StepId, entry: Entry, class: Class, service: Option<Service>) {
+    fn enter(
+        &mut self,
+        id: StepId,
+        entry: Entry,
+        class: Class,
+        service: Option<Service>,
+    ) -> Option<Key> {
         let caller = self.stack.last().filter(|caller| caller.class == class);
         let mut frame = Frame {
             entered: id,
@@ -208,29 +235,54 @@ impl<'a> Walk<'a> {
             serving: caller.map(|caller| caller.serving).unwrap_or_default(),
             interrupted: None,
         };
-        if class == Class::Own && !std::mem::replace(&mut self.has_begun_own, true) {
-            // The trace starts in the tracer, which may leave by a return that restores the flag.
-            self.flag.enable(self.now, &mut self.tally);
-        }
-        if entry == Entry::Interrupt {
-            frame.serving = Serving::default();
-            frame.interrupted = Some(self.interrupt(&frame));
-        } else if let Some(Service::Counts(item, kind)) = service
-            && frame.serving.begin(item)
-            && entry != Entry::Return
-            && self.included.contains(class)
-        {
-            frame.is_freeing = item == Item::Frees;
-            let key = Key::new(item, kind, self.caller().unwrap_or(frame.spot()));
-            match item {
-                Item::Frees => self.awaited.free = Some((key, class)),
-                _ => self.tally.count(key),
+        self.begin(&frame);
+        let mut charged = None;
+        match (entry, service) {
+            (Entry::Interrupt, _) => {
+                frame.serving = Serving::default();
+                frame.interrupted = Some(self.interrupt(&frame));
             }
-            if item == Item::Locks {
-                frame.serving.lock_spot = Some(key.spot);
+            (_, Some(Service::Counts(item, kind))) => {
+                let is_outermost = frame.serving.begin(item);
+                if is_outermost && entry != Entry::Return && self.included.contains(class) {
+                    charged = Some(self.serve(&mut frame, item, kind));
+                }
             }
+            (_, Some(Service::Reserves)) => frame.serving.memory = true,
+            _ => {}
         }
         self.stack.push(frame);
+        charged
+    }
+
+    /// Sets the flag to what it is known to be where a window and its body start.
+    fn begin(&mut self, frame: &Frame) {
+        if self.phase == Phase::Unstarted {
+            self.phase = Phase::BeforeBody;
+            if frame.class == Class::Entry {
+                let key = Key::new(Item::IrqsOff, "syscall", frame.spot());
+                self.flag.disable(self.included.contains(frame.class).then_some(key), self.now);
+            }
+        }
+        if self.phase == Phase::BeforeBody && frame.class == Class::Own {
+            self.phase = Phase::Body;
+            // The trace may start in a handler of the tracer, whose return restores the flag.
+            self.flag.enable(self.now, &mut self.tally);
+        }
+    }
+
+    fn serve(&mut self, frame: &mut Frame, item: Item, kind: &'static str) -> Key {
+        let key = Key::new(item, kind, self.caller().unwrap_or(frame.spot()));
+        if item == Item::Frees {
+            frame.is_freeing = true;
+            self.awaited.free = Some((key, frame.class));
+        } else {
+            self.tally.count(key);
+        }
+        if item == Item::Locks {
+            frame.serving.lock_spot = Some(key.spot);
+        }
+        key
     }
 
     /// The CPU enters every handler with interrupts off.

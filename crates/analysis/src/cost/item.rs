@@ -61,7 +61,11 @@ impl Item {
     }
 
     pub fn needs_values(self) -> bool {
-        matches!(self, Self::DataLinesRead | Self::DataLinesWritten | Self::BytesAllocated)
+        self.is_data_lines() || self == Self::BytesAllocated
+    }
+
+    pub fn is_data_lines(self) -> bool {
+        matches!(self, Self::DataLinesRead | Self::DataLinesWritten)
     }
 
     #[rustfmt::skip]

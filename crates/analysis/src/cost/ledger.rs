@@ -1,10 +1,11 @@
 //! What one call cost, or several together, and where.
 
 use super::item::{Item, Totals};
-use crate::{Place, Sources};
+use crate::{Place, SourceLine, Sources, code};
 use anyhow::Result;
 use ptslice_decoder::{Function, Trace, View};
 use ptslice_kernel::roles::without_suffixes;
+use ptslice_kernel::sampled::UNKNOWN;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
@@ -66,16 +67,19 @@ pub enum Owner {
 }
 
 impl Ledger {
-    /// Of one window, whose `known` items are all in `entries`.
+    /// Of one window. A charge may be listed more than once.
     pub(super) fn new(
-        entries: FxHashMap<Charge, Amount>,
+        listed: Vec<(Charge, Amount)>,
         doubts: BTreeSet<String>,
         is_known: impl Fn(Item) -> bool,
     ) -> Self {
         let mut sums = [0u64; Item::ALL.len()];
-        for (charge, amount) in &entries {
+        let mut entries = FxHashMap::<Charge, Amount>::default();
+        entries.reserve(listed.len());
+        for (charge, amount) in listed {
             let sum = &mut sums[charge.item as usize];
             *sum = sum.saturating_add(amount.count);
+            entries.entry(charge).or_default().add(amount);
         }
         let totals = Totals::from_fn(|item| is_known(item).then_some(sums[item as usize]));
         Self { calls: 1, totals, entries, doubts }
@@ -103,13 +107,14 @@ impl Ledger {
         self.entries.iter().filter(|(charge, _)| self.totals.get(charge.item).is_some())
     }
 
-    /// Those of one item, the greatest first.
+    /// Those of one item, the greatest first. Of cache lines, those with names come before all others.
     pub fn entries_of(&self, item: Item) -> Vec<(&Charge, &Amount)> {
         let mut entries: Vec<_> = self.entries().filter(|entry| entry.0.item == item).collect();
         entries.sort_by_key(|&(charge, amount)| {
             let place = (&charge.function.name, charge.site.map(|site| site.address));
             let weight = std::cmp::Reverse((amount.instructions, amount.count));
-            (weight, place, charge.kind, &charge.object, &charge.holder)
+            let is_nameless_line = item.is_data_lines() && charge.object.is_none();
+            (is_nameless_line, weight, place, charge.kind, &charge.object, &charge.holder)
         });
         entries
     }
@@ -128,6 +133,11 @@ impl Ledger {
         self.sum_by(|charge| {
             (charge.item == item && !charge.kind.is_empty()).then_some(charge.kind)
         })
+    }
+
+    /// How it divides among what the lines or pages are part of.
+    pub fn by_holder(&self, item: Item) -> BTreeMap<Arc<str>, u64> {
+        self.sum_by(|charge| if charge.item == item { charge.holder.clone() } else { None })
     }
 
     pub fn by_account(&self) -> BTreeMap<Account, u64> {
@@ -193,14 +203,14 @@ impl Site {
     pub fn place(self, trace: &Trace, sources: &mut Sources<'_>) -> Result<Place> {
         let symbol = trace.symbol(self.view, self.address);
         let frames = sources.frames(self.view, self.address)?;
-        let instruction = crate::code::instruction_at(trace, self.view, self.address);
+        let instruction = code::instruction_at(trace, self.view, self.address);
         Ok(Place {
-            name: crate::code::symbolic(trace, self.view, self.address),
-            instruction: crate::code::text_of(trace, self.view, &instruction),
+            name: code::symbolic(trace, self.view, self.address),
+            instruction: code::text_of(trace, self.view, &instruction),
             address: self.address,
-            symbol: symbol.map_or(ptslice_kernel::sampled::UNKNOWN, |symbol| symbol.name).into(),
+            symbol: symbol.map_or(UNKNOWN, |symbol| symbol.name).into(),
             offset: symbol.map_or(0, |symbol| symbol.offset),
-            source: frames.iter().map(|frame| crate::SourceLine::new(sources, frame)).collect(),
+            source: frames.iter().map(|frame| SourceLine::new(sources, frame)).collect(),
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod accountant;
 mod compare;
+mod data;
 mod flow;
 mod footprint;
 mod instructions;
@@ -14,6 +15,7 @@ mod tally;
 
 pub use accountant::{Accountant, each};
 pub use compare::{Change, compare, rounded};
+pub use data::{SharedLines, Use};
 pub use item::{Item, Totals};
 pub use ledger::{Account, Amount, Charge, Ledger, Owner, Site};
 pub use statement::{CallCost, Costs, Statement};

@@ -12,6 +12,8 @@ pub enum Service {
     Counts(Item, &'static str),
     /// What it does counts for its caller, as with `kstrdup`.
     Wrapper,
+    /// It stocks objects, which count when they are taken.
+    Reserves,
 }
 
 /// Names are without leading underscores, the compiler's suffixes and `_noprof`.
@@ -54,14 +56,14 @@ const ALLOCATORS: &[(&str, Size, &str)] = &[
     ("slab", Size::Object, "kmem_cache_alloc kmem_cache_alloc_lru kmem_cache_alloc_node \
         kmem_cache_alloc_from_sheaf"),
     ("slab (bulk)", Size::Objects(2), "kmem_cache_alloc_bulk"),
-    ("slab (bulk)", Size::Unknown, "kmem_cache_prefill_sheaf kmem_cache_refill_sheaf"),
     ("pages", Size::Order(1), "alloc_pages alloc_pages_current alloc_pages_nodemask alloc_pages_mpol \
         alloc_pages_vma alloc_frozen_pages folio_alloc folio_alloc_mpol vma_alloc_folio get_free_pages"),
+    // Kernels differ in the arguments of these.
     ("pages", Size::Unknown, "alloc_pages_nolock alloc_frozen_pages_nolock alloc_contig_pages \
         alloc_contig_frozen_pages"),
     ("pages (bulk)", Size::Unknown, "alloc_pages_bulk alloc_pages_bulk_mempolicy \
         alloc_pages_bulk_array_mempolicy"),
-    ("page fragment", Size::Bytes(1), "page_frag_alloc page_frag_alloc_align"),
+    ("page fragment", Size::IntBytes(1), "page_frag_alloc page_frag_alloc_align"),
     ("vmalloc", Size::Bytes(0), "vmalloc vzalloc vmalloc_node vzalloc_node vmalloc_node_range vmalloc_user \
         vmalloc_huge vmalloc_huge_node vmalloc_32 vmalloc_32_user"),
     ("percpu", Size::Bytes(0), "pcpu_alloc alloc_percpu alloc_percpu_gfp"),
@@ -73,7 +75,7 @@ const FREES: &[(&str, &str)] = &[
     ("kvfree", "kvfree kvfree_atomic"),
     ("kfree_rcu", "kvfree_call_rcu kfree_call_rcu kfree_call_rcu_nolock"),
     ("slab", "kmem_cache_free"),
-    ("slab (bulk)", "kmem_cache_free_bulk kmem_cache_return_sheaf"),
+    ("slab (bulk)", "kmem_cache_free_bulk"),
     // The better known functions may only drop a reference, or be given an empty list.
     ("pages", "free_pages_ok free_frozen_pages free_frozen_page_commit free_unref_page \
         free_unref_page_commit free_one_page"),
@@ -91,6 +93,8 @@ const USER_COPIES: &[(&str, &str)] = &[
     ("to user", "copy_to_user put_user_1 put_user_2 put_user_4 put_user_8 put_user_nocheck_1 \
         put_user_nocheck_2 put_user_nocheck_4 put_user_nocheck_8 csum_and_copy_to_user"),
 ];
+
+const RESERVES: &str = "kmem_cache_prefill_sheaf kmem_cache_refill_sheaf kmem_cache_return_sheaf";
 
 const WRAPPERS: &str = "kzalloc kmemdup kmemdup_nul kmemdup_array kvmemdup kstrdup kstrndup \
     kstrdup_const kasprintf kvasprintf memdup_user memdup_user_nul vmemdup_user strndup_user \
@@ -111,6 +115,8 @@ const NOT_A_FREE: &str = "__free_one_page";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Size {
     Bytes(usize),
+    /// The same in an `unsigned int`.
+    IntBytes(usize),
     /// Two to the power of this argument, in pages.
     Order(usize),
     /// One object of the cache that the first argument points to.
@@ -134,6 +140,7 @@ static SERVICES: LazyLock<FxHashMap<&str, Service>> = LazyLock::new(|| {
         add(names, Service::Counts(Item::Allocations, kind));
     }
     add(WRAPPERS, Service::Wrapper);
+    add(RESERVES, Service::Reserves);
     services
 });
 
@@ -144,6 +151,14 @@ impl Service {
             return None;
         }
         SERVICES.get(plain(&function.name)).copied()
+    }
+}
+
+impl Size {
+    pub fn of(allocator: &Function) -> Self {
+        let name = plain(&allocator.name);
+        let has_it = |names: &str| names.split_whitespace().any(|known| known == name);
+        ALLOCATORS.iter().find(|row| has_it(row.2)).map_or(Self::Unknown, |row| row.1)
     }
 }
 

@@ -1,11 +1,12 @@
 //! The ledgers of the selected windows, summed by name.
 
 use super::accountant::Accountant;
+use super::data::{SharedLines, Sharing};
 use super::item::Totals;
 use super::ledger::Ledger;
-use crate::fetch;
 use crate::select::Selection;
 use crate::summary::Decoded;
+use crate::{Sources, fetch};
 use anyhow::{Result, ensure};
 use ptslice_decoder::Window;
 use ptslice_text::counted;
@@ -13,12 +14,17 @@ use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+const TOO_MANY_LINES: &str =
+    "the calls touched too many cache lines to follow each between CPUs; select fewer calls";
+
 pub struct Statement {
     /// With the selected windows.
     pub decoded: Decoded,
     pub costs: Costs,
     /// Those with the most own work first.
     pub calls: Vec<CallCost>,
+    /// The lines that one CPU wrote and another touched; `None` without values.
+    pub shared: Option<Vec<SharedLines>>,
     /// What was inferred or left out, beside what the decoder tells.
     pub warnings: Vec<String>,
 }
@@ -54,10 +60,11 @@ impl CallCost {
 
 impl Statement {
     /// Prices the windows that the selection counts.
-    pub fn of(selection: &Selection<'_>) -> Result<Self> {
+    pub fn of(selection: &Selection<'_>, sources: &mut Sources<'_>) -> Result<Self> {
         let decoded = Decoded::with_windows(selection)?;
         let ids: Vec<_> = decoded.counted(selection).map(|window| window.id).collect();
-        let mut accountant = Accountant::new(selection.recording);
+        let mut accountant = Accountant::with_sources(selection.recording, sources)?;
+        accountant.sharing = accountant.has_values().then(Sharing::default);
         let (mut costs, mut by_name) = (Costs::default(), BTreeMap::new());
         selection.recording.replay(&ids, |window, steps| {
             let ledger = accountant.ledger(&window, &steps);
@@ -75,9 +82,13 @@ impl Statement {
         let names = decoded.summary.calls().into_iter().map(|call| &call.name);
         let calls: Vec<CallCost> = names.filter_map(|name| by_name.remove(name)).collect();
         let doubts: BTreeSet<_> = calls.iter().flat_map(|call| call.sum.doubts()).collect();
-        let incomplete = incomplete_warning(selection, &decoded.windows);
-        let warnings = incomplete.into_iter().chain(doubts.into_iter().map(Into::into)).collect();
-        Ok(Self { decoded, costs, calls, warnings })
+        let mut warnings = Vec::from_iter(incomplete_warning(selection, &decoded.windows));
+        warnings.extend(doubts.into_iter().map(String::from));
+        if accountant.sharing.as_ref().is_some_and(|sharing| sharing.is_partial) {
+            warnings.push(TOO_MANY_LINES.into());
+        }
+        let shared = accountant.sharing.map(Sharing::finish);
+        Ok(Self { decoded, costs, calls, shared, warnings })
     }
 
     /// Fails with the reason if no window was priced.

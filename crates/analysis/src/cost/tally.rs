@@ -2,13 +2,22 @@
 
 use super::item::Item;
 use super::ledger::{Amount, Charge, Site};
-use ptslice_decoder::{Function, Step};
+use ptslice_decoder::{FoldedSteps, Function, Piece, Step};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// An index into a window's distinct steps.
 pub type StepId = u32;
+
+/// Every step but the times, in order.
+pub fn step_ids(steps: &FoldedSteps) -> impl Iterator<Item = StepId> {
+    let segments = steps.pieces().filter_map(|piece| match piece {
+        Piece::Segment { steps, .. } => Some(steps),
+        Piece::Time(_) => None,
+    });
+    segments.flatten().copied()
+}
 
 /// Where something happened.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

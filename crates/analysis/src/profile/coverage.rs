@@ -1,4 +1,4 @@
-//! Which lines and branches of the functions that ran were run, and how often.
+//! Which lines and branches were run, and how often.
 
 use super::executed::{BlockCount, Executed};
 use crate::Recording;
@@ -6,12 +6,22 @@ use crate::code;
 use crate::source::{Frame, Sources};
 use anyhow::Result;
 use iced_x86::{FlowControl, Mnemonic};
-use ptslice_decoder::{Branch, Trace};
+use ptslice_decoder::{Block, Branch, Trace};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// A symbol that is longer than this is no function.
 const LONGEST_FUNCTION: u64 = 1 << 20;
+
+/// The source files that are listed, each with all its lines that have code.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Files {
+    /// Those with a line in a function that ran.
+    Reached,
+    /// Every one of the kernel, the modules and the programs in which something ran.
+    All,
+}
 
 #[derive(Default)]
 pub struct Coverage {
@@ -19,6 +29,8 @@ pub struct Coverage {
     pub files: BTreeMap<String, File>,
     /// How many functions ran that have no debug information.
     pub without_lines: u64,
+    /// Whether only the functions that ran are known, as from a pack's own lines.
+    pub lacks_idle_lines: bool,
 }
 
 #[derive(Default)]
@@ -50,7 +62,12 @@ struct Hits {
 
 impl Coverage {
     /// Of the included classes in these windows.
-    pub fn of(recording: &Recording, ids: &[u64], sources: &mut Sources<'_>) -> Result<Self> {
+    pub fn of(
+        recording: &Recording,
+        ids: &[u64],
+        files: Files,
+        sources: &mut Sources<'_>,
+    ) -> Result<Self> {
         let executed = Executed::of(recording, ids)?;
         let mut symbols = BTreeMap::<_, Vec<&BlockCount>>::new();
         for count in executed.blocks.values().filter(|count| !count.block.is_thunk) {
@@ -61,16 +78,28 @@ impl Coverage {
                 .push(count);
         }
         let mut coverage = Self::default();
+        let mut ran = Vec::new();
         for counts in symbols.values() {
-            add_symbol(&mut coverage, counts[0], &hits(&recording.trace, counts), sources)?;
+            let code = extent(&recording.trace, &counts[0].block);
+            add_symbol(&mut coverage, counts[0], &hits(&recording.trace, &code, counts), sources)?;
+            ran.push((counts[0].block.view, code));
+        }
+        let is_wanted = |path: &str| files == Files::All || coverage.files.contains_key(path);
+        let idle = sources.idle_lines(&ran, &is_wanted)?;
+        coverage.lacks_idle_lines = idle.is_empty();
+        for (frame, lines) in idle.iter().filter(|(_, lines)| !lines.is_empty()) {
+            let file = file_of(&mut coverage, frame, sources);
+            for &line in lines {
+                file.lines.entry(line).or_default();
+            }
         }
         Ok(coverage)
     }
 }
 
-/// Every instruction of the symbol that these blocks lie in, by address.
-fn hits(trace: &Trace, counts: &[&BlockCount]) -> BTreeMap<u64, Hits> {
-    let (view, start) = (counts[0].block.view, counts[0].block.symbol_start);
+/// The symbol that a block lies in.
+fn extent(trace: &Trace, block: &Block) -> Range<u64> {
+    let (view, start) = (block.view, block.symbol_start);
     let is_inside = |offset: u64| {
         trace.symbol(view, start.wrapping_add(offset)).is_some_and(|found| found.offset == offset)
     };
@@ -79,8 +108,14 @@ fn hits(trace: &Trace, counts: &[&BlockCount]) -> BTreeMap<u64, Hits> {
         let middle = length.midpoint(beyond);
         if is_inside(middle) { length = middle + 1 } else { beyond = middle }
     }
+    start..start.saturating_add(length)
+}
+
+/// Every instruction of the symbol that these blocks lie in, by address.
+fn hits(trace: &Trace, symbol: &Range<u64>, counts: &[&BlockCount]) -> BTreeMap<u64, Hits> {
+    let (view, length) = (counts[0].block.view, (symbol.end - symbol.start) as usize);
     let mut hits = BTreeMap::<u64, Hits>::new();
-    for instruction in code::instructions_in(trace, view, start, length as usize) {
+    for instruction in code::instructions_in(trace, view, symbol.start, length) {
         let is_padding = matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3);
         if !is_padding && !instruction.is_invalid() {
             let taken = (instruction.flow_control() == FlowControl::ConditionalBranch).then_some(0);
@@ -142,7 +177,8 @@ fn file_of<'a>(
     sources: &mut Sources<'_>,
 ) -> &'a mut File {
     coverage.files.entry(frame.path.clone()).or_insert_with(|| {
-        let on_disk = sources.path_on_disk(frame).and_then(|path| std::path::absolute(path).ok());
+        // diff-cover matches paths as text, and a kernel's build directory links to its sources.
+        let on_disk = sources.path_on_disk(frame).and_then(|path| path.canonicalize().ok());
         File { on_disk: on_disk.map(|path| path.display().to_string()), ..File::default() }
     })
 }

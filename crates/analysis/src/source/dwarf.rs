@@ -166,7 +166,7 @@ fn is_text(section: &object::Section<'_, '_>) -> bool {
 }
 
 /// Without `.` and `..`, so that one file has one name.
-fn tidy(path: &str) -> String {
+pub fn tidy(path: &str) -> String {
     let mut parts = Vec::new();
     for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
         match parts.last() {

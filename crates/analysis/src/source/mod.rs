@@ -3,6 +3,7 @@
 mod dwarf;
 mod elf;
 mod frame;
+mod idle;
 mod search;
 mod stored;
 mod text;
@@ -16,6 +17,8 @@ use dwarf::DebugFile;
 use ptslice_decoder::{Location, Object, Trace, View};
 use rustc_hash::FxHashMap;
 use search::Search;
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use stored::Stored;
@@ -85,8 +88,41 @@ impl<'a> Sources<'a> {
     }
 
     /// Where a frame's file is on this machine.
-    pub(crate) fn path_on_disk(&mut self, frame: &Frame) -> Option<&Path> {
+    pub(crate) fn path_on_disk(&mut self, frame: &Frame) -> Option<PathBuf> {
         self.texts.path(frame)
+    }
+
+    /// The lines that have code, but none in the functions that `ran`. They are those of the wanted
+    /// paths, in the kernel, modules and programs that these functions belong to.
+    #[doc(hidden)]
+    pub fn idle_lines(
+        &mut self,
+        ran: &[(View, Range<u64>)],
+        is_wanted: &dyn Fn(&str) -> bool,
+    ) -> Result<Vec<(Frame, Vec<u32>)>> {
+        let mut by_object = FxHashMap::<Object, Vec<Range<u64>>>::default();
+        for (view, code) in ran {
+            let Some(location) = self.trace.locate(*view, code.start) else { continue };
+            self.open_once(&location)?;
+            let file = self.files[&location.object].as_ref();
+            if let Some(start) = file.and_then(|file| self.linked(file, &location)) {
+                let end = start.saturating_add(code.end - code.start);
+                by_object.entry(location.object).or_default().push(start..end);
+            }
+        }
+        let mut files = BTreeMap::new();
+        for (object, mut ran) in by_object {
+            let Some(file) = &self.files[&object] else { continue };
+            ran.sort_by_key(|code| code.start);
+            idle::add_lines(&file.dwarf(), &ran, is_wanted, &mut files)
+                .map_err(|error| anyhow::anyhow!("a table of source lines is damaged: {error}"))?;
+        }
+        let idle = files.into_iter().map(|(path, lines): (String, idle::Lines)| {
+            let file = path.strip_prefix(&self.kernel_root).unwrap_or(&path).into();
+            let lines = lines.into_iter().filter(|&(_, has_run)| !has_run).map(|(line, _)| line);
+            (Frame { function: None, file, path, line: 0 }, lines.collect())
+        });
+        Ok(idle.collect())
     }
 
     /// What was refused or may be stale. Ask after the last look-up.

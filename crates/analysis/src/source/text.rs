@@ -12,7 +12,7 @@ pub struct Texts {
     roots: Vec<PathBuf>,
     /// When the code from each path was linked.
     built: FxHashMap<String, SystemTime>,
-    files: FxHashMap<String, Option<(PathBuf, Vec<String>)>>,
+    files: FxHashMap<String, Option<Vec<String>>>,
     pub warnings: Vec<String>,
 }
 
@@ -56,14 +56,10 @@ impl Texts {
     }
 
     pub fn line(&mut self, frame: &Frame) -> Option<&str> {
-        Some(self.file(frame)?.1.get(frame.line.checked_sub(1)? as usize)?)
+        Some(self.file(frame)?.get(frame.line.checked_sub(1)? as usize)?)
     }
 
-    pub fn path(&mut self, frame: &Frame) -> Option<&Path> {
-        Some(&self.file(frame)?.0)
-    }
-
-    fn file(&mut self, frame: &Frame) -> Option<&(PathBuf, Vec<String>)> {
+    fn file(&mut self, frame: &Frame) -> Option<&Vec<String>> {
         if !self.files.contains_key(&frame.path) {
             let file = self.read(frame);
             self.files.insert(frame.path.clone(), file);
@@ -71,7 +67,8 @@ impl Texts {
         self.files[&frame.path].as_ref()
     }
 
-    fn read(&mut self, frame: &Frame) -> Option<(PathBuf, Vec<String>)> {
+    /// Warns if the file is newer than the build.
+    pub fn path(&mut self, frame: &Frame) -> Option<PathBuf> {
         // A kernel's file has its place in the tree. Of any other, the longest tail that exists is it.
         let mut tails = vec![frame.file.trim_start_matches('/')];
         if frame.file == frame.path {
@@ -86,10 +83,17 @@ impl Texts {
         // A copy's time tells nothing about when it was edited.
         let is_original = path.canonicalize().ok() == Path::new(&frame.path).canonicalize().ok();
         if is_original && self.built.get(&frame.path).is_some_and(|&built| changed > Some(built)) {
-            let name = path.display();
-            self.warnings.push(format!("{name} changed after the build, so its text may not fit"));
+            let warning =
+                format!("{} changed after the build, so its text may not fit", path.display());
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
         }
-        let bytes = std::fs::read(&path).ok()?;
-        Some((path, String::from_utf8_lossy(&bytes).lines().map(Into::into).collect()))
+        Some(path)
+    }
+
+    fn read(&mut self, frame: &Frame) -> Option<Vec<String>> {
+        let bytes = std::fs::read(self.path(frame)?).ok()?;
+        Some(String::from_utf8_lossy(&bytes).lines().map(Into::into).collect())
     }
 }

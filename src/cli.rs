@@ -1,8 +1,8 @@
 //! The list of commands. Each command's flags and help live beside its code.
 
 use crate::commands::{
-    clock, cost, decode, diff, doctor, dump, export, list, manual, pack, record, show, stat, vm,
-    why,
+    browse, clock, cost, decode, diff, doctor, dump, export, list, manual, pack, record, show,
+    stat, vm, why,
 };
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
@@ -27,6 +27,7 @@ enum Command {
     Record(Box<record::Args>),
     Decode(Box<decode::Args>),
     Show(Box<show::Args>),
+    Browse(Box<browse::Args>),
     Why(Box<why::Args>),
     Cost(Box<cost::Args>),
     Diff(Box<diff::Args>),
@@ -49,6 +50,7 @@ impl Cli {
             Command::Decode(args) => decode::run(*args),
             Command::Dump(args) => dump::run(*args),
             Command::Show(args) => show::run(*args),
+            Command::Browse(args) => browse::run(*args),
             Command::Why(args) => why::run(*args),
             Command::Cost(args) => cost::run(*args),
             Command::Diff(args) => diff::run(*args),

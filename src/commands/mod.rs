@@ -1,5 +1,6 @@
 //! The commands. Each turns its flags into a call of a library, and has the result rendered.
 
+pub mod browse;
 pub mod clock;
 pub mod cost;
 pub mod decode;

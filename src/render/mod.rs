@@ -1,5 +1,6 @@
 //! Turning the libraries' data into text, JSON and other files.
 
+pub mod browse;
 pub mod clock;
 pub mod cost;
 pub mod decode;

@@ -28,6 +28,8 @@ pub mod why;
 
 // For the ptslice command alone, and so without a promise to stay as they are.
 #[doc(hidden)]
+pub mod browse;
+#[doc(hidden)]
 pub mod cost;
 #[doc(hidden)]
 pub mod diff;

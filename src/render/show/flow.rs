@@ -16,7 +16,7 @@ use std::io::Write;
 /// Deeper levels are indented no further.
 const MAX_INDENT: usize = 40;
 
-const NO_LINES: &str = "no debug information was found, so code is shown by symbol and offset; \
+pub const NO_LINES: &str = "no debug information was found, so code is shown by symbol and offset; \
     install the kernel's debug package, or name its file with --vmlinux";
 
 pub fn write(
@@ -43,7 +43,7 @@ pub fn write(
 }
 
 /// An address, or a line's count of instructions.
-fn margin(line: &Line<'_>) -> String {
+pub fn margin(line: &Line<'_>) -> String {
     match *line {
         Line::Instruction { address, .. } | Line::Decision(Decision { address, .. }) => {
             format!("{address:x}")
@@ -54,7 +54,7 @@ fn margin(line: &Line<'_>) -> String {
     }
 }
 
-fn values_of(line: &Line<'_>, known: &mut ScopeValues<'_>) -> Option<String> {
+pub fn values_of(line: &Line<'_>, known: &mut ScopeValues<'_>) -> Option<String> {
     Some(match *line {
         Line::Function { invocation, .. } => {
             printable(&values::call(&known.call(invocation)?)).into()
@@ -67,7 +67,7 @@ fn values_of(line: &Line<'_>, known: &mut ScopeValues<'_>) -> Option<String> {
     })
 }
 
-fn text(scope: &Scope<'_>, depth: usize, line: Line<'_>, values: &str) -> String {
+pub fn text(scope: &Scope<'_>, depth: usize, line: Line<'_>, values: &str) -> String {
     match line {
         Line::Function { invocation, label, is_open } => {
             let label = label.map(|label| format!("{CAUTION}[{}]{CAUTION:#} ", label.name()));

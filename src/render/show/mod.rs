@@ -1,9 +1,9 @@
 //! One call as a tree, or step by step.
 
-mod flow;
+pub(super) mod flow;
 mod outline;
 mod phrases;
-mod tree;
+pub(super) mod tree;
 mod values;
 
 use super::head;

@@ -15,6 +15,8 @@ use std::io::{self, Write};
 /// Deeper levels are numbered instead of indented further.
 const MAX_INDENT: usize = 64;
 
+pub const HEADINGS: [&str; 4] = [">self", ">inclusive", ">time", "function"];
+
 /// The tree is walked twice, first for the columns' widths, so that no row needs to be kept.
 pub fn write(
     scope: &Scope<'_>,
@@ -22,7 +24,7 @@ pub fn write(
     values: Option<&ScopeValues<'_>>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut columns = Columns::new(&[">self", ">inclusive", ">time", "function"]);
+    let mut columns = Columns::new(&HEADINGS);
     let mut greatest = [0; 2];
     tree.rows(&mut |_, row| {
         let [own, inclusive] = counts(&row);
@@ -33,18 +35,26 @@ pub fn write(
     let [own, inclusive] = greatest.map(number);
     columns.fit(&[own, inclusive, "".into(), "function".into()]);
     columns.write_headings(out, 0)?;
-    tree.rows(&mut |path, row| {
-        let ([own, inclusive], time) = (counts(&row).map(number), time(&row));
-        let text = match row {
-            Row::Function(row) => function(scope, values, path, &row),
-            Row::Remark(remark) => {
-                let (text, style) = phrases::remark(scope, remark);
-                let bar = if path.is_empty() { "" } else { "│ " };
-                styled(format!("{}{bar}{text}", stem(path)), style)
-            }
-        };
-        columns.write_row(&[own, inclusive, time, text], out, 0)
-    })
+    tree.rows(&mut |path, row| columns.write_row(&cells(scope, values, path, &row), out, 0))
+}
+
+/// One for each of the [`HEADINGS`].
+pub fn cells(
+    scope: &Scope<'_>,
+    values: Option<&ScopeValues<'_>>,
+    path: &[Sibling],
+    row: &Row<'_>,
+) -> [Cell; 4] {
+    let [own, inclusive] = counts(row).map(number);
+    let text = match row {
+        Row::Function(row) => function(scope, values, path, row),
+        Row::Remark(remark) => {
+            let (text, style) = phrases::remark(scope, *remark);
+            let bar = if path.is_empty() { "" } else { "│ " };
+            styled(format!("{}{bar}{text}", stem(path)), style)
+        }
+    };
+    [own, inclusive, time(row), text]
 }
 
 /// The instructions in the function itself, and with all below it.

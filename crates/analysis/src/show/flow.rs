@@ -9,6 +9,7 @@ use crate::source::{Frame, Sources};
 use anyhow::Result;
 use ptslice_decoder::{Block, Branch};
 use std::io;
+use std::ops::Range;
 use std::rc::Rc;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,11 +37,14 @@ pub enum Line<'a> {
     Source {
         line: SourceLine,
         level: usize,
+        /// Of its first instruction.
+        position: u64,
         instructions: Option<u64>,
     },
     /// Instructions without debug information.
     Unknown {
         place: String,
+        position: u64,
         instructions: u64,
     },
     Remark(Remark<'a>),
@@ -76,8 +80,20 @@ pub fn lines<'a>(
     sources: &mut Sources<'_>,
     each: &mut EachLine<'_, 'a>,
 ) -> Result<()> {
+    lines_within(scope, 0..u64::MAX, detail, sources, each)
+}
+
+/// The same for only the blocks and callees that begin at some positions.
+pub fn lines_within<'a>(
+    scope: &Scope<'a>,
+    positions: Range<u64>,
+    detail: Detail,
+    sources: &mut Sources<'_>,
+    each: &mut EachLine<'_, 'a>,
+) -> Result<()> {
     let mut flow = Flow {
         scope,
+        positions,
         detail,
         sources,
         each,
@@ -94,6 +110,7 @@ pub fn lines<'a>(
 
 struct Flow<'f, 'a, 's, 'e> {
     scope: &'f Scope<'a>,
+    positions: Range<u64>,
     detail: Detail,
     sources: &'f mut Sources<'s>,
     each: &'f mut EachLine<'e, 'a>,
@@ -108,6 +125,7 @@ struct Flow<'f, 'a, 's, 'e> {
 struct RunningLine {
     frames: Rc<[Frame]>,
     depth: usize,
+    position: u64,
     instructions: u64,
 }
 
@@ -126,12 +144,20 @@ impl<'a> Flow<'_, 'a, '_, '_> {
         }
         let callers = std::mem::take(&mut self.written);
         for item in invocation.items() {
+            let start = match item {
+                Item::Child(child) => child.start(),
+                Item::Block(_, position) => position,
+            };
             match item {
+                _ if start >= self.positions.end => break,
+                _ if start < self.positions.start => {
+                    while self.remarks.next_before(start).is_some() {}
+                }
                 Item::Child(child) => self.function(child, depth + 1)?,
                 Item::Block(block, position) => {
                     self.remarks_before(position, depth + 1)?;
                     match self.detail {
-                        Detail::Source => self.source_lines(block, depth + 1)?,
+                        Detail::Source => self.source_lines(block, position, depth + 1)?,
                         Detail::Instructions => self.instructions(block, position, depth + 1)?,
                         Detail::Branches => self.decision(block, position, depth + 1)?,
                     }
@@ -192,10 +218,10 @@ impl<'a> Flow<'_, 'a, '_, '_> {
     }
 
     /// Instructions without a line of their own count for the line before.
-    fn source_lines(&mut self, block: &Block, depth: usize) -> Result<()> {
+    fn source_lines(&mut self, block: &Block, start: u64, depth: usize) -> Result<()> {
         let trace = &self.scope.recording.trace;
         let mut unknown = 0;
-        for instruction in instructions_of(trace, block) {
+        for (position, instruction) in (start..).zip(instructions_of(trace, block)) {
             let frames = self.sources.frames(block.view, instruction.ip())?;
             let is_nameless = block.is_thunk || frames.first().is_some_and(|frame| frame.line == 0);
             match &mut self.running {
@@ -205,14 +231,14 @@ impl<'a> Flow<'_, 'a, '_, '_> {
                 _ if frames.is_empty() => unknown += 1,
                 _ => {
                     self.end_line()?;
-                    self.running = Some(RunningLine { frames, depth, instructions: 1 });
+                    self.running = Some(RunningLine { frames, depth, position, instructions: 1 });
                 }
             }
         }
         if unknown > 0 {
             self.end_line()?;
             let place = symbolic(trace, block.view, block.address);
-            (self.each)(depth, Line::Unknown { place, instructions: unknown })?;
+            (self.each)(depth, Line::Unknown { place, position: start, instructions: unknown })?;
         }
         Ok(())
     }
@@ -227,7 +253,8 @@ impl<'a> Flow<'_, 'a, '_, '_> {
         for (level, frame) in frames.iter().enumerate().skip(known) {
             let line = SourceLine::new(self.sources, frame);
             let instructions = (level == innermost).then_some(running.instructions);
-            (self.each)(running.depth, Line::Source { line, level, instructions })?;
+            let position = running.position;
+            (self.each)(running.depth, Line::Source { line, level, position, instructions })?;
         }
         self.written = frames;
         Ok(())

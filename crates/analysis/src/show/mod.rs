@@ -7,5 +7,5 @@ mod scope;
 pub mod tree;
 pub mod values;
 
-pub use notes::Remark;
+pub use notes::{Remark, placed_remarks};
 pub use scope::{Label, Scope};

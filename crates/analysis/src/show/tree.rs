@@ -61,7 +61,7 @@ pub struct Tree<'s, 'a> {
     folding: Folding,
     /// By subtree: equal for those that would print the same.
     looks: Vec<usize>,
-    has_times: bool,
+    pub(crate) has_times: bool,
 }
 
 /// Invocations that share a row. All are listed only if their times are needed, and else the first.
@@ -97,7 +97,7 @@ impl<'s, 'a> Tree<'s, 'a> {
     }
 
     /// The period and the rounds of the repeat that `siblings` start with.
-    fn repeat_at(&self, siblings: &[Invocation<'_>]) -> Repeat {
+    pub(crate) fn repeat_at(&self, siblings: &[Invocation<'_>]) -> Repeat {
         let look = |invocation: &Invocation<'_>| self.looks[invocation.subtree_id()];
         if self.folding == Folding::Folded {
             for period in 1..=MAX_PERIOD.min(siblings.len() / 2) {

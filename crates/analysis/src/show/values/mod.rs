@@ -66,6 +66,15 @@ impl<'r> Logged<'r> {
         let follower = Follower::new(&scope.recording.trace, replay());
         Some(ScopeValues { types, labels, calls, follower, warning })
     }
+
+    /// Lets the operands of a scope's window be asked for from its start again.
+    pub fn rewind<'a>(&'a self, scope: &Scope<'a>, values: &mut ScopeValues<'a>) {
+        let window = &scope.call.window;
+        if let Some(steps) = self.steps.get(&window.id) {
+            let replay = self.values.replay(window, steps);
+            values.follower = Follower::new(&scope.recording.trace, replay);
+        }
+    }
 }
 
 /// The values of one scope. Operands must be asked for in the order in which they ran.

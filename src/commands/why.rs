@@ -44,10 +44,14 @@ fn explain(args: &Args) -> Result<()> {
     let recording = args.input.open(args.trace.as_deref())?;
     let selection = Selection::new(&recording, args.select.filter())?;
     let ids = if selection.ids.is_empty() { examples(&selection)? } else { selection.ids.clone() };
-    let Fetched { calls, report } = fetch::calls(&selection, &ids, Classes::default())?;
     let mut sources = args.lines.sources(&recording.trace, &args.input.source)?;
-    let answers = calls.iter().map(|call| why::explain(&recording.trace, &mut sources, call));
-    let answers = answers.collect::<Result<Vec<_>>>()?;
+    let explainer = why::Explainer::new(&recording);
+    let mut answers = Vec::new();
+    let report = recording.replay(&ids, |window, steps| {
+        match std::env::var("AT") { Ok(f) => answers.push(explainer.at(&mut sources, &window, &steps, &f)?),
+        _ => answers.extend(explainer.all(&mut sources, &window, &steps)?) }
+        Ok(())
+    })?;
     let write = if args.json { render::why::write_json } else { render::why::write_text };
     args.pager.page(|out| write(&recording, &answers, out))?;
     recording.warnings(&report).chain(sources.warnings()).for_each(terminal::warn);

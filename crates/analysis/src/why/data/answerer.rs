@@ -1,13 +1,14 @@
 //! Turns a value on a tape into an answer, with places and source lines.
 
+use super::builder::Builder;
 use super::choice::{CUT, Choice};
 use super::comparison::Relation;
 use super::condition::{Condition, Finding};
 use super::names::Names;
 use super::reasons;
 use super::tape::Kind;
-use super::term::{Builder, Shape, Term};
-use super::trail::Source;
+use super::term::{Shape, Term};
+use super::trail::{Source, is_kernel};
 use crate::place::Place;
 use crate::source::Sources;
 use crate::why::answer::{Answer, Decision, Origin};
@@ -40,17 +41,23 @@ impl Answerer<'_, '_> {
             _ => choice.doubt,
         };
         match (answer.errno, &term.trail) {
-            (Some(_), Some(trail)) if self.is_foreign(core) => {
-                answer.loaded = Some(self.site(core.trail.as_ref().unwrap_or(trail).made())?);
-                answer.doubt = answer.doubt.or(Some(
-                    "it was read from memory, where something outside this call had put it",
-                ));
-            }
             (Some(errno), Some(trail)) => {
                 answer.origins = self.origins(errno, &choice)?;
-                choice.add_callers(tape, trail);
+                choice.add_after_returns(tape, trail);
             }
-            _ => answer.site = Some(self.site(choice.made)?),
+            _ => {
+                answer.site = Some(self.site(choice.made)?);
+                choice.add_before_calls(tape, term);
+            }
+        }
+        if let Some(trail) = &core.trail
+            && answer.errno.is_some()
+            && self.is_foreign(core)
+        {
+            answer.loaded = Some(self.site(trail.made())?);
+            answer.doubt = answer
+                .doubt
+                .or(Some("it was stored outside this call, and the log doesn't show why"));
         }
         self.add_reasons(&choice, answer)
     }
@@ -86,7 +93,7 @@ impl Answerer<'_, '_> {
         let choice = Choice::of(tape, term)?;
         let repeated = choice.conditions.first().and_then(|decision| {
             let is_equal = matches!(&decision.finding, Finding::Compared(test) if test.relation == Relation::Equal);
-            decision.subject(tape).filter(|tested| is_equal && tested.errno().is_some() && tested.errno() == term.errno())
+            decision.subject(tape).filter(|tested| is_equal && tested.errno().is_some_and(|errno| errno != EPERM) && tested.errno() == term.errno())
         });
         repeated.and_then(|tested| self.first_choice(tested)).or(Some(choice))
     }
@@ -96,7 +103,7 @@ impl Answerer<'_, '_> {
         let (Shape::Memory, Some(Source::Memory(address))) = (&core.shape, core.source()) else {
             return false;
         };
-        (address as i64) < 0 && self.names.types.symbol(address).is_none()
+        is_kernel(address) && self.names.types.symbol(address).is_none()
     }
 
     /// The error, and those that it was translated from.
@@ -133,15 +140,18 @@ impl Answerer<'_, '_> {
         Ok(Origin { errno, made: self.site(choice.made)?, decision, faulted_in })
     }
 
-    /// The step whose fault is the root of a choice.
+    /// The step whose fault a choice rests on.
     fn fault_in(&self, choice: &Choice) -> Option<usize> {
-        let (tape, decision) = (self.names.tape, choice.conditions.first()?);
-        if matches!(decision.finding, Finding::Faulted(_)) {
-            return Some(decision.step);
-        }
-        let inner = Choice::of(tape, decision.subject(tape)?)?;
-        inner.conditions.first().filter(|first| first.step < decision.step)?;
-        self.fault_in(&inner)
+        let tape = self.names.tape;
+        choice.conditions.iter().find_map(|condition| match condition.finding {
+            Finding::Faulted(_) => Some(condition.step),
+            _ if condition.distance > 0 => Some(condition.subject(tape)?.faulted(tape)?.1),
+            _ => {
+                let inner = Choice::of(tape, condition.subject(tape)?)?;
+                inner.conditions.first().filter(|first| first.step < condition.step)?;
+                self.fault_in(&inner)
+            }
+        })
     }
 
     fn add_reasons(&mut self, choice: &Choice, answer: &mut Answer) -> Result<()> {

@@ -1,7 +1,8 @@
 //! What a conditional instruction found to be true.
 
+use super::builder::Builder;
 use super::tape::{Input, Tape};
-use super::term::{Builder, Term};
+use super::term::Term;
 use super::trail::{flags_setter, has_moved, input_value};
 use crate::values::AccessKind;
 use crate::why::walk::arithmetic::{
@@ -57,6 +58,27 @@ impl Relation {
             no => Self::Fits,
             _ => return None,
         })
+    }
+
+    pub fn is_signed(self) -> bool {
+        matches!(
+            self,
+            Self::Less(Sign::Signed)
+                | Self::AtMost(Sign::Signed)
+                | Self::Greater(Sign::Signed)
+                | Self::AtLeast(Sign::Signed)
+        )
+    }
+
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Equal => "==",
+            Self::Unequal => "!=",
+            Self::Less(_) => "<",
+            Self::AtMost(_) | Self::Fits => "<=",
+            Self::Greater(_) | Self::Overflows => ">",
+            Self::AtLeast(_) => ">=",
+        }
     }
 
     /// With the sides changed.
@@ -126,6 +148,13 @@ impl Comparison {
             return Self { right: Term::immediate(0, self.left.size), relation, ..self };
         }
         self
+    }
+
+    /// Whether both sides are one value that came by two ways.
+    pub fn is_between_copies(&self) -> bool {
+        self.left.source().is_some()
+            && self.left.source() == self.right.source()
+            && self.left.value == self.right.value
     }
 
     pub fn leaves(&self) -> impl Iterator<Item = &Term> {

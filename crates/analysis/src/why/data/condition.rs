@@ -1,8 +1,9 @@
 //! One thing that was true and had to be, and the value in it that has causes of its own.
 
-use super::comparison::Comparison;
+use super::builder::Builder;
+use super::comparison::{Comparison, Relation};
 use super::tape::Tape;
-use super::term::{Builder, Shape, Term};
+use super::term::{Shape, Term};
 use crate::why::walk::arithmetic::Operator;
 use crate::why::walk::cell::Cell;
 use iced_x86::{Mnemonic, OpKind, Register};
@@ -19,8 +20,12 @@ pub struct Condition {
 #[derive(Clone, Debug)]
 pub enum Finding {
     Compared(Comparison),
-    /// A switch has no case for the term.
-    Unmatched(Term),
+    /// A switch on the term came to its default, or to a case by ruling out the others.
+    Switched(Term),
+    /// The term picked the value from a table.
+    Indexed(Term),
+    /// A bad pointer was made here, whatever the conditions.
+    Made(Term),
     /// The access to this address faulted.
     Faulted(Term),
     /// A function pointer or a jump table led here.
@@ -58,6 +63,13 @@ impl Condition {
         Self { step, finding, distance: 0 }
     }
 
+    pub fn relation(&self) -> Option<Relation> {
+        match &self.finding {
+            Finding::Compared(test) => Some(test.relation),
+            _ => None,
+        }
+    }
+
     pub fn fault(tape: &Tape<'_>, step: usize) -> Self {
         Self::new(step, Finding::Faulted(faulting_address(tape, step)))
     }
@@ -85,26 +97,45 @@ impl Condition {
         Some(Self::new(step, Finding::Dispatched(pointer)))
     }
 
-    /// The value that it is all about, if another function chose that.
+    /// The value that it is all about, if something elsewhere chose that.
     pub fn subject(&self, tape: &Tape<'_>) -> Option<&Term> {
         let whole = match &self.finding {
-            Finding::Compared(Comparison { left, right, .. }) if right.is_constant() => {
-                let is_right = left.is_constant()
-                    && left.callee(tape).is_none()
-                    && right.callee(tape).is_some();
-                if is_right { right } else { left }
+            Finding::Compared(test) => {
+                let sides = [&test.left, &test.right];
+                if let Some(undone) = sides.into_iter().find_map(|side| side.faulted(tape)) {
+                    return Some(undone.0);
+                }
+                compared_subject(tape, test)?
             }
-            Finding::Unmatched(term) | Finding::Faulted(term) | Finding::Dispatched(term) => term,
+            Finding::Switched(term)
+            | Finding::Indexed(term)
+            | Finding::Faulted(term)
+            | Finding::Dispatched(term) => term,
+            Finding::Value(term) => term.adjusted()?,
             _ => return None,
         };
+        let is_bad_pointer = matches!(self.finding, Finding::Faulted(_) | Finding::Dispatched(_));
         whole.layers().find(|term| {
             let Some(trail) = &term.trail else { return false };
+            let is_elsewhere = tape.frame_of(trail.made()) != tape.frame_of(self.step);
             let is_chosen = matches!(term.shape, Shape::Constant | Shape::Flag(_));
-            is_chosen && tape.frame_of(trail.made()) != tape.frame_of(self.step)
-                || term.callee(tape).is_some()
-                || trail.fault(tape).is_some()
+            // Where a callee's data is masked or shifted, the test is about the data and not the callee.
+            let is_verdict =
+                is_chosen || term.value <= 1 || std::ptr::eq(*term, whole) || is_bad_pointer;
+            is_chosen && (is_elsewhere || is_bad_pointer)
+                || is_verdict && term.callee(tape).is_some()
         })
     }
+}
+
+/// The side that is held against a constant, or that a callee handed back for "none".
+fn compared_subject<'c>(tape: &Tape<'_>, test: &'c Comparison) -> Option<&'c Term> {
+    let (left, right) = (&test.left, &test.right);
+    let is_right = left.callee(tape).is_none() && right.callee(tape).is_some();
+    if test.is_between_copies() || left.is_constant() && right.is_constant() {
+        return Some(if is_right { right } else { left });
+    }
+    right.is_constant().then_some(left)
 }
 
 /// Of `a & b` that is 0, only the operands that are 0 count, and of `a | b` that isn't, the others.

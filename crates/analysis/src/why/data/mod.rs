@@ -2,13 +2,18 @@
 //! chose it to the data that this looked at.
 
 mod answerer;
+mod bits;
+mod builder;
 mod choice;
 mod comparison;
 mod condition;
+mod expression;
 mod names;
+mod operands;
 mod other_way;
 mod reasons;
 mod recorder;
+mod search;
 mod subject;
 mod tape;
 mod term;

@@ -1,12 +1,13 @@
 //! What the kernel's source calls a value, and how it would write its number.
 
+use super::builder::Builder;
 use super::tape::Tape;
 use super::term::{Shape, Term};
-use super::trail::{Holding, Source};
+use super::trail::{Holding, Source, is_kernel};
 use crate::types::{self, Field, Kind, Labels, Meaning, Parameter, Passed, Signature, Types};
 use crate::values::Memory;
 use crate::why::reason::{Operand, Provenance};
-use crate::why::walk::arithmetic::{cut, errno_in, signed};
+use crate::why::walk::arithmetic::{cut, signed};
 use crate::why::walk::cell::{ARGUMENTS, Cell};
 use ptslice_decoder::syscall;
 
@@ -44,6 +45,13 @@ pub enum Style {
     Plain,
 }
 
+impl Style {
+    /// Whether it is a field of which every bit was asked for.
+    pub fn is_whole(&self) -> bool {
+        matches!(self, Self::Field(field) if field.is_whole)
+    }
+}
+
 impl Names<'_> {
     /// `mask` has the bits of it that matter.
     pub fn of(&self, term: &Term, mask: u64) -> Option<Named> {
@@ -60,10 +68,12 @@ impl Names<'_> {
         let user = self.user_memory(term);
         if let Some((copy, field)) = self.fields(term, mask).next() {
             return Some(Named {
-                label: field.expression.clone(),
-                value: self.whole(&field, copy, term.value & mask),
+                label: label_of(&field),
+                value: self.whole(&field, copy, term.value),
                 style: Style::Field(Box::new(field)),
-                remark: user.map(|place| format!("from user memory at {place}")),
+                remark: user
+                    .map(|place| format!("from user memory at {place}"))
+                    .or_else(|| self.descriptor(copy)),
             });
         }
         if let Some(place) = user {
@@ -97,7 +107,7 @@ impl Names<'_> {
             };
             let cell = Cell::register(*register).low(self.types.size_of(id)?.max(1));
             let term = Term::of(self.tape, cell, start);
-            let text = self.types.describe(&parameter.meaning, term.value, self.memory);
+            let text = self.describe(&parameter.meaning, term.value);
             let is_telling = self.types.kind_of(id) != Kind::Pointer || text.contains('"');
             (is_telling && ARGUMENTS.contains(register))
                 .then(|| (format!("{}={text}", parameter.name), term))
@@ -132,19 +142,26 @@ impl Names<'_> {
         })
     }
 
-    /// A field's value, of which `part` was read. The rest is known if nothing changed it later.
+    /// A field's value when a copy was read from it. If the rest is unknown, it is the `part` that was read.
     fn whole(&self, field: &Field, copy: &Holding, part: u64) -> u64 {
-        let around = Cell::memory(copy.cell.start() & !7, 8);
-        let last_store = self.tape.last_store(around, self.tape.steps.len());
-        let is_unchanged = last_store.is_none_or(|(step, _)| step < copy.read);
-        let part = field.align(cut(part, copy.cell.size));
-        match field.read(self.memory) {
-            Some(whole) if is_unchanged && whole & part == part && !field.is_whole => whole,
-            _ if field.is_whole => {
-                self.tape.value(copy.cell, copy.read).map_or(part, |value| field.align(value))
-            }
-            _ => part,
+        let mut then = Memory::default();
+        if let Some(word) = self.tape.steps[copy.read].word {
+            let start = self.tape.accesses(copy.read)[0].address & !7;
+            then.note_access(start, &word.to_le_bytes());
         }
+        field.read(&then).unwrap_or_else(|| field.align(cut(part, copy.cell.size)))
+    }
+
+    /// `fd 3`, if a field's struct was taken from a table by such an argument.
+    fn descriptor(&self, copy: &Holding) -> Option<String> {
+        let pointer = Builder::new(self.tape).address(copy.read);
+        let entry = pointer.core().address(self.tape)?;
+        entry.indexes().into_iter().find_map(|index| match index.core().shape {
+            Shape::Argument(position) if self.argument(position).contains("fd") => {
+                Some(format!("fd {}", index.value))
+            }
+            _ => None,
+        })
     }
 
     fn argument(&self, position: usize) -> String {
@@ -155,10 +172,10 @@ impl Names<'_> {
     /// Where in the caller's memory a term lay, such as `uaddr + 2`.
     fn user_memory(&self, term: &Term) -> Option<String> {
         let Source::Memory(address) = term.source()? else { return None };
-        (address as i64 >= 0).then(|| self.user_address(address))
+        (!is_kernel(address)).then(|| self.user_address(address))
     }
 
-    pub fn user_address(&self, address: u64) -> String {
+    fn user_address(&self, address: u64) -> String {
         let offsets = self.arguments.iter().map(|&argument| address.wrapping_sub(argument));
         let counted =
             offsets.enumerate().take(syscall::parameters(self.syscall).map_or(0, <[_]>::len));
@@ -180,7 +197,7 @@ impl Names<'_> {
                 types::Origin::Global => Provenance::Global,
                 _ => Provenance::Field,
             };
-            let value = self.whole(&field, copy, term.value & mask);
+            let value = self.whole(&field, copy, term.value);
             operands.push(Operand { value, ..operand(origin, Some(field.name)) });
         }
         if let Some(callee) = term.callee(self.tape) {
@@ -210,13 +227,21 @@ impl Names<'_> {
     /// A whole value.
     pub fn value(&self, style: &Style, value: u64, size: u64) -> String {
         match style {
-            Style::Field(field) => self.types.describe(&field.meaning, value, self.memory),
+            Style::Field(field) => self.describe(&field.meaning, value),
             Style::Argument(position, _) => {
                 syscall::format_argument(self.syscall, *position, &self.arguments, value)
             }
-            Style::Typed(meaning) => self.types.describe(meaning, value, self.memory),
+            Style::Typed(meaning) => self.describe(meaning, value),
             Style::Plain => self.plain(value, size),
         }
+    }
+
+    /// With the string that it points to, unless that lay on the stack, which has changed since.
+    fn describe(&self, meaning: &Meaning, value: u64) -> String {
+        if self.tape.is_on_stack(value, 0) {
+            return self.types.format(meaning, value);
+        }
+        self.types.describe(meaning, value, self.memory)
     }
 
     /// A constant that a term is compared with.
@@ -242,12 +267,20 @@ impl Names<'_> {
     }
 
     pub fn plain(&self, value: u64, size: u64) -> String {
-        let errno = errno_in(value, size).filter(|&errno| errno > 1).and_then(syscall::errno_name);
-        match (errno, self.types.symbol(value), signed(value, size.max(4))) {
-            (Some(name), ..) => format!("-{name}"),
-            (_, Some(symbol), _) => symbol.to_string(),
-            (_, _, small @ -4096..=65536) => small.to_string(),
+        match (self.types.symbol(value), signed(value, size.max(4))) {
+            (Some(symbol), _) => symbol.to_string(),
+            (_, small @ -4096..=65536) => small.to_string(),
             _ => format!("{value:#x}"),
         }
     }
+}
+
+/// A member of an embedded struct is told from that struct, as the code that reads it sees it:
+/// `inode->i_uid`, and not `shmem_inode_info->vfs_inode.i_uid`.
+fn label_of(field: &Field) -> String {
+    let is_embedded = match field.expression.split_once("->") {
+        Some((_, path)) => path.contains('.') && !path.contains(['[', '>']),
+        None => false,
+    };
+    if is_embedded { field.name.replacen('.', "->", 1) } else { field.expression.clone() }
 }

@@ -50,6 +50,8 @@ pub struct Outcomes {
     pub same: bool,
     /// An error in the place of another error, or of a null result.
     pub other_error: bool,
+    /// Likewise, but the error is a callee's.
+    pub passed_error: bool,
     /// Anything else, such as success. The search ends with the first.
     pub different: bool,
     /// The search was given up.
@@ -76,6 +78,7 @@ impl Watch<'_> {
         let copies = self.trails().flat_map(|trail| &trail.copies);
         let watched: Vec<_> = copies.filter_map(|copy| copy.cell.address()).collect();
         let mut machine = self.machine_at(step);
+        machine.exposed = self.exposed();
         let is_met = match condition_met(tape, step) {
             Some(met) => {
                 machine.assume(opposite(met));
@@ -87,6 +90,20 @@ impl Watch<'_> {
         let is_whole =
             Walk::new(tape.trace, view, &watched, &mut judge).from(instruction, machine, is_met);
         Outcomes { is_cut: !is_whole, ..judge.outcomes }
+    }
+
+    /// Where the function put the value in a struct, to read it back later.
+    fn exposed(&self) -> Option<u64> {
+        let tape = self.tape;
+        self.trail?.copies.iter().find_map(|copy| {
+            let is_own = |step| step < tape.steps.len() && tape.frame_of(step) == self.frame;
+            let store = copy.written.filter(|&store| is_own(store) && is_own(copy.read))?;
+            let is_spill = matches!(
+                tape.instruction(store).memory_base(),
+                Register::RSP | Register::RBP | Register::None
+            );
+            copy.cell.address().filter(|_| !is_spill)
+        })
     }
 
     /// The state before a conditional step, with what it tested as unknown.
@@ -213,9 +230,10 @@ impl Judge<'_> {
         match machine.cell(cell) {
             None => self.undelivered(),
             _ if is_same(trail, cell, machine) => self.outcomes.same = true,
-            Some(value) if is_bad && value.is_failure(cell.size) => {
-                self.outcomes.other_error = true
-            }
+            Some(value) if is_bad && value.is_failure(cell.size) => match value {
+                Value::Known(_) => self.outcomes.other_error = true,
+                Value::Data(_) => self.outcomes.passed_error = true,
+            },
             Some(_) => self.outcomes.different = true,
         }
     }

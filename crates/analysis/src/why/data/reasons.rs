@@ -1,19 +1,23 @@
 //! Follows a choice down to its root, and picks the few conditions that tell most.
 
-use super::choice::{Choice, MAX_DISTANCE};
+use super::choice::Choice;
 use super::comparison::Relation;
 use super::condition::{Condition, Finding};
 use super::names::Names;
+use super::search::MAX_DISTANCE;
+use super::tape::Tape;
+use super::term::Term;
+use super::trail::is_kernel;
 use super::words::{Sentence, Writer};
-use crate::why::reason::Provenance;
+use crate::why::reason::{Operand, Provenance};
 
 const MAX_REASONS: usize = 5;
 /// How many choices deep a value is followed.
 const MAX_DEPTH: usize = 12;
 /// The distance of a function that only hands a callee's verdict on.
 const RELAY_DISTANCE: u32 = 4;
-/// Added to the distance of a part that names nothing, or only says that a pointer is not null.
-const DULLNESS: u32 = 3;
+/// Added to the distance of a part whose values have no names.
+const NAMELESS_DISTANCE: u32 = 2;
 
 pub struct Line {
     pub step: usize,
@@ -67,13 +71,20 @@ impl Gatherer<'_> {
             self.follow(inner, depth + 1);
         }
         for part in parts {
-            self.add_part(part, depth, part.distance, None);
+            // A callee's error that was turned into this one is as good as the decision.
+            let is_error = part.subject(self.names.tape).is_some_and(|term| term.errno().is_some());
+            self.add_part(
+                part,
+                depth,
+                if is_error { part.distance.min(1) } else { part.distance },
+                None,
+            );
         }
     }
 
     /// A part that rests on a callee is told in one line, with the callee's root.
     fn add_part(&mut self, part: &Condition, depth: usize, distance: u32, lead: Option<&Sentence>) {
-        if distance > MAX_DISTANCE {
+        if distance > MAX_DISTANCE || lead.is_none() && is_routine(self.names.tape, part) {
             return;
         }
         let inner = self.inner(part, depth + distance as usize);
@@ -81,12 +92,21 @@ impl Gatherer<'_> {
         if let Some(inner) = inner {
             let mut lead = Some(lead.unwrap_or(&sentence));
             for condition in &inner.conditions {
-                let depth = depth + usize::from(lead.is_none());
                 self.add_part(condition, depth, distance + condition.distance, lead.take());
             }
             return;
         }
-        let distance = distance + if is_dull(part, &sentence) { DULLNESS } else { 0 };
+        let is_data = |operand: &&Operand| {
+            !matches!(operand.origin, Provenance::Constant | Provenance::Result)
+        };
+        let mut data = sentence.operands.iter().filter(is_data).peekable();
+        if data.peek().is_none()
+            || self.lines.iter().any(|line| line.step == part.step && lead.is_some())
+        {
+            return;
+        }
+        let distance = distance
+            + if data.any(|operand| operand.name.is_some()) { 0 } else { NAMELESS_DISTANCE };
         if let Some(lead) = lead {
             sentence.text = format!("{}, as {}", lead.text, sentence.text);
             sentence.operands.splice(..0, lead.operands.iter().cloned());
@@ -101,7 +121,12 @@ impl Gatherer<'_> {
     /// The choice of the value that a condition tested.
     fn inner(&self, condition: &Condition, depth: usize) -> Option<Choice> {
         let tape = self.names.tape;
-        let choice = Choice::of(tape, condition.subject(tape).filter(|_| depth < MAX_DEPTH)?)?;
+        let subject = condition.subject(tape).filter(|_| depth < MAX_DEPTH)?;
+        let mut choice = Choice::of(tape, subject)?;
+        choice.add_before_calls(tape, subject);
+        if choice.conditions.is_empty() && matches!(condition.finding, Finding::Faulted(_)) {
+            choice.conditions.push(Condition::new(choice.made, Finding::Made(subject.clone())));
+        }
         choice.conditions.first().is_some_and(|first| first.step < condition.step).then_some(choice)
     }
 
@@ -112,15 +137,25 @@ impl Gatherer<'_> {
             .subject(tape)
             .filter(|_| is_explained && !matches!(condition.finding, Finding::Faulted(_)));
         match subject.and_then(|term| Some((term, term.callee(tape)?))) {
-            Some((term, callee)) => writer.returned(term, callee),
+            Some((term, callee)) => writer.returned(condition, term, callee),
             None => writer.condition(condition),
         }
     }
 }
 
-fn is_dull(part: &Condition, sentence: &Sentence) -> bool {
-    let is_pointer = matches!(&part.finding, Finding::Compared(test)
-        if test.relation == Relation::Unequal && test.right.value == 0 && test.left.value >> 63 == 1);
-    let mut named = sentence.operands.iter().filter(|operand| operand.name.is_some());
-    is_pointer || named.all(|operand| operand.origin == Provenance::Result)
+/// Whether a part only says that a callee found or allocated an object, or that two pointers are to
+/// the same one.
+fn is_routine(tape: &Tape<'_>, part: &Condition) -> bool {
+    let Finding::Compared(test) = &part.finding else { return false };
+    let is_pointer =
+        |side: &Term| is_kernel(side.value) && side.errno().is_none() && side.operands().is_empty();
+    match test.relation {
+        Relation::Unequal if test.right.value == 0 => {
+            is_kernel(test.left.value)
+                && test.left.errno().is_none()
+                && test.left.callee(tape).is_some()
+        }
+        Relation::Equal => is_pointer(&test.left) && is_pointer(&test.right),
+        _ => false,
+    }
 }

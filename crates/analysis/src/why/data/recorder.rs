@@ -1,7 +1,7 @@
 //! Puts the events of a replay on a tape.
 
 use super::tape::{Frame, Kind, Ran, Tape, Write};
-use crate::values::{AccessKind, Executed};
+use crate::values::{AccessKind, Executed, Memory};
 use crate::why::walk::cell::{Cell, Home, outputs};
 use iced_x86::{Instruction, InstructionInfoFactory};
 use ptslice_decoder::{Block, Class, Entry, Function, Step, Trace, View};
@@ -121,7 +121,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    pub fn instruction(&mut self, executed: &Executed, kind: Kind) {
+    pub fn instruction(&mut self, executed: &Executed, memory: &Memory, kind: Kind) {
         let (Some(open), Some(block)) = (self.stack.last(), self.block) else { return };
         if !open.is_kept {
             return;
@@ -138,8 +138,19 @@ impl<'a> Recorder<'a> {
         }
         let frame = self.open_frames() as u32;
         let first_access = self.tape.accesses.len() as u32;
-        let ran =
-            |kind| Ran { kind, block, index: executed.index, frame, instruction, first_access };
+        let word = match executed.accesses[..] {
+            [load] if load.kind == AccessKind::Load => memory.number(load.address & !7, 8),
+            _ => None,
+        };
+        let ran = |kind| Ran {
+            kind,
+            block,
+            index: executed.index,
+            word,
+            frame,
+            instruction,
+            first_access,
+        };
         if executed.before.general != self.registers {
             self.write_registers(&executed.before.general, None);
             self.tape.steps.push(ran(Kind::Hidden));

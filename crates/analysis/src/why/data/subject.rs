@@ -1,9 +1,10 @@
 //! The values on a tape that want explaining.
 
+use super::builder::Builder;
 use super::names::Names;
 use super::recorder::is_named;
 use super::tape::{Tape, bytes_of};
-use super::term::{Builder, Term};
+use super::term::Term;
 use super::trail::Trail;
 use crate::values::AccessKind;
 use crate::why::answer::Subject;

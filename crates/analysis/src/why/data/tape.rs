@@ -39,6 +39,8 @@ pub struct Ran<'a> {
     pub block: &'a Block,
     /// As the replay counts.
     pub index: u64,
+    /// The aligned 8 bytes around what it loaded, as they were before it ran.
+    pub word: Option<u64>,
     pub(super) frame: u32,
     pub(super) instruction: u32,
     pub(super) first_access: u32,
@@ -129,6 +131,21 @@ impl<'a> Tape<'a> {
             let ran = &self.steps[step];
             ran.frame as usize == frame && !ran.block.is_thunk && ran.kind != Kind::Hidden
         })
+    }
+
+    /// How often a conditional jump ran in its frame, if it went the other way each time before.
+    pub fn rounds_ended_by(&self, step: usize) -> Option<u64> {
+        let ran = &self.steps[step];
+        let is_same = |&earlier: &usize| self.steps[earlier].instruction == ran.instruction;
+        let mut rounds = 1;
+        for earlier in self.own_steps(self.frame_of(step), step).filter(is_same) {
+            if self.steps[earlier].block.taken == ran.block.taken {
+                return None;
+            }
+            rounds += 1;
+        }
+        let is_jump = self.instruction(step).is_jcc_short_or_near();
+        (is_jump && rounds > 2).then_some(rounds)
     }
 
     pub fn accesses(&self, step: usize) -> &[Access] {

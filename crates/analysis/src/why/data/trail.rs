@@ -54,6 +54,11 @@ impl Trail {
     pub fn of_value(tape: &Tape<'_>, mut cell: Cell, mut read: usize, value: u64) -> Self {
         let mut copies = Vec::new();
         loop {
+            if let Some(mut pieces) = Self::of_user_pieces(tape, cell, read, value) {
+                pieces.copies[0].cell = cell;
+                copies.append(&mut pieces.copies);
+                return Self { value, source: pieces.source, copies };
+            }
             let Some((step, written)) = last_write(tape, cell, read, value) else {
                 copies.push(Holding { cell, written: None, read });
                 let source = match cell.home {
@@ -75,6 +80,29 @@ impl Trail {
             };
             copies.push(Holding { cell, written: Some(step), read });
             return Self { value, source, copies };
+        }
+    }
+
+    /// A short copy from a user goes byte by byte. Then the first byte stands for all.
+    fn of_user_pieces(tape: &Tape<'_>, cell: Cell, read: usize, value: u64) -> Option<Self> {
+        let (_, store) = tape.last_store(cell, read)?;
+        if store.size >= cell.size {
+            return None;
+        }
+        let last = Self::of_value(
+            tape,
+            cell.part(cell.size - 1, 1)?,
+            read,
+            value >> (8 * (cell.size - 1)),
+        );
+        let first = Self::of_value(tape, cell.low(1), read, value);
+        match (first.source, last.source) {
+            (Source::Memory(start), Source::Memory(end))
+                if !is_kernel(start) && end == start + cell.size - 1 =>
+            {
+                Some(first)
+            }
+            _ => None,
         }
     }
 
@@ -249,4 +277,8 @@ pub fn flags_setter(tape: &Tape<'_>, step: usize) -> Option<usize> {
         tape.steps[earlier].kind == Kind::Retired
             && tape.instruction(earlier).rflags_modified() & read != 0
     })
+}
+
+pub fn is_kernel(address: u64) -> bool {
+    address >> 63 == 1
 }

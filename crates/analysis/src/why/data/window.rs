@@ -45,8 +45,12 @@ impl<'a> Replayed<'a> {
                     recorder.step(step, replay.registers().get(Register::RDI).unwrap_or_default())
                 }
                 Event::Instruction if replay.current().index >= end => break,
-                Event::Instruction => recorder.instruction(replay.current(), Kind::Retired),
-                Event::Unfinished => recorder.instruction(replay.current(), Kind::Unfinished),
+                Event::Instruction => {
+                    recorder.instruction(replay.current(), replay.memory(), Kind::Retired)
+                }
+                Event::Unfinished => {
+                    recorder.instruction(replay.current(), replay.memory(), Kind::Unfinished)
+                }
             }
         }
         Ok(Self { window, tape: recorder.finish(), types, labels, memory: replay.memory().clone() })

@@ -11,6 +11,9 @@ use iced_x86::{ConditionCode, Instruction, InstructionInfoFactory, Mnemonic, OpK
 use rustc_hash::FxHasher;
 use std::hash::{Hash, Hasher};
 
+/// A callee that gets a pointer is taken to reach this far behind it.
+pub const POINTER_REACH: u64 = 256;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value {
     Known(u64),
@@ -74,13 +77,15 @@ pub struct Machine {
     flags: Option<Flags>,
     /// A condition that is taken to hold until the flags change.
     assumed: Option<ConditionCode>,
+    /// A member that a callee may write if it is given its struct.
+    pub exposed: Option<u64>,
     /// Counts the instructions, to give each result an id.
     clock: u64,
 }
 
 impl Machine {
     pub fn new(registers: [Value; 16], memory: Vec<(u64, Value)>) -> Self {
-        Self { registers, memory, flags: None, assumed: None, clock: 0 }
+        Self { registers, memory, flags: None, assumed: None, exposed: None, clock: 0 }
     }
 
     /// `None` for memory of which nothing is known.
@@ -191,9 +196,12 @@ impl Machine {
     /// is given a pointer to them.
     pub fn call(&mut self, watched: &[u64]) {
         let pointers = ARGUMENTS.map(|register| self.registers[number_of(register)].number());
+        let reaches = |address: u64| {
+            let reach = if self.exposed == Some(address) { POINTER_REACH } else { 1 };
+            pointers.iter().flatten().any(|&pointer| address.wrapping_sub(pointer) < reach)
+        };
         self.memory.retain(|&(address, value)| {
-            (value.is_failure(4) || watched.contains(&address))
-                && !pointers.contains(&Some(address))
+            (value.is_failure(4) || watched.contains(&address)) && !reaches(address)
         });
         // Helpers in assembly keep these, and after any other callee nothing reads them.
         for register in ARGUMENTS.into_iter().chain([Register::R10, Register::R11]) {

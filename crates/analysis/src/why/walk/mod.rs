@@ -3,6 +3,8 @@
 pub mod arithmetic;
 pub mod cell;
 pub mod machine;
+#[cfg(test)]
+mod tests;
 
 use crate::code::instruction_at;
 use arithmetic::{condition_of, opposite};

@@ -1,0 +1,150 @@
+//! Terms as C would write them.
+
+use super::comparison::Comparison;
+use super::names::{Named, Names, Style};
+use super::term::{Shape, Term};
+use crate::why::walk::arithmetic::{Operator, signed};
+use iced_x86::Mnemonic;
+
+/// A longer expression is told by what went into it.
+const MAX_EXPRESSION: usize = 90;
+/// How deep addresses, and conditions that were turned into numbers, are spelled out.
+const MAX_NESTING: u32 = 2;
+
+/// Writes the expressions of one sentence.
+pub struct Speller<'s> {
+    names: &'s Names<'s>,
+    /// Whose parameters give names.
+    frame: usize,
+    /// The value of each name that was used, such as `count = 512 (argument 3)`.
+    pub details: Vec<String>,
+    nesting: u32,
+}
+
+impl<'s> Speller<'s> {
+    pub fn new(names: &'s Names<'s>, frame: usize) -> Self {
+        Self { names, frame, details: Vec::new(), nesting: 0 }
+    }
+
+    /// `mask` has the bits of it that matter.
+    pub fn name(&self, term: &Term, mask: u64) -> Option<Named> {
+        let is_short =
+            !term.operands().is_empty() && !term.is_constant() && term.leaves().len() <= 3;
+        let parameter = || self.names.parameter(term, self.frame).filter(|_| !is_short);
+        self.names.of(term, mask).or_else(parameter).or_else(|| self.unnamed_memory(term))
+    }
+
+    /// `*(file->private_data + 40)`
+    fn unnamed_memory(&self, term: &Term) -> Option<Named> {
+        let address = term.address(self.names.tape)?;
+        let mut inner =
+            Speller { nesting: self.nesting + 1, ..Speller::new(self.names, self.frame) };
+        let place = (self.nesting == 0).then(|| inner.expression(&address));
+        let place =
+            place.filter(|text| text.len() <= MAX_EXPRESSION / 2 && !text.contains("0xffff"));
+        let start = term.trail.as_ref()?.first().cell.start();
+        let label = format!("*({})", place.unwrap_or_else(|| self.names.plain(start, 8)));
+        Some(Named { label, value: term.value, style: Style::Plain, remark: None })
+    }
+
+    /// Returns a term's label, and keeps its value for the details.
+    pub fn mention(&mut self, named: Named, size: u64) -> String {
+        let mut detail =
+            format!("{} = {}", named.label, self.names.value(&named.style, named.value, size));
+        if let Some(remark) = &named.remark {
+            detail = format!("{detail} ({remark})");
+        }
+        if !self.details.contains(&detail) {
+            self.details.push(detail);
+        }
+        named.label
+    }
+
+    /// A whole expression.
+    pub fn side(&mut self, term: &Term) -> String {
+        let text = self.expression(term);
+        if text.len() > MAX_EXPRESSION { "a computed value".into() } else { text }
+    }
+
+    /// An operand of an operator.
+    pub fn grouped(&mut self, term: &Term) -> String {
+        let is_simple =
+            term.operands().len() < 2 || term.is_constant() || self.name(term, u64::MAX).is_some();
+        let text = self.side(term);
+        if is_simple { text } else { format!("({text})") }
+    }
+
+    fn expression(&mut self, term: &Term) -> String {
+        if let Some(named) = self.name(term, u64::MAX) {
+            return self.mention(named, term.size);
+        }
+        match &term.shape {
+            Shape::Operation(operator, operands) if !term.is_constant() => {
+                self.operation(*operator, operands)
+            }
+            &Shape::Flag(step) => {
+                self.nested(step).unwrap_or_else(|| self.names.plain(term.value, term.size))
+            }
+            _ => self.names.plain(term.value, term.size),
+        }
+    }
+
+    fn operation(&mut self, operator: Operator, operands: &[Term]) -> String {
+        let symbol = match operator {
+            Operator::Add => "+",
+            Operator::Subtract | Operator::Negate => "-",
+            Operator::Multiply => "*",
+            Operator::And => "&",
+            Operator::Or => "|",
+            Operator::Xor => "^",
+            Operator::ShiftLeft => "<<",
+            Operator::ShiftRight | Operator::ShiftSigned => ">>",
+            Operator::Not => "~",
+            Operator::Other(Mnemonic::Div | Mnemonic::Idiv) => "/",
+            Operator::Other(mnemonic) => {
+                // A rotation by 8 is how `ntohs` is compiled.
+                let is_swap = matches!(operands, [value, by] if value.size == 2 && by.value == 8)
+                    && matches!(mnemonic, Mnemonic::Rol | Mnemonic::Ror);
+                let name =
+                    if is_swap { "bswap".into() } else { format!("{mnemonic:?}").to_lowercase() };
+                let shown = if is_swap { &operands[..1] } else { operands };
+                let texts: Vec<_> = shown.iter().map(|operand| self.side(operand)).collect();
+                return format!("{name}({})", texts.join(", "));
+            }
+        };
+        match (operator, operands) {
+            (Operator::Add | Operator::Or, [term, zero] | [zero, term])
+                if zero.is_constant() && zero.value == 0 && self.name(zero, u64::MAX).is_none() =>
+            {
+                self.expression(term)
+            }
+            (Operator::Add, [left, right])
+                if right.is_immediate()
+                    && (-4096..0).contains(&signed(right.value, right.size)) =>
+            {
+                format!("{} - {}", self.grouped(left), -signed(right.value, right.size))
+            }
+            (Operator::And | Operator::Or | Operator::Xor, [left, right])
+                if right.is_immediate() =>
+            {
+                let style = self.name(left, u64::MAX).map_or(Style::Plain, |named| named.style);
+                format!("{} {symbol} {}", self.grouped(left), self.names.mask(&style, right.value))
+            }
+            (_, [left, right, ..]) => {
+                format!("{} {symbol} {}", self.grouped(left), self.grouped(right))
+            }
+            (_, [only]) => format!("{symbol}{}", self.grouped(only)),
+            (_, []) => symbol.into(),
+        }
+    }
+
+    /// The condition that a step turned into a number.
+    fn nested(&mut self, step: usize) -> Option<String> {
+        let comparison =
+            Comparison::at(self.names.tape, step).filter(|_| self.nesting < MAX_NESTING)?;
+        self.nesting += 1;
+        let (left, right) = (self.side(&comparison.left), self.side(&comparison.right));
+        self.nesting -= 1;
+        Some(format!("[{left} {} {right}]", comparison.relation.symbol()))
+    }
+}

@@ -58,3 +58,12 @@ fn fifteen_failures_are_traced_to_their_functions() {
     // `wo->notask_error = -ECHILD;` comes first of all, and no single branch keeps it.
     assert!(answers[13]["decision"].is_null());
 }
+
+#[test]
+fn a_command_needs_a_guest_and_a_guest_needs_a_command() {
+    run("why", &[], "-- cat /nonexistent").exits(2).says("add --vm");
+    run("why", &[], "--vm").exits(2).says("give it after --");
+    run("why", &[&fixture("openat")], "--vm -- true").exits(2).says("give it after --");
+    let after_dashes = format!("-w 2 -- {}", fixture("openat").display());
+    run("why", &[], &after_dashes).exits(0).says("ENOENT was made in ");
+}

@@ -3,7 +3,7 @@
 use crate::call::Call;
 use crate::select::Selection;
 use anyhow::{Result, bail, ensure};
-use ptslice_decoder::{Classes, Report, Verdict};
+use ptslice_decoder::{Classes, FoldedSteps, Report, Verdict, Window};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -18,25 +18,37 @@ pub struct Fetched {
 
 /// The call trees of some windows, covering `classes`.
 pub fn calls(selection: &Selection<'_>, ids: &[u64], classes: Classes) -> Result<Fetched> {
+    let tree = |window, steps| Ok(Arc::new(Call::new(window, &steps, classes)));
+    let (calls, report) = each(selection, ids, tree)?;
+    Ok(Fetched { calls, report })
+}
+
+/// What `examine` makes of some windows and their steps, in the order of the ids.
+pub fn each<T: Clone>(
+    selection: &Selection<'_>,
+    ids: &[u64],
+    mut examine: impl FnMut(Window, FoldedSteps) -> Result<T>,
+) -> Result<(Vec<T>, Report)> {
     let mut found = FxHashMap::default();
     let report = selection.recording.replay(ids, |window, steps| {
-        found.insert(window.id, Arc::new(Call::new(window, &steps, classes)));
+        ensure!(
+            !selection.ids.contains(&window.id) || selection.matches(&window),
+            "window {} is a call of {} that the other flags leave out",
+            window.id,
+            window.name
+        );
+        found.insert(window.id, examine(window, steps)?);
         Ok(())
     })?;
-    let mut calls = Vec::new();
+    let mut results = Vec::new();
     for id in ids {
-        let Some(call) = found.get(id) else {
+        let Some(result) = found.get(id) else {
             selection.check_ids(&report)?;
             bail!("there is no window {id}; `ptslice decode --windows` lists them all");
         };
-        ensure!(
-            !selection.ids.contains(id) || selection.matches(&call.window),
-            "window {id} is a call of {} that the other flags leave out",
-            call.window.name
-        );
-        calls.push(call.clone());
+        results.push(result.clone());
     }
-    Ok(Fetched { calls, report })
+    Ok((results, report))
 }
 
 pub struct First {

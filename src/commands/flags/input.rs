@@ -42,7 +42,7 @@ pub struct SourceArgs {
 #[command(next_help_heading = "Windows")]
 pub struct InputArgs {
     #[command(flatten)]
-    syscalls: SyscallArgs,
+    pub syscalls: SyscallArgs,
     /// Cut a trace that was never paused at this function's entry and return
     #[arg(short = 'f', long, value_name = "FUNCTION", conflicts_with = "syscalls")]
     cut_at: Option<String>,

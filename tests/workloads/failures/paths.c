@@ -79,7 +79,7 @@ CASE(create_on_read_only_mount, EROFS, "mnt_get_write_access mnt_want_write", "v
     FAIL(mkdir, "volume/new", 0777);
 }
 
-CASE(out_of_inodes, ENOSPC, "shmem_reserve_inode", "shmem_sb_info.free_ispace") {
+CASE(out_of_inodes, ENOSPC, "shmem_reserve_inode __shmem_get_inode", "shmem_sb_info.free_ispace") {
     mount_tmpfs("volume", 0, "nr_inodes=1");
     FAIL(mkdir, "volume/new", 0777);
 }

@@ -117,6 +117,13 @@ CASE(receive_on_listener, ENOTCONN, "tcp_recvmsg_locked", SOCKET_STATE) {
     FAIL(recvfrom, sock, buffer, 1);
 }
 
+CASE(receive_nothing_from_stream, EAGAIN, "tcp_recvmsg_locked", "arg4") {
+    struct sockaddr_in address = start_listening(tcp_socket());
+    int sock = tcp_socket();
+    MUST(connect(sock, ADDRESS(address)));
+    FAIL(recvfrom, sock, buffer, 1, MSG_DONTWAIT);
+}
+
 CASE(send_without_destination, EDESTADDRREQ, "udp_sendmsg", SOCKET_STATE) { FAIL(sendto, udp_socket(), "x", 1); }
 
 CASE(send_to_port_zero, EINVAL, "udp_sendmsg", "user") {

@@ -1,245 +1,163 @@
 //! Which branch decided on an errno. That takes the code that did not run: a branch decided only
-//! if its other way could have ended differently.
+//! if its other way could have succeeded.
 
-use super::operands::{SCRATCH, is_write, written};
-use super::replay::{Executed, Replay};
+use super::endings::{Ending, Endings, Exit, result_of};
+use super::replay::Replay;
+use super::taken_way::{Chance, Clues, TakenWay};
 use super::values::Guess;
-use crate::code::instruction_at;
-use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
-use ptslice_decoder::{Branch, View};
-use rustc_hash::FxHashSet;
+use super::walk::arithmetic::{condition_of, fixed_result};
+use super::walk::cell::Cell;
+use iced_x86::{Mnemonic, Register};
+use ptslice_decoder::Branch;
 
-/// How many instructions of a function are searched from one branch, and from how many branches.
-const MAX_SEARCH: usize = 20_000;
-const MAX_BRANCHES: usize = 200;
+const MAY_FAIL_TOO: &str = "the code doesn't show whether a branch's other way would have failed too";
+const MADE_IN_ADVANCE: &str = "it may have been made in advance, and decided on by a later branch";
 
-/// The step that decided on a value.
-pub fn find(replay: &Replay<'_>, guess: &Guess) -> Option<usize> {
-    let is_branch = |step: usize| {
-        replay.steps[step].instruction.flow_control() == FlowControl::ConditionalBranch
-    };
-    let is_direct = |&picked: &usize| {
-        replay.frame_of(picked) == replay.frame_of(guess.made)
-            && !(guess.made..picked).any(is_branch)
-    };
-    // What is stored in advance is decided on by not being overwritten, anywhere.
-    let is_store = replay.steps[guess.made].instruction.op0_kind() == OpKind::Memory;
-    let reach = if guess.loaded.is_none() && !is_store { Reach::Callers } else { Reach::Function };
-    guess
-        .picked
-        .filter(is_direct)
-        .or_else(|| kept_by(replay, guess))
-        .or_else(|| reached_by(replay, guess.made, reach))
+#[derive(Clone, Copy, Default)]
+pub struct Decided {
+    pub step: Option<usize>,
+    pub doubt: Option<&'static str>,
 }
 
-/// How far up the stack the deciding branch may lie.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Reach {
-    Function,
-    Callers,
+impl Decided {
+    fn at(step: usize) -> Self {
+        Self { step: Some(step), doubt: None }
+    }
 }
 
-/// A branch that went one way while the value was already made.
-struct Chance {
-    step: usize,
-    other_way: Way,
-    holders: Vec<Holder>,
-}
-
-/// For `err = -EINVAL; if (bad) goto out;`: the last branch whose other way drops the value.
-fn kept_by(replay: &Replay<'_>, value: &Guess) -> Option<usize> {
-    let made = value.made;
-    let mut info = InstructionInfoFactory::new();
-    let mut holders = vec![holder(&replay.steps[made].instruction, 0)?];
-    let mut chances = Vec::new();
-    for step in replay.steps_of(replay.frame_of(made)).filter(|&step| step > made) {
-        let executed = &replay.steps[step];
-        let mut tested =
-            executed.test.iter().flat_map(|test| &test.operands).flat_map(|value| value.iter());
-        // Once the value is itself looked at, the error is being passed on.
-        if tested.any(|guess| guess.made == made) {
-            break;
+/// The step that decided on an errno.
+pub fn find(replay: &Replay<'_>, guess: &Guess, errno: u32) -> Decided {
+    let frame = replay.frame_of(guess.made);
+    let picked = guess.picked.filter(|&picked| replay.frame_of(picked) == frame);
+    let picks = match picked {
+        Some(step) if condition_of(&replay.steps[step].instruction).is_some() => {
+            vec![Some((step, true)), Some((step, false))]
         }
-        if let Some(other_way) = other_way(replay, step) {
-            chances.push(Chance { step, other_way, holders: holders.clone() });
-        }
-        carry(&mut info, &executed.instruction, &mut holders);
-        if holders.is_empty() {
-            return None;
+        _ => vec![None],
+    };
+    for pick in picks {
+        let way = TakenWay::new(replay, frame, usize::MAX, Clues { errno, pick });
+        if let Some(exit) = exit_of(&way, guess) {
+            let made = guess.made.min(picked.unwrap_or(usize::MAX));
+            return in_frame(&way, &Endings { replay, errno, exit, made, spills: &way.spills })
+                .unwrap_or_else(|| in_callers(replay, frame, errno));
         }
     }
-    let mut drops = |chance: &Chance| {
-        let step = |instruction: &Instruction, holders: &mut Vec<Holder>| {
-            carry(&mut info, instruction, holders);
-            // After a call, a compiler would rather write the number again than save it.
-            if moves_constant(instruction, value) {
-                holders.extend(holder(instruction, 0));
+    let maker = &replay.steps[guess.made].instruction;
+    let is_moved = maker.mnemonic() == Mnemonic::Mov || fixed_result(maker).is_some();
+    match picked {
+        Some(step) => Decided::at(step),
+        // As in `return ok - 1`.
+        None if !is_moved => Decided::at(guess.made),
+        None => before_making(replay, guess.made, errno),
+    }
+}
+
+/// `None` if the function's own code doesn't show how the errno left it.
+fn exit_of(way: &TakenWay, guess: &Guess) -> Option<Exit> {
+    if guess.loaded.is_none() && way.ends_with_errno_in(Cell::register(Register::EAX)) {
+        return Some(Exit::Returned);
+    }
+    let address = way.stored_at.filter(|&at| way.ends_with_errno_in(Cell::memory(at, 4)))?;
+    Some(Exit::Stored { address, result: result_of(&way.machine) })
+}
+
+/// For an errno that can't be followed out of its function, only the branches before it are judged.
+fn before_making(replay: &Replay<'_>, made: usize, errno: u32) -> Decided {
+    let (frame, clues) = (replay.frame_of(made), Clues { errno, pick: None });
+    let mut way = TakenWay::new(replay, frame, usize::MAX, clues);
+    let has_later_chance = way.chances.iter().any(|chance| chance.step > made);
+    way.chances.retain(|chance| chance.step < made);
+    let endings = Endings { replay, errno, exit: Exit::Returned, made, spills: &way.spills };
+    let decided = in_frame(&way, &endings).unwrap_or_else(|| in_callers(replay, frame, errno));
+    if has_later_chance { Decided { doubt: Some(MADE_IN_ADVANCE), ..decided } } else { decided }
+}
+
+/// The last chance of success. If there was none, the last choice between errnos. `None` if the
+/// function was bound to fail as it did.
+fn in_frame(way: &TakenWay, endings: &Endings<'_>) -> Option<Decided> {
+    let (mut decision, mut unclear, mut choice_of_errno) = (None::<&Chance>, None, None);
+    for chance in way.chances.iter().rev() {
+        if chance.is_settled {
+            if decision.is_none() && let Some(setter) = setter_of(way, endings, chance) {
+                return Some(Decided::at(setter));
             }
-            true
-        };
-        let is_lost = |holders: &Vec<Holder>| {
-            !holders
-                .iter()
-                .any(|h| matches!(h, Holder::Register(Register::RAX) | Holder::Elsewhere))
-        };
-        can_leave(replay, chance.other_way, chance.holders.clone(), step, is_lost)
+            continue;
+        }
+        match endings.of_other_way(chance) {
+            Ending::SameError => continue,
+            Ending::OtherError => {
+                choice_of_errno.get_or_insert(chance.step);
+                continue;
+            }
+            Ending::Unknown if decision.is_none() => {
+                unclear.get_or_insert(chance.step);
+            }
+            Ending::Unknown => {}
+            Ending::Success => {
+                if decision.is_none_or(|later| succeeds_through(endings, chance, later)) {
+                    decision = Some(chance);
+                }
+            }
+        }
+        // An errno is decided on after it is made, or else by what led to its making.
+        if chance.step < endings.made {
+            break;
+        }
+    }
+    let step = match decision {
+        Some(chance) => chance.step,
+        // It was decided by nobody's overwriting it, which any callee could have done.
+        None if unclear.is_some() && way.stored_at.is_some() => return Some(Decided::default()),
+        None if way.has_faulted && unclear.is_none() && choice_of_errno.is_none() => {
+            return Some(Decided::default());
+        }
+        None => unclear.or(choice_of_errno)?,
     };
-    chances
-        .into_iter()
-        .rev()
-        .take(MAX_BRANCHES)
-        .find(|chance| drops(chance))
-        .map(|chance| chance.step)
+    Some(Decided { step: Some(step), doubt: unclear.and(Some(MAY_FAIL_TOO)) })
 }
 
-fn moves_constant(instruction: &Instruction, value: &Guess) -> bool {
-    let is_it =
-        |moved: u64| value.constant().is_some_and(|constant| constant as u32 == moved as u32);
-    instruction.mnemonic() == Mnemonic::Mov && instruction.try_immediate(1).is_ok_and(is_it)
+/// For `timeout = nonblocking ? 0 : ..; if (!timeout) return -EAGAIN;`: the chance that settled a
+/// test, if that test guards the errno and could have avoided it.
+fn setter_of(way: &TakenWay, endings: &Endings<'_>, test: &Chance) -> Option<usize> {
+    // Later, it is mostly `return written ?: err`.
+    if test.step > endings.made || endings.of_other_way(test) != Ending::Success
+    {
+        return None;
+    }
+    let earlier = way.chances.iter().rev().filter(|it| it.step < test.step && !it.is_settled);
+    let mut setters = earlier.filter(|chance| {
+        let arrivals = endings.arrivals(chance, test.step);
+        arrivals.iter().any(|machine| endings.meets(test.step, machine) != Some(test.was_met))
+    });
+    setters.next().map(|chance| chance.step)
 }
 
-/// For `if (bad) return -EINVAL;`: the last branch whose other way gets past the step, in its
-/// function or else in a caller.
-fn reached_by(replay: &Replay<'_>, mut target: usize, reach: Reach) -> Option<usize> {
-    loop {
-        let (frame, address) = (replay.frame_of(target), replay.steps[target].instruction.ip());
-        let avoids = |&step: &usize| match other_way(replay, step) {
-            Some(way) => {
-                can_leave(replay, way, (), |instruction, ()| instruction.ip() != address, |()| true)
-            }
-            None => false,
-        };
-        // No branch before a fault's fixup chose the way after it.
-        let fixups = replay.fixups.iter().map(|fixup| fixup.step);
-        let fixup = fixups.filter(|&step| step <= target && replay.frame_of(step) == frame).max();
-        let earlier = replay
-            .steps_of(frame)
-            .rev()
-            .filter(|&step| (fixup.unwrap_or(0)..target).contains(&step));
-        let branches = earlier.filter(|&step| other_way(replay, step).is_some());
-        if let Some(step) = branches.take(MAX_BRANCHES).find(avoids) {
-            return Some(step);
-        }
-        if fixup.is_some() || reach == Reach::Function {
-            return None;
-        }
-        target = replay.frames[frame].call_step?;
-        let to_callee = &replay.steps[target..replay.frames[frame].steps.start];
+/// Whether a chance's other way could have gone through a later one as the call did, and succeeded.
+/// Then the later one is part of the cleanup that all calls share.
+fn succeeds_through(endings: &Endings<'_>, chance: &Chance, later: &Chance) -> bool {
+    endings.arrivals(chance, later.step).iter().any(|machine| {
+        endings.meets(later.step, machine) != Some(!later.was_met)
+            && endings.best(later.step, machine, later.was_met) == Ending::Success
+    })
+}
+
+/// What chose to call a function that was bound to fail.
+fn in_callers(replay: &Replay<'_>, mut frame: usize, errno: u32) -> Decided {
+    while let Some(call) = replay.frames[frame].call_step {
+        let to_callee = &replay.steps[call..replay.frames[frame].steps.start];
         let chooses = |branch| {
             matches!(branch, Branch::IndirectCall | Branch::IndirectJump | Branch::Conditional)
         };
         if to_callee.iter().any(|step| chooses(step.block.branch)) {
-            return Some(target);
+            return Decided::at(call);
+        }
+        frame = replay.frame_of(call);
+        let way = TakenWay::new(replay, frame, call + 1, Clues { errno, pick: None });
+        let endings = Endings { replay, errno, exit: Exit::Returned, made: call, spills: &way.spills };
+        if let Some(decided) = in_frame(&way, &endings) {
+            return decided;
         }
     }
-}
-
-#[derive(Clone, Copy)]
-struct Way {
-    view: View,
-    address: u64,
-}
-
-/// Where a conditional jump did not go.
-fn other_way(replay: &Replay<'_>, step: usize) -> Option<Way> {
-    let Executed { instruction, block, .. } = &replay.steps[step];
-    let address =
-        if block.taken { instruction.next_ip() } else { instruction.near_branch_target() };
-    (instruction.flow_control() == FlowControl::ConditionalBranch)
-        .then_some(Way { view: block.view, address })
-}
-
-/// Whether some way through a function, on which `step` allows each instruction, leaves it in a
-/// state that `is_wanted`.
-fn can_leave<State: Clone + Eq + std::hash::Hash>(
-    replay: &Replay<'_>,
-    Way { view, address: start }: Way,
-    state: State,
-    mut step: impl FnMut(&Instruction, &mut State) -> bool,
-    is_wanted: impl Fn(&State) -> bool,
-) -> bool {
-    let family = |address| {
-        replay.trace.symbol(view, address).and_then(|symbol| symbol.name.split('.').next())
-    };
-    let (home, mut seen, mut todo) = (family(start), FxHashSet::default(), vec![(start, state)]);
-    while let Some((address, mut state)) = todo.pop()
-        && seen.len() < MAX_SEARCH
-    {
-        let instruction = instruction_at(replay.trace, view, address);
-        if !seen.insert((address, state.clone())) || !step(&instruction, &mut state) {
-            continue;
-        }
-        let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
-        let (leaves, onward) = match instruction.flow_control() {
-            FlowControl::Return | FlowControl::IndirectBranch => (true, vec![]),
-            FlowControl::UnconditionalBranch if family(target) != home => (true, vec![]),
-            FlowControl::UnconditionalBranch => (false, vec![target]),
-            FlowControl::ConditionalBranch if family(target) != home => (true, vec![next]),
-            FlowControl::ConditionalBranch => (false, vec![next, target]),
-            FlowControl::Call
-                if family(target).is_some_and(never_returns) || family(next) != home =>
-            {
-                (false, vec![])
-            }
-            FlowControl::Exception | FlowControl::Interrupt => (false, vec![]),
-            _ => (false, vec![next]),
-        };
-        if leaves && is_wanted(&state) {
-            return true;
-        }
-        todo.extend(onward.into_iter().map(|address| (address, state.clone())));
-    }
-    false
-}
-
-fn never_returns(function: &str) -> bool {
-    matches!(function, "__stack_chk_fail" | "__fortify_panic" | "fortify_panic" | "panic")
-}
-
-/// Where a copy of the value is.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Holder {
-    Register(Register),
-    /// On the stack, by register and offset.
-    Slot(Register, u64),
-    /// In other memory, from which the caller may take it.
-    Elsewhere,
-}
-
-fn holder(instruction: &Instruction, operand: u32) -> Option<Holder> {
-    match (instruction.op_kind(operand), instruction.memory_base()) {
-        _ if operand >= instruction.op_count() => None,
-        (OpKind::Register, _) => {
-            Some(Holder::Register(instruction.op_register(operand).full_register()))
-        }
-        (OpKind::Memory, base @ (Register::RSP | Register::RBP)) => {
-            Some(Holder::Slot(base, instruction.memory_displacement64()))
-        }
-        (OpKind::Memory, _) => Some(Holder::Elsewhere),
-        _ => None,
-    }
-}
-
-/// Follows the copies of a value through one instruction.
-fn carry(info: &mut InstructionInfoFactory, instruction: &Instruction, holders: &mut Vec<Holder>) {
-    let is_held = |operand| {
-        holder(instruction, operand).filter(|h| *h != Holder::Elsewhere && holders.contains(h))
-    };
-    let copies =
-        matches!(instruction.mnemonic(), Mnemonic::Mov | Mnemonic::Movsxd) && is_held(1).is_some();
-    if instruction.mnemonic() == Mnemonic::Cdqe {
-        return;
-    }
-    let mut lost: Vec<_> = written(info, instruction).into_iter().map(Holder::Register).collect();
-    if matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {
-        lost.extend(SCRATCH.map(Holder::Register));
-    } else if instruction.op_count() > 0 && is_write(info.info(instruction).op0_access()) {
-        lost.extend(holder(instruction, 0).filter(|&holder| holder != Holder::Elsewhere));
-    }
-    holders.retain(|holder| !lost.contains(holder));
-    if copies {
-        holders.extend(holder(instruction, 0));
-    }
-    holders.sort_unstable();
-    holders.dedup();
+    Decided::default()
 }

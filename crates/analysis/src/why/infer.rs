@@ -1,6 +1,6 @@
 //! From what a call may have returned to where its errno was made.
 
-use super::decision;
+use super::decision::{self, Decided};
 use super::replay::{Fixup, Replay};
 use super::values::Guess;
 
@@ -13,6 +13,8 @@ pub struct Origin {
     pub errno: u32,
     pub made: usize,
     pub decided: Option<usize>,
+    /// Why that may be the wrong step.
+    pub doubt: Option<&'static str>,
     /// The callee whose result was tested there.
     pub tested: Option<usize>,
     /// The function whose fault was fixed up on the way to it.
@@ -44,14 +46,25 @@ pub fn infer(replay: &Replay<'_>, errno: u32) -> Finding {
     if fitting.iter().any(|other| replay.frame_of(other.made) != replay.frame_of(guess.made)) {
         return Finding::Unknown("a conditional move picked it from one of several functions");
     }
+    let origins = trace_back(replay, *guess, errno);
     let doubt = match guess.loaded {
         Some(_) => Some("it passed through memory that other code may have written meanwhile"),
         None if guesses.iter().any(|other| other.constant().is_none()) => {
             Some("a conditional move had another operand, whose value is unknown")
         }
-        None => None,
+        None if errno == EPERM && is_compared_by_caller(replay, guess) => {
+            Some("a caller compared it with -1, which may have meant \"none\" until then")
+        }
+        None => origins.iter().find_map(|origin| origin.doubt),
     };
-    Finding::Made { origins: trace_back(replay, *guess, errno), doubt }
+    Finding::Made { origins, doubt }
+}
+
+/// For `if (find() == -1) return -EPERM;`, a compiler returns the helper's -1.
+fn is_compared_by_caller(replay: &Replay<'_>, guess: &Guess) -> bool {
+    let end = replay.frames[replay.frame_of(guess.made)].steps.end;
+    let mut tests = replay.steps[end..].iter().filter_map(|step| step.test.as_deref());
+    tests.any(|test| test.asks_for(EPERM) && test.operands[0].iter().any(|it| it.made == guess.made))
 }
 
 fn trace_back(replay: &Replay<'_>, guess: Guess, errno: u32) -> Vec<Origin> {
@@ -59,11 +72,13 @@ fn trace_back(replay: &Replay<'_>, guess: Guess, errno: u32) -> Vec<Origin> {
     while let Some((guess, errno)) = next
         && origins.len() <= MAX_TRANSLATIONS
     {
-        let decided = decision::find(replay, &guess);
+        let Decided { step: decided, doubt } = decision::find(replay, &guess, errno);
         let test = decided.and_then(|step| replay.steps[step].test.as_deref());
         let tested = test.and_then(|test| test.operands.first()).map_or(&[][..], |value| value);
         // Helpers return -1 for "no" as well as for EPERM, so it counts only where EPERM goes on.
-        let is_errno = |other: u32| other != EPERM || errno == EPERM;
+        // Nor does a caller compare EPERM with -1 only to return it.
+        let passes_eperm = errno == EPERM && !test.is_some_and(|test| test.asks_for(EPERM));
+        let is_errno = |other: u32| other != EPERM || passes_eperm;
         let is_earlier =
             |other: &&Guess| other.made != guess.made && other.errno().is_some_and(is_errno);
         let earlier: Vec<_> = tested.iter().filter(is_earlier).collect();
@@ -87,6 +102,9 @@ fn trace_back(replay: &Replay<'_>, guess: Guess, errno: u32) -> Vec<Origin> {
         {
             continue;
         }
+        // A translation leaves a callee's other errors as they are.
+        let doubt = if next.is_some() { None } else { doubt };
+        next = next.or_else(|| Some((recognised_before(replay, &guess, errno)?, errno)));
         let callee = decided.zip(tested.iter().map(|other| other.made).max());
         let callee =
             callee.and_then(|(decided, made)| callee_with(replay, replay.frame_of(decided), made));
@@ -96,9 +114,20 @@ fn trace_back(replay: &Replay<'_>, guess: Guess, errno: u32) -> Vec<Origin> {
                 && (is_in_callee || fixup.step + 2 >= guess.made)
         };
         let faulted_in = replay.fixups.iter().rfind(is_related).map(|fixup| fixup.frame);
-        origins.push(Origin { errno, made: guess.made, decided, tested: callee, faulted_in });
+        origins.push(Origin { errno, made: guess.made, decided, doubt, tested: callee, faulted_in });
     }
     origins
+}
+
+/// For `if (err == -ENOENT && ..) ..; return err;`: a callee's errno that a function had recognised when
+/// it made the same number.
+fn recognised_before(replay: &Replay<'_>, guess: &Guess, errno: u32) -> Option<Guess> {
+    let frame = replay.frame_of(guess.made);
+    let earlier = replay.steps_of(frame).rev().filter(|&step| step < guess.made);
+    let mut tests = earlier.filter_map(|step| replay.steps[step].test.as_deref());
+    let [tested] = tests.find(|test| test.asks_for(errno))?.operands[0][..] else { return None };
+    let is_from_callee = tested.made > replay.frames[frame].steps.start && replay.frame_of(tested.made) != frame;
+    (errno != EPERM && tested.errno() == Some(errno) && is_from_callee).then_some(tested)
 }
 
 /// The direct callee of `frame` in or under which a step ran.

@@ -1,8 +1,10 @@
 //! Runs instructions on values that are known only in part.
 
 use super::flags::Test;
-use super::operands::{SCRATCH, is_followed, is_picked_by_flags, is_write, size, written};
+use super::operands::{SCRATCH, is_followed, size, written};
 use super::values::{CONSTANT, Guess, SEGMENT, STACK, Value, cut, exact, merged, operate, signed};
+use super::walk::arithmetic::{is_conditional_move, is_set};
+use super::walk::cell::is_write;
 use iced_x86::{ConditionCode, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -90,10 +92,10 @@ impl Machine {
             (Mnemonic::Sbb, _) if is_with_itself => {
                 self.write(instruction, 0, self.either(u64::MAX))
             }
-            (_, [_]) if is_picked_by_flags(instruction) => {
+            (_, [_]) if is_set(instruction) => {
                 self.write(instruction, 0, self.either(1))
             }
-            (_, [old, new]) if is_picked_by_flags(instruction) => {
+            (_, [old, new]) if is_conditional_move(instruction) => {
                 let value = self.choose(instruction.condition_code(), old, new);
                 self.write(instruction, 0, value);
             }
@@ -107,11 +109,19 @@ impl Machine {
         }
     }
 
+    /// Whether the instruction that ran last made an errno by arithmetic.
+    pub fn has_computed_errno(&self, instruction: &Instruction) -> bool {
+        let is_new_errno = |guess: &Guess| guess.made == self.at && guess.errno().is_some();
+        instruction.rflags_modified() != 0
+            && instruction.op0_register().is_gpr()
+            && self.register(instruction.op0_register()).iter().any(is_new_errno)
+    }
+
     /// An instruction faulted for good, after doing any part of its work.
     pub fn abort(&mut self, at: usize, instruction: &Instruction) {
         self.at = at;
-        for register in written(&mut self.info, instruction) {
-            self.registers[register.number()] = self.unknown(None);
+        for number in written(&mut self.info, instruction) {
+            self.registers[number] = self.unknown(None);
         }
     }
 
@@ -194,9 +204,9 @@ impl Machine {
             self.store(&address, instruction.memory_size().size(), value);
         }
         let step = instruction.stack_pointer_increment();
-        for register in written(&mut self.info, instruction) {
-            if register != Register::RSP || step == 0 {
-                self.registers[register.number()] = self.unknown(loaded);
+        for number in written(&mut self.info, instruction) {
+            if number != Register::RSP.number() || step == 0 {
+                self.registers[number] = self.unknown(loaded);
             }
         }
         self.move_stack(step.into());

@@ -7,14 +7,18 @@
 mod answer;
 mod data;
 mod decision;
+mod endings;
 mod explainer;
+mod failures;
 mod flags;
 mod infer;
 mod machine;
 mod operands;
 mod reason;
 mod replay;
+mod routine;
 mod site;
+mod taken_way;
 mod values;
 mod walk;
 
@@ -22,5 +26,7 @@ pub use answer::{Answer, Decision, Origin, Subject, explain};
 pub use explainer::Explainer;
 #[doc(hidden)]
 pub use explainer::{has_crashed, may_carry_error};
+#[doc(hidden)]
+pub use failures::{Failure, Failures, failures};
 pub use reason::{Operand, Provenance, Reason};
 pub use site::{Caller, Site};

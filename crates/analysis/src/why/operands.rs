@@ -1,6 +1,7 @@
 //! What an instruction reads and writes.
 
-use iced_x86::{ConditionCode, Instruction, InstructionInfoFactory, OpAccess, OpKind, Register};
+use super::walk::cell::{Cell, Home, outputs};
+use iced_x86::{Instruction, InstructionInfoFactory, OpKind, Register};
 
 /// The registers that a callee may change.
 pub const SCRATCH: [Register; 9] = [
@@ -15,24 +16,13 @@ pub const SCRATCH: [Register; 9] = [
     Register::R11,
 ];
 
-/// A conditional move, or a `set`.
-pub fn is_picked_by_flags(instruction: &Instruction) -> bool {
-    instruction.condition_code() != ConditionCode::None
-        && instruction.flow_control() == iced_x86::FlowControl::Next
-}
-
-/// The whole general registers that an instruction may change.
-pub fn written(info: &mut InstructionInfoFactory, instruction: &Instruction) -> Vec<Register> {
-    let used = info.info(instruction).used_registers().iter();
-    let written = used.filter(|used| used.register().is_gpr() && is_write(used.access()));
-    written.map(|used| used.register().full_register()).collect()
-}
-
-pub fn is_write(access: OpAccess) -> bool {
-    matches!(
-        access,
-        OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite
-    )
+/// The numbers of the general registers that an instruction may change.
+pub fn written(info: &mut InstructionInfoFactory, instruction: &Instruction) -> Vec<usize> {
+    let number = |cell: Cell| match cell.home {
+        Home::Register { number, .. } => Some(number),
+        Home::Memory(_) => None,
+    };
+    outputs(info, instruction).into_iter().filter_map(number).collect()
 }
 
 pub fn is_followed(register: Register) -> bool {

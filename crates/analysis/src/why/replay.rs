@@ -39,7 +39,7 @@ pub struct Executed<'a> {
     pub instruction: Instruction,
     pub block: &'a Block,
     pub frame: usize,
-    /// What it looked at, if it reads the flags.
+    /// What it looked at, if it reads the flags or computes an errno.
     pub test: Option<Box<Test>>,
 }
 
@@ -190,11 +190,14 @@ impl<'a> Replay<'a> {
         }
         for instruction in instructions_of(self.trace, block) {
             let reads_flags = instruction.rflags_read() != 0;
-            let test = if reads_flags { machine.test.clone().map(Box::new) } else { None };
+            let mut test = if reads_flags { machine.test.clone().map(Box::new) } else { None };
             if !block.is_thunk {
                 progress.last_step = Some(self.steps.len());
             }
             machine.run(self.steps.len(), &instruction);
+            if !reads_flags && machine.has_computed_errno(&instruction) {
+                test = machine.test.clone().map(Box::new);
+            }
             self.steps.push(Executed { instruction, block, frame, test });
         }
     }

@@ -1,6 +1,7 @@
 //! What a register or memory may have held. The trace has no data, but it has every instruction, so
 //! constants can be followed from where they are made; all else is a nameless value plus an offset.
 
+use super::walk::arithmetic::Operator;
 use iced_x86::Mnemonic;
 use std::rc::Rc;
 
@@ -68,22 +69,12 @@ pub fn merged(old: &Value, new: &Value, bytes: usize) -> Value {
     new.iter().enumerate().map(merge).collect()
 }
 
+/// `None` for an instruction that isn't followed, or that writes no result.
 pub fn operate(mnemonic: Mnemonic, a: u64, b: u64, bits: u32) -> Option<u64> {
-    let count = b as u32 & (bits.max(32) - 1);
-    Some(match mnemonic {
-        Mnemonic::Add => a.wrapping_add(b),
-        Mnemonic::Sub => a.wrapping_sub(b),
-        Mnemonic::Imul => a.wrapping_mul(b),
-        Mnemonic::And => a & b,
-        Mnemonic::Or => a | b,
-        Mnemonic::Xor => a ^ b,
-        Mnemonic::Shl => a << count,
-        Mnemonic::Shr => a >> count,
-        Mnemonic::Sar => ((a << (64 - bits)) as i64 >> (64 - bits) >> count) as u64,
-        Mnemonic::Neg => a.wrapping_neg(),
-        Mnemonic::Not => !a,
-        Mnemonic::Inc => a.wrapping_add(1),
-        Mnemonic::Dec => a.wrapping_sub(1),
-        _ => return None,
-    })
+    let b = match mnemonic {
+        Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Mul | Mnemonic::Xadd => return None,
+        Mnemonic::Inc | Mnemonic::Dec => 1,
+        _ => b,
+    };
+    Operator::of(mnemonic).apply(a, b, (bits / 8).into())
 }

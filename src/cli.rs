@@ -1,7 +1,7 @@
 //! The list of commands. Each command's flags and help live beside its code.
 
 use crate::commands::{
-    browse, clock, cost, decode, diff, doctor, dump, export, list, manual, pack, record, show,
+    browse, clock, cost, decode, diff, doctor, dump, export, gdb, list, manual, pack, record, show,
     stat, vm, why,
 };
 use clap::{CommandFactory, Parser, Subcommand};
@@ -29,6 +29,7 @@ enum Command {
     Show(Box<show::Args>),
     Browse(Box<browse::Args>),
     Why(Box<why::Args>),
+    Gdb(Box<gdb::Args>),
     Cost(Box<cost::Args>),
     Diff(Box<diff::Args>),
     Export(Box<export::Args>),
@@ -52,6 +53,7 @@ impl Cli {
             Command::Show(args) => show::run(*args),
             Command::Browse(args) => browse::run(*args),
             Command::Why(args) => why::run(*args),
+            Command::Gdb(args) => gdb::run(*args),
             Command::Cost(args) => cost::run(*args),
             Command::Diff(args) => diff::run(*args),
             Command::Export(args) => export::run(*args),

@@ -9,6 +9,7 @@ pub mod doctor;
 pub mod dump;
 pub mod export;
 mod flags;
+pub mod gdb;
 pub mod list;
 pub mod manual;
 pub mod pack;

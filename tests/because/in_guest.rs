@@ -119,7 +119,7 @@ fn a_compound_condition_has_its_parts_and_ends_at_the_root() {
     let (root, others) = reasons(&answer).split_last().unwrap();
     assert_eq!(operand(std::slice::from_ref(root), "name", "cred.cap_effective"), 0);
     assert_says(root["text"].as_str().unwrap(), &["CAP_NET_BIND_SERVICE is 0"]);
-    assert_eq!(operand(others, "origin", "user"), 77_u16.to_be().into());
+    assert_eq!(operand(others, "origin", "user"), u64::from(77_u16.to_be()));
     assert_eq!(operand(others, "name", "netns_ipv4.sysctl_ip_prot_sock"), 1024);
 }
 

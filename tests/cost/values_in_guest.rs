@@ -16,7 +16,8 @@ fn recording() -> PathBuf {
     static DIRECTORY: LazyLock<TempDir> = LazyLock::new(|| {
         let directory = tempfile::Builder::new().prefix("ptslice-test").tempdir().unwrap();
         module::build(directory.path(), &[]);
-        let flags = "record --vm --values --entry --cpus 2 --no-report -s ioctl -o o.data -- sh -ec";
+        let flags =
+            "record --vm --values --entry --cpus 2 --no-report -s ioctl -o o.data -- sh -ec";
         let mut record = ptslice();
         record.args(flags.split(' ')).arg(SCRIPT).arg(workload("priced_load"));
         stdout_of(record.current_dir(&directory));

@@ -5,11 +5,13 @@ mod captures;
 pub mod exercise;
 mod guest;
 mod log;
+mod module;
 pub mod recording;
 
 pub use captures::capture;
 pub use guest::{Guest, GuestRun, Step, kernel_header, perf, perf_command, rt_kernel, set_up};
 pub use log::{ExecutionLog, Stretch};
+pub use module::patched_module;
 pub use recording::extent_of;
 
 use sha2::{Digest, Sha256};

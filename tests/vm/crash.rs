@@ -1,10 +1,9 @@
 //! A guest that crashes or hangs leaves a recording that reaches that moment.
 
-use crate::support::{ExecutionLog, perf, ptslice, set_up, stdout_of, workload};
+use crate::support::{ExecutionLog, patched_module, perf, ptslice, stdout_of, workload};
 use iced_x86::{Instruction, Register};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use object::{Object, ObjectSection, ObjectSymbol};
 use ptslice_analysis::Recording;
 use ptslice_analysis::values::{Event, Registers, Values};
 use serde_json::Value;
@@ -38,30 +37,10 @@ struct Scene {
 }
 
 impl Scene {
-    /// The module is Debian's dummy.ko, with `code` just after its init function's call of ftrace.
     fn with_module(code: &[u8]) -> Self {
-        const RELOCATION_SIZE: usize = 24;
-        let packed = set_up(&[], "kernel").with_file_name("kernel/drivers/net/dummy.ko.xz");
-        let original = Command::new("xz").arg("-dc").arg(packed).output().unwrap().stdout;
-        let elf = object::File::parse(&*original).unwrap();
-        let start_of = |name| elf.section_by_name(name).unwrap().file_range().unwrap().0 as usize;
-        let function = elf.symbol_by_name("init_module").unwrap().address();
-        let text = elf.section_by_name(".init.text").unwrap();
-        let relocated: Vec<_> = text.relocations().map(|(offset, _)| offset).collect();
-        let place = relocated.iter().filter(|&&offset| offset > function).min().unwrap() + 4;
-
-        // Without its last byte it has no signature, which would now be wrong.
-        let mut module = original[..original.len() - 1].to_vec();
-        module[start_of(".init.text") + place as usize..][..code.len()].copy_from_slice(code);
-        for (index, offset) in relocated.iter().enumerate() {
-            if (place..place + code.len() as u64).contains(offset) {
-                module[start_of(".rela.init.text") + index * RELOCATION_SIZE..][..RELOCATION_SIZE]
-                    .fill(0);
-            }
-        }
         let directory = tempfile::tempdir().unwrap();
-        fs::write(directory.path().join("bad.ko"), module).unwrap();
-        Self { directory, offset: place - function }
+        let offset = patched_module(&directory.path().join("bad.ko"), code);
+        Self { directory, offset }
     }
 
     fn path(&self, name: &str) -> PathBuf {

@@ -36,6 +36,8 @@ pub mod diff;
 #[doc(hidden)]
 pub mod fetch;
 #[doc(hidden)]
+pub mod gdb;
+#[doc(hidden)]
 pub mod histogram;
 #[doc(hidden)]
 pub mod interest;

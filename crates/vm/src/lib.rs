@@ -22,6 +22,7 @@ mod protocol;
 mod qemu;
 mod settings;
 mod setup;
+pub mod source;
 mod stamp;
 mod tether;
 

@@ -11,7 +11,8 @@ use std::process::ExitCode;
 pub fn record_here(args: &Args) -> Result<ExitCode> {
     if args.json {
         // Each line of stdout is to be an answer.
-        nix::unistd::dup2_stdout(std::io::stderr()).context("can't redirect the command's output")?;
+        nix::unistd::dup2_stdout(std::io::stderr())
+            .context("can't redirect the command's output")?;
     }
     record::run(record_args(args)?)
 }
@@ -28,7 +29,8 @@ fn record_args(args: &Args) -> Result<record::Args> {
     };
     let words = ["record", "--vm", "--values", "--no-report", "-s", &syscalls, "--"];
     let line = words.into_iter().map(OsString::from).chain(args.command.iter().cloned());
-    let matches = record::Args::augment_args(clap::Command::new("record")).try_get_matches_from(line)?;
+    let matches =
+        record::Args::augment_args(clap::Command::new("record")).try_get_matches_from(line)?;
     let mut record = record::Args::from_arg_matches(&matches)?;
     record.output = args.output.clone();
     record.vm = args.vm.clone();

@@ -96,8 +96,11 @@ fn explain(args: &Args, trace: Option<&Path>) -> Result<()> {
     let recording = args.input.open(trace)?;
     let selection = Selection::new(&recording, args.select.filter())?;
     let mut sources = args.lines.sources(&recording.trace, &args.input.source)?;
-    let explainer =
-        if args.no_values { Explainer::without_values(&recording) } else { Explainer::new(&recording) };
+    let explainer = if args.no_values {
+        Explainer::without_values(&recording)
+    } else {
+        Explainer::new(&recording)
+    };
     let mut notes = Vec::new();
     let (answers, report) = if !selection.ids.is_empty() {
         answers_for(args, &selection, &selection.ids, &explainer, &mut sources)?

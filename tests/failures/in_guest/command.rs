@@ -42,7 +42,8 @@ fn a_commands_failures_come_last_first_and_each_once() {
     let answers = opens_and_writes(step);
     let errnos: Vec<_> = answers.iter().map(|answer| &answer["errno"]).collect();
     assert_eq!(errnos, ["ENOENT", "EBADF", "ENOENT"], "{}", step.stdout);
-    let ids: Vec<_> = answers.iter().map(|answer| answer["window"]["id"].as_u64().unwrap()).collect();
+    let ids: Vec<_> =
+        answers.iter().map(|answer| answer["window"]["id"].as_u64().unwrap()).collect();
     assert!(ids[0] > ids[1] && ids[1] > ids[2], "{ids:?}");
     let operands = items(&answers[1]["because"][0]["operands"]);
     assert!(operands.iter().any(|operand| operand["name"] == "file.f_mode"), "{}", answers[1]);
@@ -70,7 +71,8 @@ fn only_the_named_calls_are_recorded_and_a_crash_is_told() {
     let (directory, crash) = (scratch(), "cd /absent; echo c > /proc/sysrq-trigger");
     let step = why(&directory, &["--vm", "--json", "-s", "write", "--", "/bin/sh", "-c", crash]);
     assert_eq!(step.status, 3, "{}", step.stderr);
-    let subjects: Vec<_> = answers(&step.stdout).iter_mut().map(|it| it["subject"].take()).collect();
+    let subjects: Vec<_> =
+        answers(&step.stdout).iter_mut().map(|it| it["subject"].take()).collect();
     assert_eq!(subjects, ["crash"], "{}", step.stderr);
     assert!(directory.path().join("ptslice.data/crash.txt").exists());
 }

@@ -56,7 +56,8 @@ fn record(trace: &Path) -> Vec<Case> {
     let mut record = ptslice();
     record.args(["record", "--vm", "--values", "--no-report", "-o"]).arg(trace);
     record.args(["-s", "all", "--where", "comm == failing", "--"]).arg(workload("failures"));
-    let mut cases: Vec<_> = stdout_of(record.stdin(Stdio::null())).lines().map(Case::parse).collect();
+    let mut cases: Vec<_> =
+        stdout_of(record.stdin(Stdio::null())).lines().map(Case::parse).collect();
     let kallsyms = std::fs::read_to_string(trace.join("kcore_dir/kallsyms")).unwrap();
     let symbols: Vec<_> = kallsyms.lines().filter_map(|line| line.split(' ').nth(2)).collect();
     cases.retain(|case| case.went_as_planned && symbols.iter().any(|name| case.is_made_in(name)));

@@ -10,7 +10,8 @@ use super::walk::cell::Cell;
 use iced_x86::{Mnemonic, Register};
 use ptslice_decoder::Branch;
 
-const MAY_FAIL_TOO: &str = "the code doesn't show whether a branch's other way would have failed too";
+const MAY_FAIL_TOO: &str =
+    "the code doesn't show whether a branch's other way would have failed too";
 const MADE_IN_ADVANCE: &str = "it may have been made in advance, and decided on by a later branch";
 
 #[derive(Clone, Copy, Default)]
@@ -79,7 +80,9 @@ fn in_frame(way: &TakenWay, endings: &Endings<'_>) -> Option<Decided> {
     let (mut decision, mut unclear, mut choice_of_errno) = (None::<&Chance>, None, None);
     for chance in way.chances.iter().rev() {
         if chance.is_settled {
-            if decision.is_none() && let Some(setter) = setter_of(way, endings, chance) {
+            if decision.is_none()
+                && let Some(setter) = setter_of(way, endings, chance)
+            {
                 return Some(Decided::at(setter));
             }
             continue;
@@ -121,8 +124,7 @@ fn in_frame(way: &TakenWay, endings: &Endings<'_>) -> Option<Decided> {
 /// test, if that test guards the errno and could have avoided it.
 fn setter_of(way: &TakenWay, endings: &Endings<'_>, test: &Chance) -> Option<usize> {
     // Later, it is mostly `return written ?: err`.
-    if test.step > endings.made || endings.of_other_way(test) != Ending::Success
-    {
+    if test.step > endings.made || endings.of_other_way(test) != Ending::Success {
         return None;
     }
     let earlier = way.chances.iter().rev().filter(|it| it.step < test.step && !it.is_settled);
@@ -154,7 +156,8 @@ fn in_callers(replay: &Replay<'_>, mut frame: usize, errno: u32) -> Decided {
         }
         frame = replay.frame_of(call);
         let way = TakenWay::new(replay, frame, call + 1, Clues { errno, pick: None });
-        let endings = Endings { replay, errno, exit: Exit::Returned, made: call, spills: &way.spills };
+        let endings =
+            Endings { replay, errno, exit: Exit::Returned, made: call, spills: &way.spills };
         if let Some(decided) = in_frame(&way, &endings) {
             return decided;
         }

@@ -13,7 +13,10 @@ use iced_x86::Register;
 pub enum Exit {
     Returned,
     /// It left it in memory, and returned this constant to say so.
-    Stored { address: u64, result: Option<u64> },
+    Stored {
+        address: u64,
+        result: Option<u64>,
+    },
 }
 
 /// The best that can come of a way, from the caller's point of view.
@@ -63,8 +66,13 @@ impl Endings<'_> {
             machine.assume(if is_met { condition } else { opposite(condition) });
         }
         let rejoins_at = if step < self.made { Some(self.address_of(self.made)) } else { None };
-        let mut judge =
-            Judge { endings: self, rejoins_at, goal, best: Ending::SameError, arrivals: Vec::new() };
+        let mut judge = Judge {
+            endings: self,
+            rejoins_at,
+            goal,
+            best: Ending::SameError,
+            arrivals: Vec::new(),
+        };
         let walk = Walk::new(self.replay.trace, executed.block.view, self.spills, &mut judge);
         if !walk.from(&executed.instruction, machine, is_met) {
             judge.best = judge.best.max(Ending::Unknown);

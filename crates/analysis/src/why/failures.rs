@@ -93,7 +93,8 @@ fn gather(recording: &Recording, explainer: &Explainer<'_>) -> Result<(Vec<Windo
 
 fn with_strings(recording: &Recording, windows: Vec<Window>) -> Vec<Candidate> {
     // What a successful `write` was given says nothing about a failure.
-    let is_wanted = |window: &&Window| window.errno().is_some() || routine::can_search(&window.name);
+    let is_wanted =
+        |window: &&Window| window.errno().is_some() || routine::can_search(&window.name);
     let wanted: Vec<_> = windows.iter().filter(is_wanted).collect();
     let mut arguments = types::arguments_with_strings(recording, &wanted);
     let candidate = |window: Window| {

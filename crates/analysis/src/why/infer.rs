@@ -64,7 +64,8 @@ pub fn infer(replay: &Replay<'_>, errno: u32) -> Finding {
 fn is_compared_by_caller(replay: &Replay<'_>, guess: &Guess) -> bool {
     let end = replay.frames[replay.frame_of(guess.made)].steps.end;
     let mut tests = replay.steps[end..].iter().filter_map(|step| step.test.as_deref());
-    tests.any(|test| test.asks_for(EPERM) && test.operands[0].iter().any(|it| it.made == guess.made))
+    tests
+        .any(|test| test.asks_for(EPERM) && test.operands[0].iter().any(|it| it.made == guess.made))
 }
 
 fn trace_back(replay: &Replay<'_>, guess: Guess, errno: u32) -> Vec<Origin> {
@@ -114,7 +115,14 @@ fn trace_back(replay: &Replay<'_>, guess: Guess, errno: u32) -> Vec<Origin> {
                 && (is_in_callee || fixup.step + 2 >= guess.made)
         };
         let faulted_in = replay.fixups.iter().rfind(is_related).map(|fixup| fixup.frame);
-        origins.push(Origin { errno, made: guess.made, decided, doubt, tested: callee, faulted_in });
+        origins.push(Origin {
+            errno,
+            made: guess.made,
+            decided,
+            doubt,
+            tested: callee,
+            faulted_in,
+        });
     }
     origins
 }
@@ -126,7 +134,8 @@ fn recognised_before(replay: &Replay<'_>, guess: &Guess, errno: u32) -> Option<G
     let earlier = replay.steps_of(frame).rev().filter(|&step| step < guess.made);
     let mut tests = earlier.filter_map(|step| replay.steps[step].test.as_deref());
     let [tested] = tests.find(|test| test.asks_for(errno))?.operands[0][..] else { return None };
-    let is_from_callee = tested.made > replay.frames[frame].steps.start && replay.frame_of(tested.made) != frame;
+    let is_from_callee =
+        tested.made > replay.frames[frame].steps.start && replay.frame_of(tested.made) != frame;
     (errno != EPERM && tested.errno() == Some(errno) && is_from_callee).then_some(tested)
 }
 

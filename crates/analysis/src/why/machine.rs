@@ -92,9 +92,7 @@ impl Machine {
             (Mnemonic::Sbb, _) if is_with_itself => {
                 self.write(instruction, 0, self.either(u64::MAX))
             }
-            (_, [_]) if is_set(instruction) => {
-                self.write(instruction, 0, self.either(1))
-            }
+            (_, [_]) if is_set(instruction) => self.write(instruction, 0, self.either(1)),
             (_, [old, new]) if is_conditional_move(instruction) => {
                 let value = self.choose(instruction.condition_code(), old, new);
                 self.write(instruction, 0, value);

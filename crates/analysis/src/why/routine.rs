@@ -89,7 +89,9 @@ mod tests {
     fn routine_among(lines: &[&str]) -> Vec<u64> {
         let mut lookups = Vec::new();
         for (line, id) in lines.iter().zip(1..) {
-            let [tid, call, path] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+            let [tid, call, path] = line.split(' ').collect::<Vec<_>>()[..] else {
+                panic!("{line}")
+            };
             let (is_miss, path) = (path.starts_with('!'), Path::new(path.trim_start_matches('!')));
             lookups.push(Lookup { id, tid: tid.parse().ok(), call, path, is_miss });
         }

@@ -87,7 +87,8 @@ impl TakenWay {
         match instruction.flow_control() {
             FlowControl::ConditionalBranch => self.meet(replay, step, executed.block.taken),
             FlowControl::Call | FlowControl::IndirectCall => {
-                let callee = replay.trace.symbol(executed.block.view, instruction.near_branch_target());
+                let callee =
+                    replay.trace.symbol(executed.block.view, instruction.near_branch_target());
                 if !callee.is_some_and(|callee| keeps_registers(callee.name)) {
                     self.machine.call(&self.spills);
                 }
@@ -101,7 +102,8 @@ impl TakenWay {
         let instruction = &replay.steps[step].instruction;
         let mut is_met = false;
         if let Some(condition) = condition_of(instruction) {
-            let Some(guessed) = self.machine.meets(condition).or(self.guess(instruction, step)) else {
+            let Some(guessed) = self.machine.meets(condition).or(self.guess(instruction, step))
+            else {
                 return self.machine.forget_outputs(&mut self.info, instruction);
             };
             is_met = guessed;
@@ -121,7 +123,11 @@ impl TakenWay {
         }
         let has_errno = |operand| {
             instruction.op_kind(operand) == OpKind::Register
-                && holds(&self.machine, Cell::register(instruction.op_register(operand)), self.clues.errno)
+                && holds(
+                    &self.machine,
+                    Cell::register(instruction.op_register(operand)),
+                    self.clues.errno,
+                )
         };
         let is_on_one_side = is_conditional_move(instruction) && has_errno(0) != has_errno(1);
         if is_on_one_side { Some(has_errno(1)) } else { None }
@@ -136,7 +142,8 @@ impl TakenWay {
             return;
         }
         self.chances.retain(|other| {
-            other.was_met != was_met || replay.steps[other.step].instruction.ip() != instruction.ip()
+            other.was_met != was_met
+                || replay.steps[other.step].instruction.ip() != instruction.ip()
         });
         if self.chances.len() == MAX_CHANCES {
             self.chances.pop_front();
@@ -160,7 +167,9 @@ impl TakenWay {
                     self.spills.push(address);
                 }
             }
-            (Mnemonic::Lea | Mnemonic::Mov, OpKind::Register, _) if is_variable_pointer(instruction) => {
+            (Mnemonic::Lea | Mnemonic::Mov, OpKind::Register, _)
+                if is_variable_pointer(instruction) =>
+            {
                 let pointer = self.machine.cell(Cell::register(instruction.op0_register()));
                 if let Some(Value::Data(Data { hint: Some(address), .. })) = pointer
                     && is_on_stack(address)

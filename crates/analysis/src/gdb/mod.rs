@@ -1,0 +1,1 @@
+//! A window with values as a target for gdb.

@@ -1,0 +1,1 @@
+//! Debug info and source files for the stock kernel.

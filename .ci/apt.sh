@@ -25,5 +25,5 @@ apt_install_libipt() {
 # The programs that tests run. Those of the second line read what `export` writes.
 apt_install_for_tests() {
     apt_install binutils debian-archive-keyring e2fsprogs gpg gpg-agent iproute2 man-db xz-utils zsh fish \
-        chromium diff-cover fonts-dejavu-core git lcov libxml2-utils protobuf-compiler valgrind
+        chromium diff-cover fonts-dejavu-core gdb git lcov libxml2-utils protobuf-compiler valgrind
 }

@@ -361,6 +361,12 @@ impl Trace {
     pub fn locate(&self, view: View, address: u64) -> Option<Location> {
         self.code.locate(view, address)
     }
+
+    /// The start of the core kernel, by which its debug information is found.
+    #[doc(hidden)]
+    pub fn locate_kernel(&self) -> Option<Location> {
+        self.code.kernel.locate_text()
+    }
 }
 
 const AUX_SAMPLES: &str = "the trace lies in AUX samples, whose short pieces hold no whole call; \

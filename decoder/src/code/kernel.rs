@@ -295,12 +295,18 @@ impl Kernel {
 
     pub fn locate(&self, version: u32, address: u64) -> Option<Location> {
         let Some(name) = self.named(version, address)?.module else {
-            let object = Object::Kernel { text: self.text?, build_id: self.build_id.clone() };
-            return Some(Location { object, address });
+            return Some(Location { address, ..self.locate_text()? });
         };
         let module = self.modules.iter().find(|module| module.name == name);
         let build_id = module.and_then(|module| module.build_id.clone());
         Some(Location { object: Object::Module { name: name.into(), build_id }, address })
+    }
+
+    /// The start of the core kernel.
+    pub fn locate_text(&self) -> Option<Location> {
+        let text = self.text?;
+        let object = Object::Kernel { text, build_id: self.build_id.clone() };
+        Some(Location { object, address: text })
     }
 }
 

@@ -15,7 +15,10 @@ pub fn write(
 ) -> Result<()> {
     let graph =
         graph::by_line(&subject.selection, &subject.decoded, sources)?.unwrap_or_else(|| {
-            subject.note("no source lines: no debug information was found; --vmlinux names it");
+            subject.note(format!(
+                "no source lines: no debug information was found; {}",
+                Sources::CURE
+            ));
             graph::by_function(&subject.decoded.report.profile)
         });
     sources.warnings().for_each(|warning| subject.warn(warning));

@@ -12,7 +12,7 @@ use object::{
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 use std::cell::OnceCell;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 /// Those that lines, inlined functions and types need. The others are large, and may be compressed.
@@ -30,6 +30,7 @@ const SECTIONS: [&str; 10] = [
 ];
 
 pub struct DebugFile {
+    pub path: PathBuf,
     elf: Elf,
     units: Units,
     /// `None` for a name that several functions have.
@@ -62,7 +63,7 @@ impl DebugFile {
             .map_err(|error| anyhow!("its debug information is damaged: {error}"))?;
         let text = elf.symbol_by_name("_text").map(|symbol| symbol.address());
         let built = path.metadata().and_then(|metadata| metadata.modified()).ok();
-        Ok(Some(Self { elf, units, symbols: OnceCell::new(), text, built }))
+        Ok(Some(Self { path: path.into(), elf, units, symbols: OnceCell::new(), text, built }))
     }
 
     pub fn frames(&self, address: u64) -> Vec<Frame> {
@@ -196,7 +197,7 @@ mod tests {
         let mut compiler = std::process::Command::new("cc");
         compiler.args(always.split(' ')).args(flags.split(' ')).current_dir(&directory);
         assert!(compiler.status().unwrap().success());
-        let search = Search::new(&Default::default(), None, &[]);
+        let search = Search::new(&Default::default(), &Default::default());
         DebugFile::open(&directory.path().join("a.out"), Some(build_id), &search)
     }
 

@@ -1,7 +1,7 @@
 //! From an address that ran to its source line, through debug information or a pack's own lines.
 
 mod dwarf;
-mod elf;
+pub(crate) mod elf;
 mod frame;
 mod idle;
 mod search;
@@ -34,6 +34,20 @@ pub struct SourceSearch {
     pub debug_dirs: Vec<PathBuf>,
     /// Source trees that are no longer where they were compiled.
     pub source_dirs: Vec<PathBuf>,
+    /// Where `ptslice vm setup --source` keeps a directory for each kernel.
+    pub fetched: Option<PathBuf>,
+}
+
+/// What a debugger needs to show the traced kernel's source.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KernelFiles {
+    pub vmlinux: PathBuf,
+    /// What the debug information's paths start with. Unless it is empty, it ends with a slash.
+    pub compiled_in: String,
+    /// Where the source files are now.
+    pub tree: Option<PathBuf>,
 }
 
 /// Opens each file of debug information when it is first needed.
@@ -50,6 +64,11 @@ pub struct Sources<'a> {
 }
 
 impl<'a> Sources<'a> {
+    /// How to get the debug information that is missing, for the end of a message.
+    #[doc(hidden)]
+    pub const CURE: &'static str = "for the stock kernel of the guest run `ptslice vm setup \
+        --source`; for another, name its debug information with --vmlinux";
+
     /// Fails if a directory that was named can't be read.
     pub fn new(trace: &'a Trace, search: &SourceSearch) -> Result<Self> {
         for directory in search.debug_dirs.iter().chain(&search.source_dirs) {
@@ -58,7 +77,7 @@ impl<'a> Sources<'a> {
         }
         Ok(Self {
             trace,
-            search: Search::new(&trace.origin(), search.vmlinux.as_deref(), &search.debug_dirs),
+            search: Search::new(&trace.origin(), search),
             stored: Stored::of(trace)?,
             files: FxHashMap::default(),
             known: FxHashMap::default(),
@@ -125,6 +144,22 @@ impl<'a> Sources<'a> {
         Ok(idle.collect())
     }
 
+    /// `None` if the kernel's debug information isn't found.
+    #[doc(hidden)]
+    pub fn kernel_files(&mut self) -> Result<Option<KernelFiles>> {
+        let Some(kernel) = self.trace.locate_kernel() else { return Ok(None) };
+        let Some(vmlinux) = self.debug_path(&kernel)? else { return Ok(None) };
+        let (compiled_in, tree) = (self.kernel_root.clone(), self.texts.kernel_tree());
+        Ok(Some(KernelFiles { vmlinux, compiled_in, tree }))
+    }
+
+    /// The file of debug information for a place. A module's may be compressed with zstd.
+    #[doc(hidden)]
+    pub fn debug_path(&mut self, location: &Location) -> Result<Option<PathBuf>> {
+        self.open_once(location)?;
+        Ok(self.files[&location.object].as_ref().map(|file| file.path.clone()))
+    }
+
     /// What was refused or may be stale. Ask after the last look-up.
     pub fn warnings(&self) -> impl Iterator<Item = &String> {
         self.warnings.iter().chain(&self.texts.warnings)
@@ -149,10 +184,18 @@ impl<'a> Sources<'a> {
     }
 
     fn open_once(&mut self, location: &Location) -> Result<()> {
-        if !self.files.contains_key(&location.object) {
-            let file = self.open(location)?;
-            self.files.insert(location.object.clone(), file);
+        if self.files.contains_key(&location.object) {
+            return Ok(());
         }
+        // A module's file and its text are found through the kernel's.
+        if matches!(location.object, Object::Module { .. })
+            && let Some(kernel) = self.trace.locate_kernel()
+            && search::build_id(&kernel.object).is_some()
+        {
+            self.open_once(&kernel)?;
+        }
+        let file = self.open(location)?;
+        self.files.insert(location.object.clone(), file);
         Ok(())
     }
 
@@ -169,6 +212,9 @@ impl<'a> Sources<'a> {
                 frame.file = short.into();
             }
             self.texts.note_build(frame, file.built);
+            if matches!(location.object, Object::File { .. }) {
+                self.texts.note_program(frame);
+            }
         }
         Ok(frames)
     }

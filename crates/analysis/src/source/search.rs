@@ -1,5 +1,6 @@
 //! The places where debug information may lie. Nothing is downloaded.
 
+use super::SourceSearch;
 use super::elf::debug_link;
 use ptslice_decoder::{Object, Origin};
 use std::path::{Path, PathBuf};
@@ -13,17 +14,19 @@ pub struct Search {
     named: Option<PathBuf>,
     recorded: Option<PathBuf>,
     given: Vec<PathBuf>,
+    fetched: Option<PathBuf>,
     /// Where the modules of the vmlinux that was found should be.
     beside: Vec<PathBuf>,
 }
 
 impl Search {
-    pub fn new(origin: &Origin, vmlinux: Option<&Path>, directories: &[PathBuf]) -> Self {
+    pub fn new(origin: &Origin, search: &SourceSearch) -> Self {
         Self {
             release: origin.kernel.clone().filter(|release| !release.contains('/')),
-            named: vmlinux.map(Into::into),
+            named: search.vmlinux.clone(),
             recorded: origin.vmlinux.clone(),
-            given: directories.to_vec(),
+            given: search.debug_dirs.clone(),
+            fetched: search.fetched.clone(),
             beside: Vec::new(),
         }
     }
@@ -47,7 +50,8 @@ impl Search {
 
     /// The likeliest first. Most don't exist.
     pub fn candidates(&self, object: &Object) -> Vec<PathBuf> {
-        let by_id = build_id(object).map(|id| self.by_build_id(id)).unwrap_or_default();
+        let mut by_id = self.fetched(object);
+        by_id.extend(build_id(object).into_iter().flat_map(|id| self.by_build_id(id)));
         match object {
             Object::Kernel { .. } => {
                 let known = self.named.iter().chain(&self.recorded).cloned();
@@ -83,6 +87,22 @@ impl Search {
         // debuginfod notes a miss with an empty file.
         let has_bytes = |path: &PathBuf| path.metadata().is_ok_and(|metadata| metadata.len() > 0);
         linked.chain(cached).chain(perfs).filter(has_bytes).collect()
+    }
+
+    /// Where `ptslice vm setup --source` would have put it.
+    fn fetched(&self, object: &Object) -> Vec<PathBuf> {
+        let (Some(directory), Some(id)) = (&self.fetched, build_id(object).map(hex)) else {
+            return Vec::new();
+        };
+        match object {
+            Object::Kernel { .. } => vec![directory.join(id).join("vmlinux")],
+            Object::Module { name, .. } => {
+                let file = format!("modules/{name}-{id}.ko.zst");
+                let kernels = std::fs::read_dir(directory).into_iter().flatten().flatten();
+                kernels.map(|kernel| kernel.path().join(&file)).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     fn roots(&self) -> impl Iterator<Item = &Path> {

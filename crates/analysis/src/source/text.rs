@@ -1,7 +1,7 @@
 //! The source files themselves.
 
 use super::frame::Frame;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -9,23 +9,31 @@ use std::time::SystemTime;
 const MAX_SIZE: u64 = 32 << 20;
 
 pub struct Texts {
+    /// Those that the user named come first.
     roots: Vec<PathBuf>,
+    given: usize,
     /// When the code from each path was linked.
     built: FxHashMap<String, SystemTime>,
+    /// The paths that programs name, as opposed to the kernel and its modules.
+    of_programs: FxHashSet<String>,
     files: FxHashMap<String, Option<Vec<String>>>,
     pub warnings: Vec<String>,
 }
 
 impl Texts {
     pub fn new(roots: Vec<PathBuf>) -> Self {
-        let (built, files, warnings) = Default::default();
-        Self { roots, built, files, warnings }
+        let (built, of_programs, files, warnings) = Default::default();
+        Self { given: roots.len(), roots, built, of_programs, files, warnings }
     }
 
     /// A kernel is built in its source tree, or has a link to it.
     pub fn look_beside(&mut self, vmlinux: &Path) {
         let tree = vmlinux.parent().filter(|tree| tree.join("Makefile").exists());
         self.roots.extend(tree.into_iter().flat_map(|tree| [tree.into(), tree.join("source")]));
+    }
+
+    pub fn kernel_tree(&self) -> Option<PathBuf> {
+        self.roots.iter().find(|root| root.join("init/main.c").is_file()).cloned()
     }
 
     /// Warns of a kernel tree whose Makefile has another version than the traced release.
@@ -55,6 +63,12 @@ impl Texts {
         }
     }
 
+    pub fn note_program(&mut self, frame: &Frame) {
+        if !self.of_programs.contains(&frame.path) {
+            self.of_programs.insert(frame.path.clone());
+        }
+    }
+
     pub fn line(&mut self, frame: &Frame) -> Option<&str> {
         Some(self.file(frame)?.get(frame.line.checked_sub(1)? as usize)?)
     }
@@ -74,8 +88,11 @@ impl Texts {
         if frame.file == frame.path {
             tails.extend(frame.file.match_indices('/').map(|(at, _)| &frame.file[at + 1..]));
         }
+        // A program's /home/me/lib/sort.c is not the kernel's lib/sort.c.
+        let is_of_program = self.of_programs.contains(&frame.path);
+        let roots = if is_of_program { &self.roots[..self.given] } else { &self.roots };
         let moved =
-            tails.into_iter().flat_map(|tail| self.roots.iter().map(move |root| root.join(tail)));
+            tails.into_iter().flat_map(|tail| roots.iter().map(move |root| root.join(tail)));
         let is_source =
             |path: &PathBuf| path.metadata().is_ok_and(|m| m.is_file() && m.len() < MAX_SIZE);
         let path = moved.chain([PathBuf::from(&frame.path)]).find(is_source)?;

@@ -21,8 +21,11 @@ use std::process::{Command, Output};
 /// The program under test.
 pub const PTSLICE: &str = env!("CARGO_BIN_EXE_ptslice");
 
+/// It ignores what `vm setup --source` fetched, so that its output is the same on every machine.
 pub fn ptslice() -> Command {
-    Command::new(PTSLICE)
+    let mut command = Command::new(PTSLICE);
+    command.env("PTSLICE_IGNORE_SOURCE", "1");
+    command
 }
 
 /// fixtures/NAME.ptpack: `uname`, `openat`, `migrate` or `values`. fixtures/README.md says what they hold.

@@ -53,6 +53,10 @@ pub static PLUGIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/softpt.so")
 /// The version of QEMU's plugin API that [`PLUGIN`] is written for.
 pub const API_VERSION: i32 = 7;
 
+/// The oldest version that [`PLUGIN`] also works with, that of QEMU 10.2. An older QEMU loads the
+/// plugin only after this number has been written over its symbol `qemu_plugin_version`.
+pub const OLDEST_API_VERSION: i32 = 5;
+
 // For ptslice's recorder alone.
 #[doc(hidden)]
 pub mod module;
@@ -77,6 +81,8 @@ mod qemu;
 mod run;
 #[cfg(any(plugin, test))]
 mod stash;
+#[cfg(any(plugin, test))]
+mod undo;
 #[cfg(any(plugin, test))]
 mod values;
 #[cfg(any(plugin, test))]

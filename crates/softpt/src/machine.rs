@@ -13,13 +13,15 @@ pub enum Register {
     Cr0,
     Cr3,
     Cr4,
+    Ss,
+    Rflags,
 }
 
 impl Register {
     /// QEMU's names. The log of values has those before RIP.
-    pub const NAMES: [&str; 22] = [
+    pub const NAMES: [&str; 24] = [
         "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12",
-        "r13", "r14", "r15", "gs_base", "rip", "cs", "cr0", "cr3", "cr4",
+        "r13", "r14", "r15", "gs_base", "rip", "cs", "cr0", "cr3", "cr4", "ss", "eflags",
     ];
 }
 

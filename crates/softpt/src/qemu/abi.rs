@@ -1,4 +1,6 @@
 //! The few declarations of QEMU's plugin interface, version 7, and of GLib that we use.
+//!
+//! They also fit versions 5 and 6, except where `older` says otherwise.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
@@ -14,13 +16,23 @@ pub struct Array<T> {
     pub len: c_uint,
 }
 
+/// The start of what QEMU tells a plugin about itself.
+#[repr(C)]
+pub struct Info {
+    pub target_name: *const c_char,
+    pub oldest_version: c_int,
+    pub version: c_int,
+}
+
+/// The start of a descriptor, whose size depends on the version.
 #[repr(C)]
 pub struct RegisterDescriptor {
     pub handle: Handle,
     pub name: *const c_char,
-    pub feature: *const c_char,
-    pub is_readonly: bool,
 }
+
+/// Positive for success. It is a bool, or in version 5 the low byte of a register's size or of -1.
+pub type Outcome = i8;
 
 /// A word that each CPU has a copy of, and that translated code can test and set.
 #[repr(C)]
@@ -60,6 +72,7 @@ type OnExit = unsafe extern "C" fn(data: *mut c_void);
 
 unsafe extern "C" {
     pub fn g_byte_array_new() -> *mut Array<u8>;
+    pub fn g_array_get_element_size(array: *mut Array<RegisterDescriptor>) -> c_uint;
 
     pub fn qemu_plugin_register_vcpu_init_cb(id: u64, callback: OnCpu, data: *mut c_void);
     pub fn qemu_plugin_register_vcpu_tb_trans_cb(
@@ -117,9 +130,8 @@ unsafe extern "C" {
     pub fn qemu_plugin_insn_vaddr(instruction: Handle) -> u64;
 
     pub fn qemu_plugin_get_registers() -> *mut Array<RegisterDescriptor>;
-    pub fn qemu_plugin_read_register(register: Handle, bytes: *mut Array<u8>) -> bool;
-    pub fn qemu_plugin_write_register(register: Handle, bytes: *mut Array<u8>) -> bool;
-    pub fn qemu_plugin_set_pc(address: u64) -> !;
+    pub fn qemu_plugin_read_register(register: Handle, bytes: *mut Array<u8>) -> Outcome;
+    pub fn qemu_plugin_write_register(register: Handle, bytes: *mut Array<u8>) -> Outcome;
     pub fn qemu_plugin_read_memory_hwaddr(
         address: u64,
         bytes: *mut Array<u8>,

@@ -2,10 +2,11 @@
 #![allow(unsafe_code)]
 
 use super::abi::{self, AccessInfo};
-use super::state::slot;
+use super::state::{settings, slot};
 use crate::cpu::{Arrival, Cause, Cpu};
 use crate::machine::{Machine, Register};
 use crate::run::{PAGE_MASK, Run};
+use crate::undo::Undo;
 use crate::values::Effects;
 use crate::virtio;
 use std::ffi::{c_int, c_uint, c_void};
@@ -14,17 +15,23 @@ pub unsafe extern "C" fn on_run(index: c_uint, run: *mut c_void) {
     // SAFETY: this is that CPU's callback, and the pointer was made from a static reference.
     let (slot, run) = unsafe { (slot(index), &*run.cast::<Run>()) };
     let Some(cpu) = &mut slot.cpu else { return };
+    if let Some(undo) = slot.undo.take() {
+        undo.apply(&mut cpu.machine);
+    }
     cpu.machine.clock.saw_instructions(std::mem::take(&mut slot.uncounted));
     // RIP lags inside a block, but all of a block's instructions start in one page.
     let address = cpu.machine.register(Register::Rip) & !PAGE_MASK | u64::from(run.page_offset);
     let reached_branch = std::mem::take(&mut slot.reached_branch) != 0;
     let skip_to = cpu.enter(run, Arrival { address, reached_branch });
     slot.watching = cpu.is_watching().into();
-    if let Some(address) = skip_to {
+    let Some(next) = skip_to else { return };
+    if let Some(set_pc) = settings().set_pc {
         // SAFETY: only intercepted instructions are skipped, and their callbacks may set the pc. The call
         // leaves by longjmp, and this frame has nothing to drop.
-        unsafe { abi::qemu_plugin_set_pc(address) }
+        unsafe { set_pc(next) }
     }
+    slot.undo = Some(Box::new(Undo::prepare(&mut cpu.machine, run.last, next)));
+    slot.watching = 1;
 }
 
 pub unsafe extern "C" fn on_instruction(index: c_uint, effects: *mut c_void) {
@@ -37,8 +44,10 @@ pub unsafe extern "C" fn on_instruction(index: c_uint, effects: *mut c_void) {
 
 pub unsafe extern "C" fn on_access(index: c_uint, info: AccessInfo, address: u64, _: *mut c_void) {
     // SAFETY: this is that CPU's callback.
-    let cpu = unsafe { slot(index) }.cpu.as_deref_mut();
-    if let Some(Cpu { values: Some(values), machine, .. }) = cpu {
+    let slot = unsafe { slot(index) };
+    if let Some(Cpu { values: Some(values), machine, .. }) = slot.cpu.as_deref_mut()
+        && !slot.undo.as_ref().is_some_and(|undo| undo.is_of_a_fault())
+    {
         // SAFETY: this is the callback of that access.
         let access = unsafe { machine.describe_access(info, address) };
         values.access(machine, access);
@@ -74,6 +83,12 @@ pub unsafe extern "C" fn on_discontinuity(
     let slot = unsafe { slot(index) };
     let exception = std::mem::replace(&mut slot.in_exception, (kind == abi::EXCEPTION).into()) != 0;
     if let (abi::INTERRUPT, Some(cpu)) = (kind, &mut slot.cpu) {
+        if let Some(undo) = slot.undo.take() {
+            undo.apply(&mut cpu.machine);
+            if undo.is_of_a_fault() {
+                return;
+            }
+        }
         let reached_branch = std::mem::take(&mut slot.reached_branch) != 0;
         let cause = if exception { Cause::Exception } else { Cause::Interrupt };
         cpu.divert(Arrival { address: from, reached_branch }, to, cause);

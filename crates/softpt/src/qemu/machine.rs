@@ -20,9 +20,10 @@ impl Qemu {
     /// Call this, and later the methods, only in callbacks of CPU `index` that may write registers.
     pub unsafe fn new(index: u32, clock: Clock) -> Self {
         // SAFETY: in a CPU's callback QEMU returns an array of `len` descriptors, which we never free.
-        let known = unsafe {
-            let array = &*abi::qemu_plugin_get_registers();
-            std::slice::from_raw_parts(array.data, array.len as usize)
+        let known: Vec<_> = unsafe {
+            let array = abi::qemu_plugin_get_registers();
+            let size = abi::g_array_get_element_size(array) as usize;
+            (0..(*array).len as usize).map(|index| &*(*array).data.byte_add(index * size)).collect()
         };
         let registers = Register::NAMES.map(|name| {
             // SAFETY: a descriptor's name is a C string that lives as long as QEMU.
@@ -95,15 +96,15 @@ impl Machine for Qemu {
     fn numbered_register(&mut self, number: usize) -> u64 {
         let handle = self.registers[number];
         // SAFETY: the handle is QEMU's and the array GLib's; see also `new`.
-        let value = self.read(|array| unsafe { abi::qemu_plugin_read_register(handle, array) });
+        let value = self.read(|array| unsafe { abi::qemu_plugin_read_register(handle, array) } > 0);
         value.expect("this callback may read registers")
     }
 
     fn set_register(&mut self, register: Register, value: u64) {
         let (handle, bytes) = (self.registers[register as usize], value.to_le_bytes());
-        // SAFETY: QEMU reads at most 8 bytes for CR0 and the general registers, the only ones that we set.
+        // SAFETY: QEMU reads at most 8 bytes for any of our registers.
         let written = unsafe { abi::qemu_plugin_write_register(handle, &mut borrowed(&bytes)) };
-        assert!(written, "this callback may write registers");
+        assert!(written > 0, "this callback may write registers");
     }
 
     fn read_physical(&mut self, address: u64, size: usize) -> Option<u64> {

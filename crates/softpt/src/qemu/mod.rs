@@ -7,6 +7,7 @@ mod abi;
 mod callbacks;
 mod clock;
 mod machine;
+mod older;
 mod state;
 mod translation;
 
@@ -14,7 +15,6 @@ use crate::cpu::Cpu;
 use crate::pt::Log;
 use crate::stash::Stash;
 use crate::values::{LogFile, Logger};
-use abi::Handle;
 use callbacks::on_discontinuity;
 use clock::Clock;
 use machine::Qemu;
@@ -34,7 +34,7 @@ static CPU_COUNT: AtomicU32 = AtomicU32::new(0);
 #[cfg_attr(plugin, unsafe(export_name = "qemu_plugin_install"))]
 unsafe extern "C" fn install(
     id: u64,
-    _: Handle,
+    info: *const abi::Info,
     count: c_int,
     arguments: *const *const c_char,
 ) -> c_int {
@@ -42,7 +42,7 @@ unsafe extern "C" fn install(
     let arguments =
         (0..count as usize).map(|index| unsafe { CStr::from_ptr(*arguments.add(index)) });
     match parse(arguments) {
-        Ok(settings) => SETTINGS.get_or_init(|| settings),
+        Ok(settings) => SETTINGS.get_or_init(|| Settings { set_pc: older::set_pc(), ..settings }),
         Err(message) => {
             eprintln!("softpt: {message}");
             return -1;
@@ -51,6 +51,10 @@ unsafe extern "C" fn install(
     // SAFETY: the id is ours, and each callback has the signature that QEMU calls it with.
     unsafe {
         SCOREBOARD.store(abi::qemu_plugin_scoreboard_new(size_of::<Slot>()), Relaxed);
+        if (*info).version < crate::API_VERSION {
+            older::register_callbacks(id);
+            return 0;
+        }
         abi::qemu_plugin_register_vcpu_init_cb(id, on_new_cpu, null_mut());
         abi::qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation, null_mut());
         let kinds = abi::INTERRUPT | abi::EXCEPTION;

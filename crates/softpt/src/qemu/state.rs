@@ -3,10 +3,12 @@
 
 use super::abi;
 use super::machine::Qemu;
+use super::older::SetPc;
 use crate::code_log::CodeLog;
 use crate::cpu::Cpu;
 use crate::options::Options;
 use crate::stash::Stash;
+use crate::undo::Undo;
 use crate::values::LogFile;
 use std::ffi::{c_uint, c_void};
 use std::path::PathBuf;
@@ -24,6 +26,7 @@ pub struct Settings {
     pub log_directory: Option<PathBuf>,
     pub stash: Option<Stash>,
     pub values: Option<Arc<LogFile>>,
+    pub set_pc: Option<SetPc>,
 }
 
 /// A CPU's part of the scoreboard. QEMU zeroes it, and its size keeps CPUs off each other's cache lines.
@@ -35,7 +38,9 @@ pub struct Slot {
     pub in_exception: u64,
     /// In a steady guest, the instructions that the clock has yet to hear of.
     pub uncounted: u64,
-    padding: [u64; 11],
+    /// Set while QEMU runs an instruction whose work is done already.
+    pub undo: Option<Box<Undo>>,
+    padding: [u64; 10],
 }
 
 pub fn settings() -> &'static Settings {

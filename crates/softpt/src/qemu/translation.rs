@@ -96,7 +96,9 @@ fn instrument(instructions: &[Instruction], first_effects: Option<Effects>) {
     // SAFETY: the instructions belong to the block being translated, and `run` lives for ever.
     unsafe {
         if let Kind::Intercepted(_) = last.kind {
-            let access = abi::WRITES_REGISTERS_AND_PC;
+            let can_skip = settings().set_pc.is_some();
+            let access =
+                if can_skip { abi::WRITES_REGISTERS_AND_PC } else { abi::WRITES_REGISTERS };
             abi::qemu_plugin_register_vcpu_insn_exec_cb(first.handle, on_run, access, run);
         } else {
             let (access, watching) = (abi::WRITES_REGISTERS, word(offset_of!(Slot, watching)));

@@ -82,7 +82,8 @@ impl Scratch {
     }
 }
 
-fn configured_root() -> Option<PathBuf> {
+/// Where the cache is, whether or not it exists.
+pub fn configured_root() -> Option<PathBuf> {
     if let Some(root) = variable("PTSLICE_CACHE") {
         return Some(root.into());
     }

@@ -102,19 +102,32 @@ impl Apt {
         Ok(lines.iter().filter_map(exact).collect())
     }
 
-    /// Fetches the packages, which apt checks against the signed lists, and unpacks them below `root`.
+    /// Fetches the packages and unpacks them below `root`.
     pub fn unpack(&self, packages: &[String], root: &Path) -> Result<()> {
-        let download = |directory: &Path| {
-            let mut command = self.command("apt-get");
-            command.arg("download").args(packages).current_dir(directory);
-            command
-        };
+        self.extract(&self.download(packages)?, root)
+    }
+
+    /// How many bytes the packages' files have. It fails if the lists lack one of them.
+    #[allow(dead_code)]
+    pub fn download_size(&self, packages: &[String]) -> Result<u64> {
+        let size = |line: &String| line.split(' ').nth(2)?.parse::<u64>().ok();
+        Ok(self.uris(packages)?.iter().filter_map(size).sum())
+    }
+
+    /// Fetches the packages, which apt checks against the signed lists, and returns their directory.
+    pub fn download(&self, packages: &[String]) -> Result<PathBuf> {
         // An interrupted download is taken up again as long as it is of the same files.
-        let files = self.lines_of(download(&self.state.join("empty")).arg("--print-uris"))?;
-        let downloads = self.state.join(cache::key(files));
+        let downloads = self.state.join(cache::key(self.uris(packages)?));
         fs::create_dir_all(&downloads)?;
-        self.fetch(&mut download(&downloads), "packages")?;
-        self.extract(&downloads, root)
+        let mut command = self.command("apt-get");
+        self.fetch(command.arg("download").args(packages).current_dir(&downloads), "packages")?;
+        Ok(downloads)
+    }
+
+    fn uris(&self, packages: &[String]) -> Result<Vec<String>> {
+        let mut command = self.command("apt-get");
+        command.args(["download", "--print-uris"]).args(packages);
+        self.lines_of(command.current_dir(self.state.join("empty")))
     }
 
     fn extract(&self, downloads: &Path, root: &Path) -> Result<()> {
@@ -194,7 +207,7 @@ fn option(name: &str, path: &Path) -> [OsString; 2] {
     ["-o".into(), setting]
 }
 
-fn progress(what: &str, length: u64) -> ProgressBar {
+pub fn progress(what: &str, length: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(length).with_style(style).with_message(what.to_owned());

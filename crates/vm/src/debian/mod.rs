@@ -3,7 +3,7 @@
 //! Each part is built beside its place, checked, and then renamed into it. So an interrupted or unfit
 //! download never replaces one that works.
 
-mod apt;
+pub mod apt;
 
 use crate::cache::Cache;
 use crate::kernel::{Kernel, modules::Modules};
@@ -73,7 +73,7 @@ impl Part {
                 apt.unpack(&apt.with_dependencies("qemu-system-x86")?, draft)?;
                 let firmware = r#"-L "$root/usr/share/qemu" -L "$root/usr/share/seabios""#;
                 write_launcher(&program, &format!("{} {firmware}", qemu::PROGRAM))?;
-                qemu::probe(cache, &program)
+                qemu::probe(cache, &program).map(drop)
             }
             Self::Perf => {
                 apt.unpack(&apt.with_dependencies("linux-perf")?, draft)?;
@@ -107,11 +107,7 @@ pub fn provide(cache: &Cache, parts: &[Part], refresh: Refresh) -> Result<()> {
     let mut wanted: Vec<_> = parts.iter().copied().filter(is_wanted).collect();
     let mut failures = Vec::new();
     let state = cache.directory("apt")?;
-    let suites = match variable("PTSLICE_DEBIAN_SUITE") {
-        Some(suite) => vec![suite.to_string_lossy().into_owned()],
-        None => SUITES.map(String::from).into(),
-    };
-    for suite in &suites {
+    for suite in &suites() {
         if wanted.is_empty() {
             break;
         }
@@ -139,6 +135,14 @@ pub fn provide(cache: &Cache, parts: &[Part], refresh: Refresh) -> Result<()> {
     // After a failure the downloads stay, so that the next try can use them.
     let _ = fs::remove_dir_all(state);
     Ok(())
+}
+
+/// The suites to try, in turn.
+pub fn suites() -> Vec<String> {
+    match variable("PTSLICE_DEBIAN_SUITE") {
+        Some(suite) => vec![suite.to_string_lossy().into_owned()],
+        None => SUITES.map(String::from).into(),
+    }
 }
 
 fn explain(cache: &Cache, missing: &[Part], failures: &[String]) -> String {

@@ -29,19 +29,23 @@ fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 
 /// What `uname -r` will print.
 pub fn release(path: &Path) -> Result<String> {
+    Ok(version(path)?.split(' ').next().unwrap_or_default().to_owned())
+}
+
+/// The release, then who built the kernel and when.
+pub fn version(path: &Path) -> Result<String> {
     let image = read(path, 1 << 17)?;
     ensure!(!image.starts_with(b"\x7fELF"), "it is an ELF file; give its build tree or bzImage");
     let has_header = image.get(MAGIC..).is_some_and(|header| header.starts_with(b"HdrS"));
     ensure!(has_header, "it is not a bzImage");
     let pointer = number::<2>(&image, VERSION_POINTER);
     let version = pointer.and_then(|pointer| image.get(SECTOR + pointer..));
-    let mut words = version.context("it is not a bzImage")?.split(|byte| b" \0".contains(byte));
-    Ok(String::from_utf8_lossy(words.next().unwrap_or_default()).into_owned())
+    let mut strings = version.context("it is not a bzImage")?.split(|&byte| byte == 0);
+    Ok(String::from_utf8_lossy(strings.next().unwrap_or_default()).into_owned())
 }
 
-/// The configuration that CONFIG_IKCONFIG embeds, if the image is packed with gzip or zstd.
-pub fn embedded_config(path: &Path) -> Option<String> {
-    const MARK: &[u8] = b"IKCFG_ST";
+/// The ELF file inside the image, if it is packed with gzip or zstd.
+pub fn unpacked(path: &Path) -> Option<Vec<u8>> {
     let image = read(path, LARGEST).ok()?;
     let code = (number::<1>(&image, SETUP_SECTORS)? + 1) * SECTOR;
     let payload = image.get(code + number::<4>(&image, PAYLOAD_OFFSET)?..)?;
@@ -49,8 +53,15 @@ pub fn embedded_config(path: &Path) -> Option<String> {
         [0x1f, 0x8b, ..] => Box::new(GzDecoder::new(payload)),
         _ => Box::new(zstd::Decoder::with_buffer(payload).ok()?.single_frame()),
     };
-    let (mut kernel, mut config) = (Vec::new(), String::new());
+    let mut kernel = Vec::new();
     unpacker.take(LARGEST).read_to_end(&mut kernel).ok()?;
+    Some(kernel)
+}
+
+/// The configuration that CONFIG_IKCONFIG embeds.
+pub fn embedded_config(path: &Path) -> Option<String> {
+    const MARK: &[u8] = b"IKCFG_ST";
+    let (kernel, mut config) = (unpacked(path)?, String::new());
     let packed = &kernel[memchr::memmem::find(&kernel, MARK)? + MARK.len()..];
     GzDecoder::new(packed).take(LARGEST).read_to_string(&mut config).ok()?;
     Some(config)

@@ -1,7 +1,7 @@
 //! The kernel to boot, with whatever lies around it: its configuration, its modules, its vmlinux.
 
 mod config;
-mod image;
+pub mod image;
 pub mod modules;
 
 pub use config::CONFIG_FRAGMENT;
@@ -54,10 +54,14 @@ impl Kernel {
             home.join("modules.order").exists()
                 || home.ends_with(&release) && home.join("kernel").is_dir()
         };
+        let places = match tree {
+            Some(tree) => vec![tree.join("vmlinux")],
+            None => vec![beside.join(format!("vmlinux-{release}")), beside.join("vmlinux")],
+        };
         Ok(Self {
             config: configs.into_iter().find_map(Config::read).or_else(embedded),
             modules: homes.into_iter().find(has_modules),
-            vmlinux: tree.map(|tree| tree.join("vmlinux")).filter(|path| path.is_file()),
+            vmlinux: places.into_iter().find(|path| path.is_file()),
             image,
             release,
         })
@@ -91,6 +95,7 @@ impl Kernel {
     /// True if the tree's vmlinux was linked again after the image was made from it.
     pub fn is_stale(&self) -> bool {
         let built = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
-        self.vmlinux.as_deref().is_some_and(|vmlinux| built(vmlinux) > built(&self.image))
+        self.image.ends_with(IMAGE_IN_TREE)
+            && self.vmlinux.as_deref().is_some_and(|vmlinux| built(vmlinux) > built(&self.image))
     }
 }

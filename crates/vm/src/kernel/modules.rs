@@ -104,14 +104,6 @@ impl Modules {
     /// The text of modules.alias. It leaves out drivers for hardware that no guest has, which
     /// take most of the time to read.
     fn index(&self) -> String {
-        const VIRTUAL: [&str; 4] = ["block/", "md/", "net/", "virtio/"];
-        let is_hardware = |stem: &str| {
-            let driver = stem.strip_prefix("kernel/drivers/").or(stem.strip_prefix("drivers/"));
-            let is_virtual = |d: &str| {
-                VIRTUAL.iter().any(|v| d.strip_prefix(v).is_some_and(|file| !file.contains('/')))
-            };
-            driver.is_some_and(|driver| !is_virtual(driver)) || stem.contains("sound/")
-        };
         let lines = |name: &String| {
             let aliases = fields(&self.read(name).unwrap_or_default(), "alias");
             aliases.iter().map(|alias| format!("alias {alias} {name}\n")).collect::<String>()
@@ -134,6 +126,15 @@ impl Modules {
             format!("the module {name} is not in {}; run `make modules`", self.directory.display())
         })?)
     }
+}
+
+/// Whether the module at this path drives hardware that no guest has.
+pub fn is_hardware(stem: &str) -> bool {
+    const VIRTUAL: [&str; 4] = ["block/", "md/", "net/", "virtio/"];
+    let driver = stem.strip_prefix("kernel/drivers/").or(stem.strip_prefix("drivers/"));
+    let is_virtual =
+        |d: &str| VIRTUAL.iter().any(|v| d.strip_prefix(v).is_some_and(|file| !file.contains('/')));
+    driver.is_some_and(|driver| !is_virtual(driver)) || stem.contains("sound/")
 }
 
 fn files_below(root: &Path, path: &str) -> Vec<String> {

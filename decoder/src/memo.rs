@@ -41,37 +41,46 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
     /// The index of a key's entry.
     #[inline(always)]
     pub fn find(&mut self, key: &K) -> Option<u32> {
-        match self.entries.get(self.likely as usize) {
-            Some(entry) if entry.key == *key => {
-                (self.last, self.likely) = (self.likely, entry.successors[0]);
-                Some(self.last)
-            }
-            _ => self.find_unlikely(*key),
-        }
+        self.find_likely(key).map(|(index, _)| index).or_else(|| self.find_unlikely(*key))
+    }
+
+    /// The first half of `find`, for inner loops: the entry that usually comes next, if it is the key's.
+    #[inline(always)]
+    pub fn find_likely(&mut self, key: &K) -> Option<(u32, &V)> {
+        let entry = self.entries.get(self.likely as usize).filter(|entry| entry.key == *key)?;
+        (self.last, self.likely) = (self.likely, entry.successors[0]);
+        Some((self.last, &entry.value))
     }
 
     /// As `find`, for the key that a branch led to. Taken and not taken each have their own
     /// successor, so nothing is left for the CPU to mispredict.
     #[inline(always)]
     pub fn find_after_branch(&mut self, taken: bool, key: &K) -> Option<u32> {
-        let (last, way) = (self.last as usize, usize::from(taken));
-        let mut found = self.entries.get(last)?.successors[way];
+        let way = usize::from(taken);
+        let mut found = self.entries.get(self.last as usize)?.successors[way];
         if !self.holds(found, key) {
-            found = self.look_up(*key)?;
-            self.entries[last].successors[way] = found;
+            found = self.link_successor(way, *key)?;
         }
         Some(self.move_to(found))
     }
 
     #[inline(never)]
+    fn link_successor(&mut self, way: usize, key: K) -> Option<u32> {
+        let found = self.look_up(key)?;
+        self.entries[self.last as usize].successors[way] = found;
+        Some(found)
+    }
+
+    #[inline]
     fn look_up(&self, key: K) -> Option<u32> {
         let hash = hash_of(&key);
         let matches = |bucket: &Bucket| bucket.hash == hash && self.holds(bucket.index, &key);
         Some(self.table.find(spread(hash), matches)?.index)
     }
 
+    /// The second half of `find`.
     #[inline(never)]
-    fn find_unlikely(&mut self, key: K) -> Option<u32> {
+    pub fn find_unlikely(&mut self, key: K) -> Option<u32> {
         let [likely, other] = self.entries.get(self.last as usize)?.successors;
         let (found, successors) = if self.holds(other, &key) {
             (other, [other, likely])

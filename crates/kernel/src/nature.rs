@@ -1,6 +1,6 @@
 //! Which functions tell what a call did, and which only tell what state the machine was in.
 
-use crate::pattern::Pattern;
+use crate::pattern::Patterns;
 use crate::roles::without_suffixes;
 use std::sync::LazyLock;
 
@@ -81,12 +81,10 @@ const STRINGS_AND_COPIES: &str = "memcpy* __memcpy* memmove __memmove memset* __
 const EXCHANGES: &str = "sock_* inet_* inet6_* unix_* tcp_* udp_* pipe_* anon_pipe_* futex_* \
     do_wait do_sys_poll do_select do_epoll_wait tty_* eventfd_*";
 
-static PATTERNS: LazyLock<Vec<(Nature, Pattern)>> = LazyLock::new(|| Pattern::table(RULES));
+static PATTERNS: LazyLock<Patterns<Nature>> = LazyLock::new(|| Patterns::new(RULES));
 
 impl Nature {
     pub fn of(function: &str) -> Self {
-        let name = without_suffixes(function);
-        let rule = PATTERNS.iter().find(|(_, pattern)| pattern.matches(name));
-        rule.map_or(Self::Behaviour, |&(nature, _)| nature)
+        PATTERNS.meanings(without_suffixes(function)).next().unwrap_or(Self::Behaviour)
     }
 }

@@ -2,7 +2,7 @@
 //! kernels alike.
 
 use crate::Class;
-use crate::pattern::Pattern;
+use crate::pattern::Patterns;
 use std::sync::LazyLock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ pub enum Role {
     ProbeHandler,
 }
 
-/// Each has a list of [`Pattern`]s.
+/// Each has a list of [`Patterns`].
 const RULES: &[(Role, &str)] = &[
     (
         Role::Body,
@@ -145,7 +145,7 @@ const OLD_IRQ_ENTRIES: &str = "nmi apic_timer_interrupt reschedule_interrupt \
     threshold_interrupt deferred_error_interrupt error_interrupt reboot_interrupt \
     irq_move_cleanup_interrupt x86_platform_ipi kvm_posted_intr_ipi";
 
-static PATTERNS: LazyLock<Vec<(Role, Pattern)>> = LazyLock::new(|| Pattern::table(RULES));
+static PATTERNS: LazyLock<Patterns<Role>> = LazyLock::new(|| Patterns::new(RULES));
 
 /// Whether a symbol is the padding before a function, which repeats that function's name.
 pub fn is_preamble(name: &str) -> bool {
@@ -165,7 +165,7 @@ impl Roles {
         }
         for name in names.iter().filter(|name| !is_preamble(name)) {
             let name = without_suffixes(name);
-            for &(role, _) in PATTERNS.iter().filter(|(_, pattern)| pattern.matches(name)) {
+            for role in PATTERNS.meanings(name) {
                 if role != Role::Tracer || !NOT_PROBES.split_whitespace().any(|other| other == name)
                 {
                     roles = roles.with(role);

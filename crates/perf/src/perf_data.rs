@@ -75,9 +75,10 @@ impl PerfData {
     /// The bytes at an offset as [`Record`] counts them.
     #[inline]
     pub fn bytes(&self, offset: u64, length: u64) -> &[u8] {
-        let (source, offset) = match offset.checked_sub(self.file.len() as u64) {
-            Some(offset) => (&self.inflated, offset),
-            None => (&self.file, offset),
+        let file = &*self.file;
+        let (source, offset) = match offset.checked_sub(file.len() as u64) {
+            Some(offset) => (&*self.inflated, offset),
+            None => (file, offset),
         };
         range_within(source.len(), offset, length).map_or(&[], |range| &source[range])
     }

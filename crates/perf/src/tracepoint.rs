@@ -70,6 +70,7 @@ impl Field {
     }
 
     /// The value of a scalar, sign-extended if it is signed.
+    #[inline]
     pub fn integer(&self, raw: &[u8]) -> Option<u64> {
         Some(match (self.bytes(raw)?, self.signed) {
             (&[byte], true) => byte as i8 as u64,

@@ -15,6 +15,7 @@ pub(crate) struct Sample {
 
 impl Sample {
     /// The tracepoint's fields.
+    #[inline]
     pub fn raw<'a>(&self, data: &'a PerfData) -> &'a [u8] {
         data.bytes(self.raw_offset, self.raw_length.into())
     }

@@ -107,14 +107,24 @@ impl TntPathCache {
         let context = u64::from(self.blocks.view().tag(start)) << 1 | limit as u64;
         let key = Key { start, packed: marked | context << (Run::MAX_DECISIONS + 1) };
         self.counts.lookups += 1;
-        let index = self.known.find(&key).unwrap_or_else(|| self.learn(key, marked, limit));
-        *self.known.value(index)
+        match self.known.find_likely(&key) {
+            Some((_, &path)) => path,
+            None => *self.find_or_learn(key, marked, limit),
+        }
+    }
+
+    #[inline(never)]
+    fn find_or_learn(&mut self, key: Key, marked: u64, limit: Limit) -> &TntPath {
+        let index = self.known.find_unlikely(key).unwrap_or_else(|| self.learn(key, marked, limit));
+        self.known.value(index)
     }
 
     /// Pushes the return addresses that a path leaves behind. It must be the one that was found last.
     #[inline(always)]
     pub(super) fn push_calls(&self, path: &TntPath, returns: &mut ReturnStack) {
-        returns.push(&self.pushed[path.pushed_at as usize..], path.pushed.into());
+        if path.pushed > 0 {
+            returns.push(&self.pushed[path.pushed_at as usize..], path.pushed.into());
+        }
     }
 
     #[inline(never)]

@@ -123,7 +123,7 @@ impl<'a> FlowWalker<'a> {
     /// Takes the short TNT packets and PADs that `bytes` start with, while there is room, and returns how
     /// many. [`Self::use_bits_above`] makes room again.
     #[inline(always)]
-    pub fn add_short_packets(&mut self, bytes: &[u8; 9]) -> usize {
+    pub fn add_short_packets(&mut self, bytes: &[u8]) -> usize {
         let (mut waiting, mut count, mut taken) = (self.waiting, self.count, 0);
         for &byte in bytes {
             let ShortTnt { count: more, bits } = SHORT_PACKETS[usize::from(byte)];

@@ -24,11 +24,14 @@ pub(crate) struct Calls {
     kinds: Vec<CallKind>,
 }
 
-/// There may be millions, so it repeats nothing that its samples hold.
+/// There may be millions, so it repeats little that its samples hold.
 pub(crate) struct Call {
     /// Indexes of samples. An exit is never the first.
     pub entry: u32,
     pub exit: Option<NonZeroU32>,
+    /// The exit's. Pairing reads the samples in order, and fetching it later would miss every cache.
+    pub result: i64,
+    pub has_result: bool,
     /// Nothing of the call runs after this.
     pub deadline: u64,
     pub doubt: Option<Doubt>,
@@ -144,6 +147,8 @@ impl Pairing<'_> {
         self.calls.all.push(Call {
             entry: index,
             exit: None,
+            result: 0,
+            has_result: false,
             deadline: u64::MAX,
             doubt: None,
             kind,
@@ -164,7 +169,9 @@ impl Pairing<'_> {
         call.doubt = doubt;
         call.stops_elsewhere = stops_elsewhere;
         if is_ours && doubt.is_none() {
+            let result = self.triggers.result(sample);
             call.exit = NonZeroU32::new(index);
+            (call.result, call.has_result) = (result.unwrap_or(0), result.is_some());
         }
     }
 

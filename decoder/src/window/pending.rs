@@ -113,7 +113,7 @@ impl<'a> PendingCalls<'a> {
             pid: Some(entry.pid),
             tid: Some(entry.tid),
             cpu: entry.cpu,
-            ret: exit.and_then(|exit| self.triggers.result(&exit)),
+            ret: call.has_result.then_some(call.result),
             start_ns: Some(entry.time),
             end_ns: exit.map(|exit| exit.stamp.time),
             entry: Some(call.entry),

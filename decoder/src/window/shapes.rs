@@ -23,6 +23,12 @@ pub(crate) struct Shapes {
     /// By the hash of a name without the compiler's suffixes.
     name_indexes: FxHashMap<u64, u32>,
     names: Vec<Name>,
+    /// The names that each transition runs in, one transition after another.
+    transition_names: Vec<u32>,
+    /// By transition: where its names start. One more tells where the last ones end.
+    name_bounds: Vec<u32>,
+    /// That of the cache whose transitions those are.
+    generation: u64,
     /// How many windows were looked at.
     visits: u64,
 }
@@ -72,24 +78,42 @@ impl Shapes {
 
     fn learn(&mut self, window: &Window, counters: &Counters, cache: &TransitionCache) -> u64 {
         self.catch_up(&cache.machine);
+        self.list_new_transitions(cache);
         self.visits += 1;
         let mut sum = hash_of(&window.name) ^ mix(window.errno().unwrap_or(0).into());
-        let mut first_contexts = Vec::new();
-        cache.for_each_context(counters, |node| {
-            let Some(&Part::Name(index)) = self.parts.get(node as usize) else { return };
+        let mut add_once = |index: u32| {
             let name = &mut self.names[index as usize];
             if name.last_visit != self.visits {
                 name.last_visit = self.visits;
                 sum = sum.wrapping_add(name.hash);
-                first_contexts.push(node);
             }
-        });
+        };
+        let settled = counters.settled_contexts().into_iter();
+        settled.filter_map(|node| name_at(&self.parts, node)).for_each(&mut add_once);
+        for &id in counters.applied() {
+            let (start, end) = (self.name_bounds[id as usize], self.name_bounds[id as usize + 1]);
+            self.transition_names[start as usize..end as usize]
+                .iter()
+                .for_each(|&name| add_once(name));
+        }
         let id = mix(sum);
         if !self.by_id.contains_key(&id) {
-            let shape = self.describe(&first_contexts, &cache.machine);
+            let shape = self.describe(counters, cache);
             self.by_id.insert(id, shape);
         }
         id
+    }
+
+    fn list_new_transitions(&mut self, cache: &TransitionCache) {
+        if self.name_bounds.is_empty() || self.generation != cache.generation() {
+            (self.transition_names, self.name_bounds) = (Vec::new(), vec![0]);
+            self.generation = cache.generation();
+        }
+        for id in self.name_bounds.len() as u32 - 1..cache.len() {
+            let names = cache.contexts_in(id).filter_map(|node| name_at(&self.parts, node));
+            self.transition_names.extend(names);
+            self.name_bounds.push(self.transition_names.len() as u32);
+        }
     }
 
     /// Judges the functions and contexts that are new since the last time.
@@ -127,20 +151,29 @@ impl Shapes {
         })
     }
 
-    /// `contexts` has one for each of the shape's names.
-    fn describe(&self, contexts: &[NodeId], machine: &StackMachine) -> Shape {
-        let name_at = |node: NodeId| match self.parts.get(node as usize) {
-            Some(&Part::Name(name)) => Some(name),
-            _ => None,
-        };
+    /// Each of a window's names is told by the first context that it ran in.
+    fn describe(&self, counters: &Counters, cache: &TransitionCache) -> Shape {
+        let StackMachine { tree, symbolizer, .. } = &cache.machine;
         let mut members = Vec::new();
         let mut member_of_name = FxHashMap::default();
-        for (id, node) in contexts.iter().filter_map(|&id| Some((id, machine.tree.node(id)?))) {
-            let caller = member_of_name.get(&name_at(node.parent)).copied();
-            member_of_name.insert(name_at(id), members.len());
-            let function = machine.symbolizer.functions[node.function as usize].clone();
-            members.push(ShapeMember { function, caller });
+        for id in cache.contexts_of(counters) {
+            if let Some((name, node)) = name_at(&self.parts, id).zip(tree.node(id))
+                && !member_of_name.contains_key(&name)
+            {
+                let caller = name_at(&self.parts, node.parent);
+                let caller = caller.and_then(|name| member_of_name.get(&name).copied());
+                member_of_name.insert(name, members.len());
+                let function = symbolizer.functions[node.function as usize].clone();
+                members.push(ShapeMember { function, caller });
+            }
         }
         Shape { members }
+    }
+}
+
+fn name_at(parts: &[Part], node: NodeId) -> Option<u32> {
+    match parts.get(node as usize) {
+        Some(&Part::Name(name)) => Some(name),
+        _ => None,
     }
 }

@@ -5,6 +5,7 @@ use super::context_tree::NodeId;
 use super::symbolizer::FunctionId;
 use crate::memo::Memo;
 use crate::model::{Class, Entry};
+use std::hash::{Hash, Hasher};
 
 pub(crate) type FrameId = u32;
 pub(crate) type StateId = u32;
@@ -42,7 +43,7 @@ pub(crate) enum BodyStart {
     Anything,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Frame {
     pub parent: FrameId,
     pub kind: FrameKind,
@@ -59,6 +60,13 @@ pub(crate) struct Frame {
     pub in_handler: bool,
     pub in_schedule: bool,
     pub is_32_bit: bool,
+}
+
+/// The other fields nearly always follow from these.
+impl Hash for Frame {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.parent, self.kind, self.function, self.node).hash(hasher);
+    }
 }
 
 impl Frame {

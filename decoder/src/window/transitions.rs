@@ -7,7 +7,7 @@ use super::stack::{Frame, Frames, NO_FRAME, PendingBranch, StackState, StateId};
 use crate::flow::event::Event;
 use crate::flow::run::Run;
 use crate::memo::Memo;
-use crate::model::{Branch, CacheCounts, Caching, Class, Classes, Verdict};
+use crate::model::{Branch, CacheCounts, Caching, Class, Classes, Verdict, View};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -36,8 +36,6 @@ pub(crate) struct Counters {
     pub state: StateId,
     pub counts: [u64; count::ALL],
     pub path: u64,
-    /// What the latest transitions added, until it is moved into `counts`.
-    latest: Packed,
     /// The ids of the transitions that were applied. They count for the profile only if the window does.
     applied: Vec<u32>,
     /// Their costs, for those that have left the cache since.
@@ -53,16 +51,51 @@ impl Counters {
         self.counts[..Class::COUNT].iter().sum()
     }
 
-    /// Inlined, it would make the compiler unpack the counts at every transition.
-    #[inline(never)]
-    fn widen(&mut self) {
-        let latest: [u16; count::ALL] = bytemuck::cast(std::mem::take(&mut self.latest));
-        self.counts.iter_mut().zip(latest).for_each(|(sum, count)| *sum += u64::from(count));
+    /// The ids of the transitions with a cost that are still in the cache, in order.
+    pub fn applied(&self) -> &[u32] {
+        &self.applied
+    }
+
+    /// The calling contexts of the other transitions, each after its parent.
+    pub fn settled_contexts(&self) -> Vec<NodeId> {
+        let mut contexts: Vec<_> = self.settled.keys().copied().collect();
+        contexts.sort_unstable();
+        contexts
     }
 }
 
 /// Four counts of 16 bits in each word, so that they are added together.
 type Packed = [u64; count::ALL / 4];
+
+/// What a few transitions in a row do to a window. The inner loop keeps it in registers.
+struct Progress {
+    state: StateId,
+    path: u64,
+    counts: Packed,
+}
+
+impl Progress {
+    #[inline(always)]
+    fn starting_from(counters: &Counters) -> Self {
+        Self { state: counters.state, path: counters.path, counts: Packed::default() }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, transition: &Transition) {
+        self.state = transition.next;
+        self.path =
+            self.path.wrapping_mul(transition.path_factor).wrapping_add(transition.path_term);
+        self.counts = std::array::from_fn(|word| self.counts[word] + transition.counts[word]);
+    }
+
+    /// Inlined, it would make the compiler unpack the counts at every transition.
+    #[inline(never)]
+    fn move_into(self, counters: &mut Counters) {
+        (counters.state, counters.path) = (self.state, self.path);
+        let added: [u16; count::ALL] = bytemuck::cast(self.counts);
+        counters.counts.iter_mut().zip(added).for_each(|(sum, count)| *sum += u64::from(count));
+    }
+}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Key {
@@ -71,6 +104,35 @@ struct Key {
     rest: u64,
     /// The state, and the tag of the code.
     context: u64,
+}
+
+impl Key {
+    #[inline(always)]
+    fn new(view: View, state: StateId, run: Run, skip: u16) -> Self {
+        Self {
+            start: run.start,
+            rest: u64::from(run.decisions) << 32
+                | u64::from(skip) << 16
+                | u64::from(run.instructions),
+            context: u64::from(view.tag(run.start)) << 32 | u64::from(state),
+        }
+    }
+
+    fn run(self) -> Run {
+        Run {
+            start: self.start,
+            decisions: (self.rest >> 32) as u32,
+            instructions: self.rest as u16,
+        }
+    }
+
+    fn skip(self) -> u16 {
+        (self.rest >> 16) as u16
+    }
+
+    fn state(self) -> StateId {
+        self.context as StateId
+    }
 }
 
 /// The part of a transition that is read each time that it is applied.
@@ -169,75 +231,81 @@ impl TransitionCache {
     pub fn apply_runs(&mut self, counters: &mut Counters, events: &[Event]) -> Applied {
         // So few instructions can't overflow the 16-bit counts, nor overfill the cache by much.
         let mut room = u16::MAX;
-        let (mut used, mut stop) = (0, None);
+        let (mut used, mut stopped) = (0, None);
+        let (mut progress, view) = (Progress::starting_from(counters), self.view());
         while let Some(&Event::Run { start, decisions, instructions }) = events.get(used)
             && instructions <= room
         {
             let run = Run { start, decisions, instructions };
             (used, room) = (used + 1, room - instructions);
-            if let Some(found) = self.add(counters, run, 0) {
-                stop = Some((run, found));
+            let key = Key::new(view, progress.state, run, 0);
+            if let Some(stop) = self.add(&mut progress, &mut counters.applied, key) {
+                stopped = Some((run, stop));
                 break;
             }
         }
-        counters.widen();
+        progress.move_into(counters);
         self.counts.lookups += used as u64;
         if counters.applied.len() > 2 * MAX_TRANSITIONS {
             self.settle(counters);
         }
-        Applied { events: used, stopped: stop }
+        Applied { events: used, stopped }
     }
 
     pub fn apply(&mut self, counters: &mut Counters, run: Run, skip: u16) -> Option<EffectPoint> {
-        let stop = self.add(counters, run, skip);
-        counters.widen();
+        let mut progress = Progress::starting_from(counters);
+        let key = Key::new(self.view(), progress.state, run, skip);
+        let stop = self.add(&mut progress, &mut counters.applied, key);
+        progress.move_into(counters);
         self.counts.lookups += 1;
         stop
     }
 
+    fn view(&self) -> View {
+        self.machine.symbolizer.blocks.view()
+    }
+
     #[inline(always)]
-    fn add(&mut self, counters: &mut Counters, run: Run, skip: u16) -> Option<EffectPoint> {
-        let tag = self.machine.symbolizer.blocks.view().tag(run.start);
-        let key = Key {
-            start: run.start,
-            rest: u64::from(run.decisions) << 32
-                | u64::from(run.instructions) << 16
-                | u64::from(skip),
-            context: u64::from(counters.state) << 32 | u64::from(tag),
+    fn add(
+        &mut self,
+        progress: &mut Progress,
+        applied: &mut Vec<u32>,
+        key: Key,
+    ) -> Option<EffectPoint> {
+        let (id, found) = match self.known.find_likely(&key) {
+            Some(found) => found,
+            None => self.find_or_learn(key.start, key.rest, key.context),
         };
-        let known = if self.caching == Caching::On { self.known.find(&key) } else { None };
-        let id = known.unwrap_or_else(|| self.learn(key, counters.state, run, skip));
-        let found = self.known.value(id);
-        counters.state = found.next;
-        counters.path = counters.path.wrapping_mul(found.path_factor).wrapping_add(found.path_term);
-        counters.latest = std::array::from_fn(|word| counters.latest[word] + found.counts[word]);
+        progress.add(found);
         if found.has_cost {
-            counters.applied.push(id);
+            applied.push(id);
         }
         if found.stops { self.details[id as usize].stop } else { None }
     }
 
+    /// It takes the key in words, so that the inner loop need not store it.
     #[inline(never)]
-    fn learn(&mut self, key: Key, state: StateId, run: Run, skip: u16) -> u32 {
+    fn find_or_learn(&mut self, start: u64, rest: u64, context: u64) -> (u32, &Transition) {
+        let key = Key { start, rest, context };
+        let id = self.known.find_unlikely(key).unwrap_or_else(|| self.learn(key));
+        (id, self.known.value(id))
+    }
+
+    #[inline(never)]
+    fn learn(&mut self, key: Key) -> u32 {
         self.counts.misses += 1;
-        let (mut state, first_cost) = (self.states[state], self.costs.len());
+        let (mut state, first_cost) = (self.states[key.state()], self.costs.len());
         let found = Transition { path_factor: 1, ..Transition::default() };
         let included = self.machine.included;
         let mut builder = TransitionBuilder { found, included, costs: &mut self.costs, first_cost };
-        let stop = self.machine.walk(&mut state, run, skip, &mut builder);
+        let stop = self.machine.walk(&mut state, key.run(), key.skip(), &mut builder);
         let (next, has_cost) = (self.states.id(state), builder.costs.len() > first_cost);
         let found = Transition { next, has_cost, stops: stop.is_some(), ..builder.found };
         self.details.push(Details { stop, costs: first_cost as u32..self.costs.len() as u32 });
         self.hits.push(0);
-        // Without caching the same key would be added again and again, and slow the table down.
-        self.known.add(
-            if self.caching == Caching::On {
-                key
-            } else {
-                Key { start: self.counts.misses, ..key }
-            },
-            found,
-        )
+        // No lookup has such a context. Equal keys would slow the table down.
+        let never_found = Key { start: self.counts.misses, context: u64::MAX, ..key };
+        self.known.add(if self.caching == Caching::On { key } else { never_found }, found)
     }
 
     pub fn new_counters(&mut self, state: StackState) -> Counters {
@@ -245,16 +313,21 @@ impl TransitionCache {
         Counters { state: self.state_id(state), applied, ..Counters::default() }
     }
 
-    /// Tells `each` of every calling context that a window has run in, at least once.
-    pub fn for_each_context(&self, counters: &Counters, mut each: impl FnMut(NodeId)) {
-        // A parent's id is lower than its child's.
-        let mut settled: Vec<_> = counters.settled.keys().copied().collect();
-        settled.sort_unstable();
-        settled.into_iter().for_each(&mut each);
-        for &id in &counters.applied {
-            let Range { start, end } = self.details[id as usize].costs;
-            self.costs[start as usize..end as usize].iter().for_each(|cost| each(cost.node));
-        }
+    /// The calling contexts that a window has run in, each at least once.
+    pub fn contexts_of(&self, counters: &Counters) -> impl Iterator<Item = NodeId> {
+        let applied = counters.applied().iter().flat_map(|&id| self.contexts_in(id));
+        counters.settled_contexts().into_iter().chain(applied)
+    }
+
+    /// The calling contexts that a transition runs in.
+    pub fn contexts_in(&self, id: u32) -> impl Iterator<Item = NodeId> {
+        let Range { start, end } = self.details[id as usize].costs;
+        self.costs[start as usize..end as usize].iter().map(|cost| cost.node)
+    }
+
+    /// How many transitions it holds. Their ids count from 0.
+    pub fn len(&self) -> u32 {
+        self.details.len() as u32
     }
 
     /// Ends a window, and adds it to the profile if it counts.

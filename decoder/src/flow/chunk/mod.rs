@@ -121,13 +121,15 @@ impl ChunkDecoder<'_, '_> {
     /// The inner loop. Nearly all packets are TNT, TIP, PAD or MTC; it stops at any other.
     #[inline(never)]
     fn follow_plain_packets(&mut self, bytes: &[u8], at: &mut usize) -> WalkResult {
-        // With nine bytes in hand, none of these packets needs a check of its length.
-        while let Some(next @ &[header, ref payload @ ..]) = bytes[*at..].first_chunk::<9>() {
-            let taken = self.walker.add_short_packets(next);
+        // With nine short packets and a TIP's bytes in hand, none needs a check of its length.
+        while let Some(next) = bytes[*at..].first_chunk::<18>() {
+            let taken = self.walker.add_short_packets(&next[..9]);
+            *at += taken;
+            let Some(&[header, ref payload @ ..]) = next[taken..].first_chunk::<9>() else { break };
             if taken > 0 {
-                *at += taken;
                 self.walker.use_bits_above(Run::MAX_DECISIONS)?;
-            } else if matches!(header, TIP_16 | TIP_32 | TIP_48) {
+            }
+            if matches!(header, TIP_16 | TIP_32 | TIP_48) {
                 let form = header >> 5;
                 let payload = u64::from_le_bytes(*payload) & Ip::MASKS[usize::from(form)];
                 let target = Ip { form, payload }.expand(self.last_ip).unwrap_or(0);
@@ -140,7 +142,7 @@ impl ChunkDecoder<'_, '_> {
                 if let Some(tsc) = self.timer.pass_mtc(payload[0]) {
                     self.set_time(Timestamp::Measured(tsc))?;
                 }
-            } else {
+            } else if taken == 0 {
                 break;
             }
         }

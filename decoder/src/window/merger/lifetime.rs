@@ -266,11 +266,9 @@ impl Merger<'_, '_> {
         let StackMachine { tree, symbolizer, .. } = &self.transitions.machine;
         let name_of =
             |node: Node| without_suffixes(&symbolizer.functions[node.function as usize].name);
-        let mut has_run = false;
-        self.transitions.for_each_context(&open.counters, |id| {
-            has_run = has_run || tree.node(id).map(name_of) == Some(function);
-        });
-        has_run
+        self.transitions
+            .contexts_of(&open.counters)
+            .any(|id| tree.node(id).map(name_of) == Some(function))
     }
 
     /// The problem of a call that is still open where a crash or a hang ends the recording.

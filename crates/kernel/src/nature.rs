@@ -78,8 +78,8 @@ const STRINGS_AND_COPIES: &str = "memcpy* __memcpy* memmove __memmove memset* __
     memchr* strlen strnlen strcmp strncmp strchr* strrchr strcpy *strscpy rep_movs_* rep_stos_* \
     _copy_to_user _copy_from_user __check_object_size get_random_u* *printf";
 
-const EXCHANGES: &str = "sock_* inet_* inet6_* unix_* tcp_* udp_* pipe_* anon_pipe_* futex_* \
-    do_wait do_sys_poll do_select do_epoll_wait tty_* eventfd_*";
+const EXCHANGES: &str = "sock_* inet_* inet6_* unix_* tcp_* udp_* pipe_* anon_pipe_* do_futex \
+    futex_wait* futex_wake* do_wait do_sys_poll do_select do_epoll_wait n_tty_* eventfd_*";
 
 static PATTERNS: LazyLock<Patterns<Nature>> = LazyLock::new(|| Patterns::new(RULES));
 

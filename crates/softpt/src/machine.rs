@@ -44,6 +44,8 @@ pub trait Machine {
     fn read_near_access(&mut self, address: u64, length: usize) -> Option<&[u8]>;
     /// False if no memory is there.
     fn write_physical(&mut self, address: u64, bytes: &[u8]) -> bool;
+    /// False unless all its pages are present. They need not be writable.
+    fn write_virtual(&mut self, address: u64, bytes: &[u8]) -> bool;
     /// The guest's time stamp counter.
     fn tsc(&mut self) -> u64;
     /// Tells the clock what the guest's RDTSC has just returned.
@@ -107,6 +109,9 @@ pub mod fake {
         fn write_physical(&mut self, address: u64, bytes: &[u8]) -> bool {
             let place = self.memory.get_mut(address as usize..address as usize + bytes.len());
             place.map(|place| place.copy_from_slice(bytes)).is_some()
+        }
+        fn write_virtual(&mut self, address: u64, bytes: &[u8]) -> bool {
+            self.write_physical(address, bytes)
         }
         fn tsc(&mut self) -> u64 {
             self.tsc

@@ -6,15 +6,19 @@
 use crate::machine::{Machine, Register};
 use crate::pt::Unstored;
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 /// EAX for a request. The leaf lies in the range that is reserved for hypervisors.
 pub const LEAF: u32 = 0x4f50_5453;
+/// RCX for a request to copy within the guest's memory. Any other value asks for a write.
+const COPY: u64 = 1;
 const WRITTEN: u64 = 1;
 const FAILED: u64 = 2;
 /// How much of the guest's memory is read at a time.
 const CHUNK: u64 = 1 << 20;
+const PAGE: u64 = 4096;
 
 #[derive(Clone)]
 pub struct Stash {
@@ -24,17 +28,31 @@ pub struct Stash {
 impl Stash {
     /// Does the work of a CPUID that asks for [`LEAF`].
     pub fn serve(&self, machine: &mut impl Machine) {
-        let result = if self.write(machine).is_some() { WRITTEN } else { FAILED };
+        let result = if self.obey(machine).is_some() { WRITTEN } else { FAILED };
         let (cr3, cr4) = (machine.register(Register::Cr3), machine.register(Register::Cr4));
         machine.set_register(Register::Rax, result);
         machine.set_register(Register::Rcx, cr4);
         machine.set_register(Register::Rdx, cr3);
     }
 
-    fn write(&self, machine: &mut impl Machine) -> Option<()> {
+    fn obey(&self, machine: &mut impl Machine) -> Option<()> {
         let request = machine.register(Register::Rdx);
         let (words, _) = machine.read_virtual(request, 32)?.as_chunks();
-        let [number, offset, address, length] = [0, 1, 2, 3].map(|n| u64::from_le_bytes(words[n]));
+        let words = [0, 1, 2, 3].map(|n| u64::from_le_bytes(words[n]));
+        if machine.register(Register::Rcx) == COPY {
+            let [cr3, destination, source, length] = words;
+            let callers_cr3 = machine.register(Register::Cr3);
+            machine.set_register(Register::Cr3, cr3);
+            let result = copy(machine, destination, source..source.saturating_add(length));
+            machine.set_register(Register::Cr3, callers_cr3);
+            result
+        } else {
+            self.write(machine, words)
+        }
+    }
+
+    fn write(&self, machine: &mut impl Machine, words: [u64; 4]) -> Option<()> {
+        let [number, offset, address, length] = words;
         let end = offset.checked_add(length)?;
         let path = self.directory.join(number.to_string());
         let file = File::options().write(true).create(true).truncate(false).open(path).ok()?;
@@ -63,6 +81,24 @@ impl Stash {
     }
 }
 
+/// A page of the source that is not present reads as zeros, as it does in /proc/kcore.
+fn copy(machine: &mut impl Machine, destination: u64, source: Range<u64>) -> Option<()> {
+    let mut buffer = [0; PAGE as usize];
+    let mut address = source.start;
+    while address < source.end {
+        let piece = &mut buffer[..(PAGE - address % PAGE).min(source.end - address) as usize];
+        match machine.read_virtual(address, piece.len()) {
+            Some(bytes) => piece.copy_from_slice(bytes),
+            None => piece.fill(0),
+        }
+        if !machine.write_virtual(destination.checked_add(address - source.start)?, piece) {
+            return None;
+        }
+        address += piece.len() as u64;
+    }
+    Some(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -88,5 +124,24 @@ mod tests {
         assert_eq!(request([7, u64::MAX, 0x200, 2]), FAILED);
         assert_eq!(fs::read(directory.join("7")).unwrap(), b"abef");
         fs::remove_dir_all(directory).unwrap();
+    }
+
+    #[test]
+    fn a_copy_has_zeros_for_what_is_absent_and_leaves_cr3_as_it_was() {
+        let (stash, mut machine) = (Stash { directory: PathBuf::new() }, Fake::default());
+        let last_two = machine.memory.len() as u64 - 2;
+        machine.write_physical(last_two, b"ab");
+        machine.write_physical(0x200, b"......");
+        machine.set_register(Register::Cr3, 0x5000);
+        for (destination, status) in [(0x201, WRITTEN), (0xdead_0000, FAILED)] {
+            let words = [0x4000, destination, last_two, 4];
+            machine.write_physical(0x100, words.map(u64::to_le_bytes).as_flattened());
+            machine.set_register(Register::Rdx, 0x100);
+            machine.set_register(Register::Rcx, COPY);
+            stash.serve(&mut machine);
+            assert_eq!(machine.register(Register::Rax), status);
+            assert_eq!(machine.register(Register::Cr3), 0x5000);
+        }
+        assert_eq!(&machine.memory[0x200..0x206], b".ab\0\0.");
     }
 }

@@ -1,5 +1,5 @@
-//! The guest's first process: loads the modules, waits for the host, makes the host's files the
-//! root, and becomes ptslice.
+//! The guest's first process: loads the modules, does what every run would do alike, waits for the
+//! host, makes the host's files the root, and becomes ptslice.
 //!
 //! build.rs compiles this file alone, without a C library. The host saves the booted guest while this
 //! process waits. QEMU can't save a guest later, with a share mounted, and so early a state fits every
@@ -9,6 +9,7 @@
 
 use core::arch::asm;
 use core::ffi::CStr;
+use core::mem::MaybeUninit;
 
 const READ: usize = 0;
 const WRITE: usize = 1;
@@ -16,7 +17,9 @@ const OPEN: usize = 2;
 const CLOSE: usize = 3;
 const IOCTL: usize = 16;
 const ACCESS: usize = 21;
+const DUP2: usize = 33;
 const NANOSLEEP: usize = 35;
+const SOCKET: usize = 41;
 const EXECVE: usize = 59;
 const CHDIR: usize = 80;
 const FCHDIR: usize = 81;
@@ -40,6 +43,10 @@ core::arch::global_asm!(".globl _start", "_start:", "call {}", sym main);
 #[cfg_attr(not(first_process), allow(dead_code))]
 extern "C" fn main() -> ! {
     load_modules();
+    raise_loopback();
+    if syscall(ACCESS, [address(c"/to-be-saved")]) == 0 {
+        read_symbols_ahead();
+    }
     if syscall(ACCESS, [address(c"/steady")]) == 0 {
         settle();
     }
@@ -76,6 +83,62 @@ extern "C" fn main() -> ! {
 fn settle() {
     let seconds_and_nanoseconds: [u64; 2] = [130, 0];
     syscall(NANOSLEEP, [seconds_and_nanoseconds.as_ptr() as usize]);
+}
+
+/// Errors are ignored, since a kernel without networking is still of use.
+fn raise_loopback() {
+    const AF_UNIX: usize = 1;
+    const SOCK_DGRAM: usize = 2;
+    const SIOCSIFFLAGS: usize = 0x8914;
+    /// A `struct ifreq`: the name in 16 bytes, then the flag IFF_UP.
+    static REQUEST: [u64; 5] = [u16::from_le_bytes(*b"lo") as u64, 0, 1, 0, 0];
+    let socket = syscall(SOCKET, [AF_UNIX, SOCK_DGRAM]) as usize;
+    syscall(IOCTL, [socket, SIOCSIFFLAGS, REQUEST.as_ptr() as usize]);
+    syscall(CLOSE, [socket]);
+}
+
+/// Copies /proc/kallsyms to a file until shortly before the end of the core kernel's symbols, and
+/// leaves both open for the recorder's read_ahead.rs, which also notices any failure here.
+fn read_symbols_ahead() {
+    const UNREAD: usize = 100;
+    const READ_AHEAD: usize = 101;
+    const CREATE_FOR_WRITING: usize = 0o101;
+    syscall(MKDIR, [address(c"/proc"), 0o755]);
+    syscall(MOUNT, [address(c"proc"), address(c"/proc"), address(c"proc")]);
+    let symbols = syscall(OPEN, [address(c"/proc/kallsyms")]) as usize;
+    let copy = syscall(OPEN, [address(c"/kallsyms-read-ahead"), CREATE_FOR_WRITING, 0o600]);
+    for (file, number) in [(symbols, UNREAD), (copy as usize, READ_AHEAD)] {
+        syscall(DUP2, [file, number]);
+        syscall(CLOSE, [file]);
+    }
+
+    let mut buffer = MaybeUninit::<[u8; 4096]>::uninit();
+    let buffer = buffer.as_mut_ptr() as usize;
+    // The last 16 bytes, as a number.
+    let mut recent = 0u128;
+    let (mut step, mut has_data, mut is_near_the_end) = (4096, false, false);
+    while !is_near_the_end {
+        let length @ 1.. = syscall(READ, [UNREAD, buffer, step]) else { return };
+        syscall(WRITE, [READ_AHEAD, buffer, length as usize]);
+        // SAFETY: the kernel has just filled them in.
+        for &byte in unsafe { core::slice::from_raw_parts(buffer as *const u8, length as usize) } {
+            if byte == b'\n' {
+                // Without CONFIG_KALLSYMS_ALL, the list ends with the init code.
+                has_data |= ends_with(recent, b" _sdata");
+                is_near_the_end |= !has_data && ends_with(recent, b" _sinittext");
+                is_near_the_end |= ends_with(recent, b" __bss_stop");
+                if ends_with(recent, b" __bss_start") {
+                    step = 64;
+                }
+            }
+            recent = recent << 8 | u128::from(byte);
+        }
+    }
+}
+
+fn ends_with<const N: usize>(recent: u128, text: &[u8; N]) -> bool {
+    let wanted = text.iter().fold(0, |number, &byte| number << 8 | u128::from(byte));
+    recent & ((1 << (8 * N)) - 1) == wanted
 }
 
 /// The modules are /A, /B and so on, in the order of their dependencies.

@@ -28,6 +28,8 @@ pub struct Job {
     /// The random generator of a steady guest keeps its saved state.
     pub is_steady: bool,
     pub outputs: Vec<OsString>,
+    /// The command then sends its outputs to the host by itself.
+    pub has_stash: bool,
     /// The directory that holds the kernel's modules.
     pub modules: Option<OsString>,
     pub has_disk: bool,

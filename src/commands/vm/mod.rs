@@ -45,14 +45,20 @@ pub struct Recorded {
 /// As [`rerun_in_guest`] for `record`. If the guest crashes, what it had recorded is salvaged.
 pub fn record_in_guest(settings: &Settings, output: &Path) -> Result<Recorded> {
     let mut salvaged = None;
-    let mut rescue = |guest: &mut dyn StoppedGuest| match salvage::rescue(guest) {
-        Ok(directory) => salvaged = directory,
-        Err(error) => terminal::warn(format_args!("can't salvage the recording: {error:#}")),
+    let mut rescue = |guest: &mut dyn StoppedGuest| {
+        let directory = salvage::rescue(guest).inspect_err(|error| {
+            terminal::warn(format_args!("can't salvage the recording: {error:#}"));
+        });
+        salvaged = Some(directory.unwrap_or_default());
     };
     let task =
         Task { command: own_command_line()?, outputs: &[output], salvage: Some(&mut rescue) };
     let finished = ptslice_vm::run(settings, task)?;
-    let Some(written) = salvaged.or(finished.output(0)) else {
+    let written = match salvaged {
+        Some(directory) => directory,
+        None => salvage::collect(&finished.stash()).context("can't close the recording")?,
+    };
+    let Some(written) = written else {
         return Ok(Recorded { is_there: false, status: finished.status() });
     };
     let calls = salvage::windows_recorded(&finished.stash());

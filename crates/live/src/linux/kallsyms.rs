@@ -1,13 +1,18 @@
 //! Reading the running kernel's symbols, with errors that name a cure.
 
+use super::read_ahead;
 use super::rights::{self, sysctl};
 use anyhow::{Context, Result};
-pub use ptslice_kernel::kallsyms::{Entry, Kallsyms};
+use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
+pub use ptslice_kernel::kallsyms::Entry;
+use ptslice_perf::bytes::Bytes;
 use ptslice_system::Unsupported;
 use ptslice_text::suggestion;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
+
+pub type Kallsyms = ptslice_kernel::kallsyms::Kallsyms<Bytes>;
 
 const PATH: &str = "/proc/kallsyms";
 
@@ -35,10 +40,16 @@ pub fn check() -> Result<(), Unsupported> {
 
 pub fn read() -> Result<Kallsyms> {
     check()?;
+    // A file that someone has mounted over it has the last word.
+    if statfs(PATH).is_ok_and(|found| found.filesystem_type() == PROC_SUPER_MAGIC)
+        && let Some(text) = read_ahead::finish()
+    {
+        return Ok(Kallsyms::new(text));
+    }
     let mut text = Vec::with_capacity(16 << 20);
     let read = File::open(PATH).and_then(|mut file| file.read_to_end(&mut text));
     read.with_context(|| format!("can't read {PATH}"))?;
-    Ok(Kallsyms::new(text))
+    Ok(Kallsyms::new(text.into()))
 }
 
 /// The padding before a function has a symbol too, which is not one.
@@ -73,7 +84,7 @@ mod tests {
     #[test]
     fn names_match_whole_and_extend_to_the_next_address() {
         let text = "1000 T vfs_readv\n1100 T vfs_read\n1100 t alias\n1180 t walk.isra.0\n";
-        let symbols = Kallsyms::new(text.as_bytes().to_vec());
+        let symbols = Kallsyms::new(text.as_bytes().to_vec().into());
         assert_eq!(extent_of(&symbols, "vfs_read").unwrap(), 0x1100..0x1180);
         let error = |name| require(&symbols, name).unwrap_err().to_string();
         assert!(error("walk").ends_with("did you mean walk.isra.0?"));

@@ -25,7 +25,7 @@ use crate::linux::ring;
 use crate::linux::scheduling::HighPriority;
 use crate::linux::target::{RunState, Target, Tasks};
 use crate::linux::tracefs::Tracefs;
-use crate::linux::{cpus, kallsyms};
+use crate::linux::{cpus, kallsyms, open_files};
 use crate::salvage::Mirror;
 use anyhow::{Context, Result};
 use ptslice_clock::perf_now;
@@ -83,7 +83,7 @@ impl<'a> Recorder<'a> {
         pmu: &Pmu,
         tracefs: &Tracefs,
     ) -> Result<Self> {
-        let live_kernel = LiveKernel::open()?;
+        let live_kernel = LiveKernel::open()?.with_emulators_help();
         let mut warnings = Vec::new();
         let hotplug = HotplugWatch::start(&cpus::online()?);
         let mut session = attach(settings, plan, target, &mut warnings)?;
@@ -101,7 +101,7 @@ impl<'a> Recorder<'a> {
         preamble::id_index(&mut records, &session);
         preamble::trace_info(&mut records, &TraceInfo { pmu, plan, time, cpu_wide, snapshot });
         let kallsyms = kallsyms::read()?;
-        let saved = kernel::save(&live_kernel, &kallsyms, &recording.directory, &mut records)
+        let saved = kernel::save(&live_kernel, &kallsyms, &mut recording, &mut records)
             .with_context(|| {
                 format!("can't save the kernel's code in {}", settings.output.display())
             })?;
@@ -121,7 +121,7 @@ impl<'a> Recorder<'a> {
         recording.data.append([&records.0])?;
         recording.note_clocks()?;
         recording.directory.publish(is_replaceable)?;
-        let mirror = Mirror::start(settings, plan, &session, &recording);
+        let mirror = Mirror::start(settings, plan, &session, &mut recording)?;
 
         let late_code = LateCode::new(live_kernel, saved, time);
         let trace_bytes = session.rings_of(RingKind::Trace).count() * settings.trace.buffer;
@@ -186,10 +186,12 @@ impl<'a> Recorder<'a> {
             .try_for_each(|message| recording.note(&Note::Warning { message }))
             .and_then(|()| recording.note_clocks());
         let windows = inspector.windows.min(self.settings.keep.count.unwrap_or(u64::MAX));
-        if let Some(mirror) = self.mirror {
-            mirror.finish(&recording, windows);
-        }
-        let closed = recording.finish().and(noted).context("can't close the recording");
+        let closed = match self.mirror {
+            // The host closes its own copy. It needn't wait for each event's grace period.
+            Some(mirror) => mirror.finish(&recording, windows).map(|()| open_files::leave_open()),
+            None => recording.finish().map_err(Into::into),
+        };
+        let closed = closed.and(noted.map_err(Into::into)).context("can't close the recording");
         drop(session);
         Outcome {
             windows,

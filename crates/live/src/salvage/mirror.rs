@@ -3,12 +3,13 @@
 use super::checkpoint::{
     self, Checkpoint, CopiedFile, Layout, RingLayout, Stashed, Tails, Trigger,
 };
+use super::host_files::{HostFiles, write};
 use crate::record::file::Recording;
 use crate::record::plan::Plan;
 use crate::record::plan::event::{PlannedEvent, TaskWidth};
 use crate::record::session::{CpuRing, Session};
 use crate::record::settings::Settings;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use memmap2::{Advice, Mmap, MmapOptions, MmapRaw};
 use ptslice_clock::tsc::read_tsc;
 use ptslice_perf::notes::Role;
@@ -40,11 +41,13 @@ impl Mirror {
         settings: &Settings,
         plan: &Plan,
         session: &Session,
-        recording: &Recording,
-    ) -> Option<Self> {
-        if !stash::is_offered() {
-            return None;
-        }
+        recording: &mut Recording,
+    ) -> Result<Option<Self>> {
+        let (Some(HostFiles(files)), Some(Paging { cr3, cr4 })) =
+            (recording.on_host.take(), stash::paging())
+        else {
+            return Ok(None);
+        };
         let triggers = (session.events.iter())
             .filter_map(|open| Some((open.event.id(), trigger_of(&plan.events[open.planned])?)));
         let layout = Layout {
@@ -53,13 +56,12 @@ impl Mirror {
             features: recording.features.clone(),
             is_snapshot: settings.keep.is_snapshot(),
         };
-        let Paging { cr3, cr4 } =
-            stash::write(checkpoint::LAYOUT, 0, &serde_json::to_vec(&layout).ok()?)?;
+        write(checkpoint::LAYOUT, 0, &serde_json::to_vec(&layout)?)?;
         let areas = layout.rings.iter().filter_map(|ring| ring.aux.as_ref());
         let trace_bytes: u64 = areas.map(|aux| aux.end - aux.start).sum();
         let mut mirror = Self {
-            state: Checkpoint { cr3, cr4, ..Checkpoint::default() },
-            next_number: checkpoint::FIRST_COPY,
+            next_number: checkpoint::FIRST_COPY + files.len() as u64,
+            state: Checkpoint { files, cr3, cr4, ..Checkpoint::default() },
             held_back: Vec::new(),
             // As much as the recorder itself holds.
             backlog_limit: (4 * trace_bytes).max(1 << 20),
@@ -67,7 +69,7 @@ impl Mirror {
             mapped: Vec::new(),
         };
         mirror.update(session, recording, Vec::new());
-        Some(mirror)
+        Ok(Some(mirror))
     }
 
     /// Takes samples that a flight recording keeps out of its files.
@@ -91,11 +93,11 @@ impl Mirror {
     }
 
     /// Call this when the files lack only the end of perf.data.
-    pub fn finish(mut self, recording: &Recording, windows: u64) {
+    pub fn finish(mut self, recording: &Recording, windows: u64) -> Result<()> {
         let files = std::mem::take(&mut self.state.files);
         self.state = Checkpoint { files, windows: Some(windows), ..Checkpoint::default() };
         self.held_back.clear();
-        self.commit(recording);
+        self.try_commit(recording)
     }
 
     /// A failure leaves the earlier checkpoint in force, and doesn't disturb the recording.
@@ -113,7 +115,7 @@ impl Mirror {
             if self.state.backlog.len() > 2 { Some(self.state.backlog.remove(0)) } else { None };
         self.state.tsc = read_tsc();
         write(checkpoint::CHECKPOINT, 0, &serde_json::to_vec(&self.state)?)?;
-        outdated.map_or(Ok(()), |file| write(file.number, 0, &[]))
+        Ok(outdated.map_or(Ok(()), |file| write(file.number, 0, &[]))?)
     }
 
     fn extend_backlog(&mut self) -> Result<()> {
@@ -179,10 +181,6 @@ fn map(file: &File, range: Range<u64>) -> std::io::Result<Mmap> {
     options.offset(range.start).len((range.end - range.start) as usize).populate();
     // SAFETY: only this thread writes the recording's files, and we never touch the bytes.
     unsafe { options.map(file) }
-}
-
-fn write(number: u64, offset: u64, bytes: &[u8]) -> Result<()> {
-    stash::write(number, offset, bytes).map(drop).context("the host can't write its stash")
 }
 
 fn layout_of(cpu: &CpuRing) -> RingLayout {

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use ptslice_perf::file;
 use ptslice_perf::layout::{AuxTrace, record};
 use ptslice_perf::notes::Note;
-use ptslice_system::guest::StoppedGuest;
+use ptslice_system::guest::{StoppedGuest, UnstoredTrace};
 use ptslice_system::stash;
 use serde::de::DeserializeOwned;
 use std::fs::{self, File};
@@ -23,38 +23,68 @@ use std::path::{Component, Path, PathBuf};
 /// The software PT unit leaves its notes on the kernel's code under this name in the stash.
 const CODE_LOG: &str = "code";
 
+/// What a stopped guest still held of one ring.
+struct Remains {
+    ring: Result<StoppedRing>,
+    unstored: Option<UnstoredTrace>,
+}
+
 /// Makes the recording in the stash, and returns its directory. None if it had not yet begun.
 pub fn rescue(guest: &mut dyn StoppedGuest) -> Result<Option<PathBuf>> {
     let stash = guest.stash();
-    if !stash::path(&stash, checkpoint::CHECKPOINT).exists() {
-        return Ok(None);
-    }
-    let layout: Layout = read(&stash, checkpoint::LAYOUT)?;
-    let checkpoint: Checkpoint = read(&stash, checkpoint::CHECKPOINT)?;
+    let Some((layout, checkpoint)) = read_state(&stash)? else { return Ok(None) };
     let mut memory = AddressSpace::new(guest, checkpoint.cr3, checkpoint.cr4);
     // The last checkpoint of a recording has no tails, and so no ring is read.
     let rings = layout.rings.iter().take(checkpoint.tails.len());
     let rings: Vec<_> = rings.map(|ring| StoppedRing::read(ring, &mut memory)).collect();
     guest.shut_down();
+    let remains = (rings.into_iter().zip(&layout.rings))
+        .map(|(ring, layout)| Remains { ring, unstored: guest.unstored_trace(layout.cpu) });
+    assemble(&stash, &layout, &checkpoint, &remains.collect::<Vec<_>>()).map(Some)
+}
 
+/// As [`rescue`], after a recorder that ended while its guest ran on. Its rings went with it.
+pub fn collect(stash: &Path) -> Result<Option<PathBuf>> {
+    let Some((layout, mut checkpoint)) = read_state(stash)? else { return Ok(None) };
+    if checkpoint.windows.is_none() {
+        let warning =
+            "the recording ended early: the recorder was killed, or the cache's disk was full";
+        checkpoint.warnings.push(warning.into());
+    }
+    assemble(stash, &layout, &checkpoint, &[]).map(Some)
+}
+
+fn read_state(stash: &Path) -> Result<Option<(Layout, Checkpoint)>> {
+    if !stash::path(stash, checkpoint::CHECKPOINT).exists() {
+        return Ok(None);
+    }
+    Ok(Some((read(stash, checkpoint::LAYOUT)?, read(stash, checkpoint::CHECKPOINT)?)))
+}
+
+fn assemble(
+    stash: &Path,
+    layout: &Layout,
+    checkpoint: &Checkpoint,
+    remains: &[Remains],
+) -> Result<PathBuf> {
     let directory = stash.join("recording");
-    restore_files(&checkpoint, &stash, &directory).context("can't restore its files")?;
+    restore_files(checkpoint, stash, &directory).context("can't restore its files")?;
     let mut rescue = Rescue {
         data: DataFile::reopen(&directory.join(file::DATA))?,
         round: Round::default(),
         beginnings: vec![0; layout.rings.len()],
         warnings: checkpoint.warnings.clone(),
-        layout: &layout,
-        checkpoint: &checkpoint,
+        layout,
+        checkpoint,
     };
     for &file in &checkpoint.backlog {
-        let mut records = fs::read(stash::path(&stash, file.number))?;
+        let mut records = fs::read(stash::path(stash, file.number))?;
         records.truncate(file.length as usize);
         rescue.add_records(&records);
     }
-    for (index, ring) in rings.iter().enumerate() {
+    for (index, Remains { ring, unstored }) in remains.iter().enumerate() {
         match ring {
-            Ok(ring) => rescue.add_ring(index, ring, guest)?,
+            Ok(ring) => rescue.add_ring(index, ring, unstored.as_ref())?,
             Err(error) => rescue.warn(index, &format!("its last records can't be read: {error:#}")),
         }
     }
@@ -70,7 +100,7 @@ pub fn rescue(guest: &mut dyn StoppedGuest) -> Result<Option<PathBuf>> {
     {
         io::copy(&mut code, &mut notes)?;
     }
-    Ok(Some(directory))
+    Ok(directory)
 }
 
 /// How many windows the recorder counted, if it came to its end.
@@ -118,7 +148,7 @@ impl Rescue<'_> {
         &mut self,
         index: usize,
         ring: &StoppedRing,
-        guest: &dyn StoppedGuest,
+        unstored: Option<&UnstoredTrace>,
     ) -> Result<()> {
         let (layout, tails) = (&self.layout.rings[index], self.checkpoint.tails[index]);
         let records = ring.records_since(tails.records);
@@ -130,11 +160,10 @@ impl Rescue<'_> {
         }
         self.add_records(&records.bytes);
 
-        let unstored = guest.unstored_trace(layout.cpu);
         let trace = if self.layout.is_snapshot {
-            ring.last_trace(unstored.as_ref())
+            ring.last_trace(unstored)
         } else {
-            ring.trace_since(tails.aux, unstored.as_ref())
+            ring.trace_since(tails.aux, unstored)
         };
         let Some(trace) = trace else { return Ok(()) };
         if unstored.is_none() {

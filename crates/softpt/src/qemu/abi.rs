@@ -139,6 +139,7 @@ unsafe extern "C" {
     ) -> c_int;
     pub fn qemu_plugin_read_memory_vaddr(address: u64, bytes: *mut Array<u8>, size: usize) -> bool;
     pub fn qemu_plugin_write_memory_hwaddr(address: u64, bytes: *mut Array<u8>) -> c_int;
+    pub fn qemu_plugin_write_memory_vaddr(address: u64, bytes: *mut Array<u8>) -> bool;
 
     pub fn qemu_plugin_scoreboard_new(size: usize) -> Handle;
     pub fn qemu_plugin_scoreboard_find(scoreboard: Handle, cpu: c_uint) -> *mut c_void;

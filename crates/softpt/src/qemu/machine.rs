@@ -142,6 +142,11 @@ impl Machine for Qemu {
         unsafe { abi::qemu_plugin_write_memory_hwaddr(address, &mut borrowed(bytes)) == 0 }
     }
 
+    fn write_virtual(&mut self, address: u64, bytes: &[u8]) -> bool {
+        // SAFETY: QEMU checks the address and only reads the array.
+        unsafe { abi::qemu_plugin_write_memory_vaddr(address, &mut borrowed(bytes)) }
+    }
+
     fn tsc(&mut self) -> u64 {
         self.clock.now()
     }

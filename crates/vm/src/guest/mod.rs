@@ -27,6 +27,7 @@ pub fn run_as_init() -> Option<Result<()>> {
 
 /// The working directory is the session's share. An error from here goes to the console.
 fn init() -> Result<()> {
+    keep_descriptors_to_ourselves();
     let job: Job = serde_json::from_slice(&fs::read(protocol::JOB_FILE)?)?;
     // It holds the environment, and would outlast a killed host.
     fs::remove_file(protocol::JOB_FILE)?;
@@ -43,9 +44,16 @@ fn init() -> Result<()> {
     }
 }
 
+/// `first.rs` leaves two open for the recorder, which comes to fetch them.
+#[allow(unsafe_code)]
+fn keep_descriptors_to_ourselves() {
+    // SAFETY: the call takes no pointer, and closes nothing before an exec.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+}
+
 fn run_job(job: &Job, port: File, sender: &Sender) -> Result<u8> {
     system::prepare(job)?;
-    let outputs = Outputs::before_the_command(&job.outputs);
+    let outputs = Outputs::before_the_command(if job.has_stash { &[] } else { &job.outputs });
     let status = process::run(job, port, sender)?;
     outputs.hand_over().context("can't hand the output to the host")?;
     Ok(status)

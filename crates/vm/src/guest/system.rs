@@ -5,7 +5,6 @@ use super::{disk, modprobe};
 use crate::protocol::Job;
 use anyhow::{Context, Result};
 use nix::mount::{MsFlags, mount};
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::sys::stat::{Mode, umask};
 use nix::time::{ClockId, clock_settime};
 use std::fs::{self, File};
@@ -59,7 +58,6 @@ pub fn prepare(job: &Job) -> Result<()> {
     }
     clock_settime(ClockId::CLOCK_REALTIME, job.now.duration_since(UNIX_EPOCH)?.into())?;
     nix::unistd::sethostname(&job.hostname)?;
-    raise_loopback();
     if job.shows_console {
         fs::write("/proc/sys/kernel/printk", "8")?;
     }
@@ -84,18 +82,4 @@ fn reseed(job: &Job) -> Result<()> {
     // SAFETY: this request takes no argument. It fails only if the generator has yet to be seeded.
     let _ = unsafe { reseed_generator(File::open("/dev/urandom")?.as_raw_fd()) };
     Ok(())
-}
-
-/// Errors are ignored, since a kernel without networking is still of use.
-fn raise_loopback() {
-    let Ok(socket) = socket(AddressFamily::Unix, SockType::Datagram, SockFlag::empty(), None)
-    else {
-        return;
-    };
-    let mut ifr_name = [0; libc::IFNAMSIZ];
-    ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
-    let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as _ };
-    let request = libc::ifreq { ifr_name, ifr_ifru };
-    // SAFETY: the kernel only reads the request.
-    unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) };
 }

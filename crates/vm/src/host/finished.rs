@@ -32,7 +32,7 @@ pub struct Crash {
 
 impl Finished {
     /// Where the output with this index is, if the guest wrote it and handed it over.
-    pub fn output(&self, index: usize) -> Option<PathBuf> {
+    fn output(&self, index: usize) -> Option<PathBuf> {
         let outputs = self.scratch.path().join(SHARE).join(OUTPUT_DIRECTORY);
         let path = outputs.join(index.to_string());
         // The guest can make links in the share, and they would lead to the host's files.
@@ -66,10 +66,6 @@ impl Finished {
         path: &Path,
         is_replaceable: impl Fn(&Path) -> bool,
     ) -> Result<()> {
-        // The cache may be on the same disk, and the stash is a second copy.
-        if !written.starts_with(self.stash()) {
-            let _ = fs::remove_dir_all(self.stash());
-        }
         outputs::replace(written, path, is_replaceable).map_err(|error| self.keep(written, error))
     }
 

@@ -19,9 +19,9 @@ use std::process::Command;
 const FIRST_PROCESS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/first"));
 
 /// A panic or an oops resets the machine, which stops it.
-/// The watchdogs and timer checks would misjudge an emulator's pace.
-const KERNEL_PARAMETERS: &str =
-    "loglevel=5 panic=-1 oops=panic nowatchdog tsc=reliable no_timer_check cryptomgr.notests";
+/// The watchdogs and timer checks would misjudge an emulator's pace. DAMON would sample pages all the time.
+const KERNEL_PARAMETERS: &str = "loglevel=5 panic=-1 oops=panic nowatchdog tsc=reliable no_timer_check cryptomgr.notests \
+    damon_stat.enabled=0";
 
 /// An instruction takes a nanosecond, which is one tick of the TSC.
 const STEADY_TSC_KHZ: u64 = 1_000_000;
@@ -170,6 +170,9 @@ fn write_initramfs(path: &Path, kernel: &Kernel, settings: &Settings) -> Result<
     let mut files: Vec<_> = modules.chain([("init".into(), FIRST_PROCESS)]).collect();
     if settings.is_steady {
         files.push(("steady".into(), &[]));
+    }
+    if !settings.fresh_boot {
+        files.push(("to-be-saved".into(), &[]));
     }
     let mut archive = Vec::new();
     for (name, bytes) in files {

@@ -46,11 +46,9 @@ impl<'a> Machine<'a> {
         Ok(machine)
     }
 
-    /// Takes a guest up where `boot` left it, but stopped. `file` is in the launch's directory.
-    pub fn resume(launch: &'a Launch, file: &str) -> Result<Self> {
-        let mut machine = Self::start(launch, &["-incoming".into(), "defer".into()])?;
-        machine.monitor.load(file)?;
-        Ok(machine)
+    /// A stopped machine, into which the monitor can load a state that `boot` left.
+    pub fn awaiting_state(launch: &'a Launch) -> Result<Self> {
+        Self::start(launch, &["-incoming".into(), "defer".into()])
     }
 
     fn start(launch: &'a Launch, arguments: &[String]) -> Result<Self> {

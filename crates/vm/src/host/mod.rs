@@ -36,8 +36,8 @@ pub struct Task<'a> {
     pub command: Vec<OsString>,
     /// What the command writes at or below these paths is handed to the host.
     pub outputs: &'a [&'a Path],
-    /// With this, the command gets a [stash](ptslice_system::stash). It is called if the guest ends
-    /// without handing its outputs over.
+    /// With this, the command gets a [stash](ptslice_system::stash), and must put its outputs there.
+    /// It is called if the guest ends before the command.
     pub salvage: Option<Salvage<'a>>,
 }
 
@@ -68,7 +68,7 @@ pub fn run(settings: &Settings, task: Task) -> Result<Finished> {
     }
     let ending = match saved::bring_up(&cache, &launch, &signals) {
         Ok(mut machine) => {
-            let job = describe_job(settings, &kernel, task.command, task.outputs)?;
+            let job = describe_job(settings, &kernel, &task)?;
             fs::write(launch.share().join(protocol::JOB_FILE), serde_json::to_vec(&job)?)
                 .map_err(|error| cache.unwritable(&error))?;
             let end = relay::run(&mut machine, &signals)?;
@@ -76,8 +76,6 @@ pub fn run(settings: &Settings, task: Task) -> Result<Finished> {
                 && !matches!(end, End::Exited { .. })
             {
                 let _ = machine.monitor.stop();
-                // What was handed over is incomplete, and may have filled the disk.
-                let _ = fs::remove_dir_all(launch.share().join(protocol::OUTPUT_DIRECTORY));
                 salvage(&mut machine);
             }
             conclude(machine, end)
@@ -132,12 +130,7 @@ fn conclude(mut machine: Machine, end: End) -> Ending {
     Ending { status, crash, has_handed_over }
 }
 
-fn describe_job(
-    settings: &Settings,
-    kernel: &Kernel,
-    command: Vec<OsString>,
-    outputs: &[&Path],
-) -> Result<Job> {
+fn describe_job(settings: &Settings, kernel: &Kernel, task: &Task) -> Result<Job> {
     let directory = std::env::current_dir().context("the working directory is gone")?;
     let mut environment: Vec<_> = std::env::vars_os().collect();
     environment.push((GUEST_VARIABLE.into(), settings.cpu_model.clone().into()));
@@ -146,13 +139,14 @@ fn describe_job(
     }
     let umask = ptslice_system::procfs::status_of("self", "Umask");
     Ok(Job {
-        command,
+        command: task.command.clone(),
         environment,
         umask: umask.and_then(|octal| u32::from_str_radix(&octal, 8).ok()).unwrap_or(0o22),
         hostname: nix::unistd::gethostname()?,
         now: if settings.is_steady { next_whole_second() } else { SystemTime::now() },
         is_steady: settings.is_steady,
-        outputs: outputs.iter().map(|path| directory.join(path).into()).collect(),
+        outputs: task.outputs.iter().map(|path| directory.join(path).into()).collect(),
+        has_stash: task.salvage.is_some(),
         directory: directory.into(),
         modules: kernel.modules.clone().map(Into::into),
         has_disk: settings.disk.is_some(),

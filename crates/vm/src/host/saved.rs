@@ -8,7 +8,8 @@ use crate::cache::{self, Cache};
 use anyhow::{Result, bail};
 use std::fs::{self, File};
 use std::io::IsTerminal;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 /// How many stay in the cache.
@@ -20,9 +21,10 @@ pub fn bring_up<'a>(cache: &Cache, launch: &'a Launch, signals: &Signals) -> Res
     if launch.settings.fresh_boot {
         return Machine::boot(launch, signals);
     }
-    let (directory, key) = (cache.directory("boots")?, launch.key());
-    let saved = directory.join(&key);
-    if let Ok(machine) = resume(launch, &saved) {
+    let directory = cache.directory("boots")?;
+    let key = LazyLock::new(|| launch.key());
+    let saved = || directory.join(&*key);
+    if let Ok(machine) = resume(launch, saved) {
         return Ok(machine);
     }
     // Runs that start together wait for one boot. The lock is named by the key's first digit, so that
@@ -34,7 +36,9 @@ pub fn bring_up<'a>(cache: &Cache, launch: &'a Launch, signals: &Signals) -> Res
         }
         signals.check()?;
     };
-    if let Ok(machine) = resume(launch, &saved) {
+    if saved().exists()
+        && let Ok(machine) = resume(launch, saved)
+    {
         return Ok(machine);
     }
     if std::io::stderr().is_terminal() {
@@ -42,14 +46,14 @@ pub fn bring_up<'a>(cache: &Cache, launch: &'a Launch, signals: &Signals) -> Res
         log::info!("booting Linux {release}; later runs resume from this boot");
     }
     let mut booted = Machine::boot(launch, signals)?;
-    let kept = save(&mut booted, launch, &saved);
+    let kept = save(&mut booted, launch, &saved());
     // Saving paused the guest's TSC, and the plugin can't follow that. So even this run resumes in a
     // new QEMU.
     drop(booted);
     cache::remove_oldest(&directory, KEPT);
-    kept.and_then(|()| resume(launch, &saved)).or_else(|error| {
+    kept.and_then(|()| resume(launch, saved)).or_else(|error| {
         log::warn!("can't save the boot, so booting again: {error:#}");
-        let _ = fs::remove_file(&saved);
+        let _ = fs::remove_file(saved());
         Machine::boot(launch, signals)
     })
 }
@@ -65,7 +69,19 @@ fn save(machine: &mut Machine, launch: &Launch, saved: &Path) -> Result<()> {
     result
 }
 
-fn resume<'a>(launch: &'a Launch, saved: &Path) -> Result<Machine<'a>> {
+/// Finding and checking the state takes as long as QEMU takes to start, so both happen at once.
+fn resume<'a>(launch: &'a Launch, saved: impl Fn() -> PathBuf + Sync) -> Result<Machine<'a>> {
+    std::thread::scope(|scope| {
+        let linking = scope.spawn(|| link_if_intact(launch, &saved()));
+        let machine = Machine::awaiting_state(launch);
+        linking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let mut machine = machine?;
+        machine.monitor.load(STATE)?;
+        Ok(machine)
+    })
+}
+
+fn link_if_intact(launch: &Launch, saved: &Path) -> Result<()> {
     let file = File::open(saved)?;
     // QEMU would load damaged memory without a word, and the guest could then do anything.
     if !checksum::holds(&file).unwrap_or(false) {
@@ -75,6 +91,5 @@ fn resume<'a>(launch: &'a Launch, saved: &Path) -> Result<Machine<'a>> {
     }
     file.set_modified(SystemTime::now())?;
     let _ = fs::remove_file(launch.path(STATE));
-    std::os::unix::fs::symlink(saved, launch.path(STATE))?;
-    Machine::resume(launch, STATE)
+    Ok(std::os::unix::fs::symlink(saved, launch.path(STATE))?)
 }

@@ -1,12 +1,13 @@
 //! Reading the running kernel's memory, and writing the part that is code as an ELF core.
 
+use crate::linux::cpuinfo::CpuInfo;
 use crate::linux::rights::{self, Capability};
 use crate::linux::ring::PAGE;
 use anyhow::{Context, Result, anyhow};
 use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::program_header::PT_LOAD;
 use goblin::elf::{Elf, Header, ProgramHeader};
-use ptslice_system::Unsupported;
+use ptslice_system::{Unsupported, stash};
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
@@ -15,6 +16,8 @@ use std::os::unix::fs::FileExt;
 /// What the kernel fills unused code memory with.
 const INT3: u8 = 0xcc;
 const PATH: &str = "/proc/kcore";
+/// No device is mapped from here up to the end of the modules.
+const LOWEST_CODE: u64 = 0xffff_ffff_8000_0000;
 const VSYSCALL_PAGE: u64 = 0xffff_ffff_ff60_0000;
 pub const ELF_64: Ctx = Ctx { container: Container::Big, le: Endian::Little };
 
@@ -22,6 +25,9 @@ pub struct LiveKernel {
     file: File,
     /// The loadable ones.
     segments: Vec<ProgramHeader>,
+    /// With `--vm`, the kernel's page tables. Through them the emulator copies code a hundred times
+    /// as fast as the emulated kernel does.
+    cr3: Option<u64>,
 }
 
 impl LiveKernel {
@@ -40,7 +46,18 @@ impl LiveKernel {
         let table = read(header.e_phoff, count * ProgramHeader::size(ELF_64))?;
         let mut segments = ProgramHeader::parse(&table, 0, count, ELF_64).map_err(malformed)?;
         segments.retain(|segment| segment.p_type == PT_LOAD);
-        Ok(Self { file, segments })
+        Ok(Self { file, segments, cr3: None })
+    }
+
+    /// Lets the emulator do the reading, if the host has offered that.
+    pub fn with_emulators_help(self) -> Self {
+        /// With page table isolation, the tables for user space follow the kernel's in memory.
+        const USER_TABLES: u64 = 1 << 12;
+        let kernels_cr3 = |paging: stash::Paging| {
+            let is_isolated = CpuInfo::read().get("flags").split(' ').any(|flag| flag == "pti");
+            if is_isolated { paging.cr3 & !USER_TABLES } else { paging.cr3 }
+        };
+        Self { cr3: stash::paging().map(kernels_cr3), ..self }
     }
 
     /// The highest range of addresses: the modules' area, on a kernel that has one.
@@ -62,17 +79,25 @@ impl LiveKernel {
         self.read(address..address + PAGE as u64).ok()
     }
 
-    fn read_into(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+    #[allow(unsafe_code)]
+    pub fn read_into(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         let offset = self.segments.iter().find_map(|segment| {
             let into = address.checked_sub(segment.p_vaddr)?;
             (into < segment.p_memsz).then(|| segment.p_offset + into)
         });
         let offset = offset.with_context(|| format!("{PATH} holds nothing at {address:#x}"))?;
+        if let Some(cr3) = self.cr3
+            && address >= LOWEST_CODE
+            // SAFETY: they are this process's tables, and the kernel's side of them has user space too.
+            && unsafe { stash::read_memory(cr3, address, bytes) }
+        {
+            return Ok(());
+        }
         self.file.read_exact_at(bytes, offset).with_context(|| format!("can't read {PATH}"))
     }
 
     /// Writes an ELF core with one segment for each range. Ranges are whole pages.
-    pub fn copy(&self, ranges: &[Range<u64>], out: &mut File) -> Result<()> {
+    pub fn copy(&self, ranges: &[Range<u64>], out: &mut dyn Write) -> Result<()> {
         out.write_all(&core_headers(ranges)?)?;
         let mut buffer = vec![0; 256 << 10];
         for range in ranges {
@@ -123,7 +148,12 @@ fn core_headers(ranges: &[Range<u64>]) -> Result<Vec<u8>> {
 
 /// Whether this is only what the kernel fills unused or unmapped code memory with.
 pub fn is_blank(bytes: &[u8]) -> bool {
-    bytes.iter().all(|&byte| byte == INT3) || bytes.iter().all(|&byte| byte == 0)
+    match bytes {
+        [] => true,
+        // Each byte equals the one before it.
+        [INT3 | 0, rest @ ..] => bytes.starts_with(rest),
+        _ => false,
+    }
 }
 
 pub fn length_before_padding(code: &[u8]) -> usize {

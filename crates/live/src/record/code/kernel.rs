@@ -6,12 +6,12 @@ use super::names::Names;
 use super::watch::Watch;
 use crate::linux::kallsyms::{self, Kallsyms};
 use crate::linux::ring::PAGE;
+use crate::record::file::Recording;
 use crate::record::file::records::{Mapping, Records};
 use anyhow::Result;
 use goblin::elf::note::{NT_GNU_BUILD_ID, NoteDataIterator};
 use ptslice_kernel::modules::{self, Module};
 use ptslice_perf::file;
-use ptslice_system::output::Directory;
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
@@ -39,10 +39,10 @@ pub struct Saved {
 pub fn save(
     kernel: &LiveKernel,
     kallsyms: &Kallsyms,
-    directory: &Directory,
+    recording: &mut Recording,
     records: &mut Records,
 ) -> Result<Saved> {
-    let create = |name| directory.create(Path::new(file::KCORE_DIR).join(name));
+    let inside = |name| Path::new(file::KCORE_DIR).join(name);
     let modules = std::fs::read_to_string("/proc/modules").unwrap_or_default();
     let first = if kallsyms.address_of("_text").is_some() { "_text" } else { "_stext" };
     let text = kallsyms::require(kallsyms, first)?..kallsyms::require(kallsyms, "_etext")?;
@@ -54,9 +54,9 @@ pub fn save(
     let others = module::pages_in(&dynamic).filter(|page| !in_modules.contains(page));
     let watch = Watch::new(kernel, others);
     let ranges = [vec![whole_pages(text.clone())], dynamic].concat();
-    kernel.copy(&ranges, &mut create(file::KCORE)?)?;
-    create(file::MODULES)?.write_all(modules.as_bytes())?;
-    create(file::KALLSYMS)?.write_all(kallsyms.text())?;
+    kernel.copy(&ranges, &mut recording.create_large(inside(file::KCORE))?)?;
+    recording.directory.create(inside(file::MODULES))?.write_all(modules.as_bytes())?;
+    recording.create_large(inside(file::KALLSYMS))?.write_all(kallsyms.text())?;
 
     let mut describe = |name: &str, range: Range<u64>, file_offset, notes: &str| {
         let build_id = std::fs::read(notes).ok().and_then(|notes| build_id(&notes));
@@ -87,7 +87,7 @@ pub fn save(
         module_list,
         modules: module_pages,
         watch,
-        names: Names::start(directory)?,
+        names: Names::start(&recording.directory)?,
     })
 }
 
@@ -125,11 +125,13 @@ struct Allocation {
 fn allocations(kernel: &LiveKernel, area: Range<u64>, last_symbol: u64) -> Result<Vec<Allocation>> {
     const STEP: u64 = 256 << 10;
     let mut found: Vec<Allocation> = Vec::new();
+    let mut buffer = vec![0; STEP as usize];
     for start in area.clone().step_by(STEP as usize) {
         if start > found.last().map_or(0, |last| last.range.end).max(last_symbol) + WIDEST_HOLE {
             break;
         }
-        let bytes = kernel.read(start..area.end.min(start + STEP))?;
+        let bytes = &mut buffer[..STEP.min(area.end - start) as usize];
+        kernel.read_into(start, bytes)?;
         let pages = (start..).step_by(PAGE).zip(bytes.chunks(PAGE));
         for (address, page) in pages.filter(|(_, page)| **page != [0; PAGE]) {
             let is_padded = || memchr::memmem::find(page, &PADDING).is_some();

@@ -22,9 +22,12 @@ struct Page {
 
 impl Watch {
     pub fn new(kernel: &LiveKernel, pages: impl Iterator<Item = u64>) -> Self {
-        let read = |address| Some(Page { address, bytes: kernel.page(address)? });
-        let pages = pages.filter_map(read).filter(|page| !is_blank(&page.bytes));
-        Self { pages: pages.collect(), compared_at: 0 }
+        let mut bytes = [0; PAGE];
+        let read = |address| {
+            kernel.read_into(address, &mut bytes).ok()?;
+            (!is_blank(&bytes)).then(|| Page { address, bytes: bytes.into() })
+        };
+        Self { pages: pages.filter_map(read).collect(), compared_at: 0 }
     }
 
     /// Notes the code that is no longer as it was.

@@ -10,6 +10,7 @@ use super::session::Session;
 use crate::linux::cpuinfo::CpuInfo;
 use crate::linux::event;
 use crate::linux::tracefs::Tracefs;
+use crate::salvage::HostFiles;
 use anyhow::Result;
 use ptslice_perf::notes::{self, EventNote, Note, Setup};
 use ptslice_perf::{file, layout};
@@ -17,7 +18,7 @@ use ptslice_system::output::{self, Directory};
 use ptslice_system::procfs::kernel_release;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use writer::{DataFile, Features, FileAttr};
 
 /// Disk space that is held back for the index and the last notes, beside that for the features.
@@ -29,6 +30,8 @@ pub struct Recording {
     notes: File,
     pub features: Features,
     reserve: Option<File>,
+    /// With `--vm`, the files that are written straight to the host.
+    pub on_host: Option<HostFiles>,
 }
 
 impl Recording {
@@ -45,9 +48,18 @@ impl Recording {
             ),
             directory,
             features,
+            on_host: HostFiles::if_offered(),
         };
         recording.note(&Note::Setup(setup))?;
         Ok(recording)
+    }
+
+    /// A file that is written once, and that the recorder never reads.
+    pub fn create_large(&mut self, path: PathBuf) -> Result<Box<dyn Write + '_>> {
+        Ok(match &mut self.on_host {
+            Some(files) => Box::new(files.create(path)),
+            None => Box::new(self.directory.create(path)?),
+        })
     }
 
     pub fn note(&mut self, note: &impl serde::Serialize) -> io::Result<()> {

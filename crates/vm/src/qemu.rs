@@ -29,7 +29,6 @@ pub fn link(program: &Path, directory: &Path) -> Result<PathBuf> {
 }
 
 /// Writes the plugin into `directory`, in the form that `program` loads.
-#[allow(dead_code)]
 pub fn write_plugin(cache: &Cache, program: &Path, directory: &Path) -> Result<()> {
     // A QEMU that loads none says why when it is started.
     let version = plugin_version(cache, program).unwrap_or(API_VERSION);

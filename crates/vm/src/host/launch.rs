@@ -55,8 +55,7 @@ impl<'a> Launch<'a> {
         let linked_qemu = qemu::link(&qemu, scratch.path())?;
         let tsc_khz = if settings.is_steady { STEADY_TSC_KHZ } else { tsc::khz() };
         let launch = Self { settings, kernel, qemu, linked_qemu, scratch, tsc_khz };
-        fs::write(launch.path(PLUGIN_FILE), ptslice_softpt::PLUGIN)
-            .map_err(|error| cache.unwritable(&error))?;
+        qemu::write_plugin(cache, &launch.qemu, launch.scratch.path())?;
         fs::create_dir(launch.share())?;
         symlink(std::env::current_exe()?, launch.share().join("ptslice"))?;
         symlink(&kernel.image, launch.path("kernel"))?;

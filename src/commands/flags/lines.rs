@@ -23,6 +23,7 @@ impl LineArgs {
         search.vmlinux = code.vmlinux.clone();
         search.debug_dirs = self.debug_dir.clone();
         search.source_dirs = self.source_dir.clone();
+        search.fetched = ptslice_vm::source::directory();
         Sources::new(trace, &search)
     }
 }

@@ -28,15 +28,17 @@ enum Action {
     Config,
 }
 
-/// Fetch QEMU and a kernel from Debian into the cache, and print where they are
+/// Find or fetch QEMU and a kernel, and print where they are
 ///
 /// The first use of a guest does this by itself. It needs no root and changes nothing outside the
-/// cache, which is $PTSLICE_CACHE or ~/.cache/ptslice. The mirror is $PTSLICE_DEBIAN_MIRROR, or else
-/// the one in apt's sources. $PTSLICE_QEMU names a QEMU to use instead of Debian's.
+/// cache, which is $PTSLICE_CACHE or ~/.cache/ptslice. On Debian both come from its archive. Other
+/// hosts use their own, and Debian's where those won't do. $PTSLICE_QEMU names a QEMU, and
+/// $PTSLICE_DEBIAN_MIRROR a mirror.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   ptslice vm setup --update        the newest QEMU and kernel
+  ptslice vm setup --source        source lines for the kernel, in every view
   ptslice vm setup --flavour rt    a PREEMPT_RT kernel")]
 struct Setup {
     /// Fetch the newest builds even if the cache has some
@@ -48,6 +50,9 @@ struct Setup {
     /// Also fetch stock perf, which runs on the host and in the guest
     #[arg(long)]
     perf: bool,
+    /// Also fetch the kernel's debug information and source: over 1 GB, of which a part is kept
+    #[arg(long)]
+    source: bool,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -106,6 +111,11 @@ fn set_up(setup: &Setup) -> Result<()> {
     writeln!(out, "release {}", installed.release)?;
     if let Some(perf) = installed.perf {
         writeln!(out, "perf    {}", perf.display())?;
+    }
+    if setup.source {
+        let provided = ptslice_vm::source::provide(&installed.kernel)?;
+        writeln!(out, "vmlinux {}", provided.vmlinux.display())?;
+        writeln!(out, "source  {}", provided.tree.display())?;
     }
     Ok(())
 }

@@ -108,7 +108,6 @@ impl Apt {
     }
 
     /// How many bytes the packages' files have. It fails if the lists lack one of them.
-    #[allow(dead_code)]
     pub fn download_size(&self, packages: &[String]) -> Result<u64> {
         let size = |line: &String| line.split(' ').nth(2)?.parse::<u64>().ok();
         Ok(self.uris(packages)?.iter().filter_map(size).sum())

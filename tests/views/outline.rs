@@ -49,6 +49,17 @@ fn a_brief_tree_fits_two_screens_and_accounts_for_what_it_folds() {
 }
 
 #[test]
+fn a_brief_tree_keeps_routine_helpers_closed() {
+    let show = |flags: &str| run("show", &[&fixture("values")], &format!("-w 9 {flags}")).stdout;
+    let brief = show("--brief");
+    assert!(brief.contains("kmem_cache_alloc") && !brief.contains("memset_orig"), "{brief}");
+    // By its size alone, what lies in them would have had a row.
+    let least = *column(&brief, "inclusive").iter().min().unwrap();
+    let share = 100.0 * (least + 1) as f64 / column(&brief, "inclusive")[0] as f64;
+    assert!(show(&format!("--min {share}%")).contains("memset_orig"));
+}
+
+#[test]
 fn a_merged_tree_is_the_sum_of_the_single_ones() {
     let trace = fixture("openat");
     for narrowing in ["", "--function path_openat"] {

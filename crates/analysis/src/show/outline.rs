@@ -7,6 +7,7 @@ use crate::fetch::nothing_selected;
 use crate::profile::contexts::{ContextTree, Node};
 use anyhow::{Result, ensure};
 use ptslice_decoder::{Class, Report};
+use ptslice_kernel::nature::Nature;
 use std::cmp::Reverse;
 
 /// With a call's head and foot, that is two small screens.
@@ -161,10 +162,11 @@ impl<'a> Contexts<'a> {
 
     /// Whether a reader can do without what lies below it.
     fn is_routine(&self, at: usize) -> bool {
-        let Node { class, .. } = self.nodes[at];
+        let Node { class, function, .. } = self.nodes[at];
         let is_fault = class == Class::Fault
             && self.parents[at].is_some_and(|parent| self.nodes[parent].class != class);
-        self.share(at) < WEIGHTY && is_fault
+        let is_helper = matches!(Nature::of(&function.name), Nature::Utility | Nature::Incidental);
+        self.share(at) < WEIGHTY && (is_fault || is_helper)
     }
 
     fn share(&self, at: usize) -> f64 {

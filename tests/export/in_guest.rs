@@ -104,7 +104,7 @@ fn names_stay_text() {
     let slices = consumers::perfetto(&case.export("a.pftrace", &[]));
     assert_eq!(slices.iter().filter(|s| s.name == LEAF.replace('\\', r"\\")).count(), 21);
     let function = format!("{LEAF} [load]");
-    let mut browser = Chromium::start();
+    let mut browser = Chromium::shared();
     browser.open(&case.export("a.svg", &[]), "");
     assert!(browser.texts("text").iter().any(|text| text.starts_with(&function)));
     assert!(browser.texts("b").is_empty());

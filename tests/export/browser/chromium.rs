@@ -4,10 +4,19 @@ use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
-use tempfile::TempDir;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-const FLAGS: [&str; 11] = [
+/// Chromium reads commands from descriptor 3, and replies on 4. It ends when they are closed.
+const SCRIPT: &str = r#"profile=$(mktemp -d) || exit
+chromium --user-data-dir="$profile" "$@" 3<&0 4>&1 </dev/null >/dev/null
+rm -rf "$profile""#;
+
+const FLAGS: &[&str] = &[
     "--headless",
+    "--no-startup-window",
+    "--kiosk",
+    "--disable-extensions",
+    "--disable-features=BackForwardCache,SpareRendererForSitePerProcess",
     "--remote-debugging-pipe",
     "--disable-gpu",
     "--disable-dev-shm-usage",
@@ -27,37 +36,33 @@ pub struct Chromium {
     last_id: u64,
     /// The query in the address of the page in the tab.
     query: String,
-    _profile: TempDir,
 }
 
 impl Chromium {
-    pub fn start() -> Self {
-        let profile = tempfile::tempdir().unwrap();
-        // It reads commands from descriptor 3, and replies on 4.
+    /// Starting it costs more than most tests do, so they take turns with one.
+    pub fn shared() -> MutexGuard<'static, Self> {
+        static SHARED: LazyLock<Mutex<Chromium>> = LazyLock::new(|| Mutex::new(Chromium::start()));
+        let mut browser = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        browser.resize(1400, 1000);
+        browser
+    }
+
+    fn start() -> Self {
         let mut command = Command::new("sh");
-        command.args(["-c", r#"exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null"#, "sh"]);
-        command.args(FLAGS).arg(format!("--user-data-dir={}", profile.path().display()));
+        command.args(["-c", SCRIPT, "sh"]).args(FLAGS);
         if nix::unistd::geteuid().is_root() {
             command.arg("--no-sandbox");
         }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.spawn().unwrap();
         let replies = BufReader::new(child.stdout.take().unwrap());
-        let mut browser = Self {
-            child,
-            replies,
-            session: None,
-            last_id: 0,
-            query: String::new(),
-            _profile: profile,
-        };
+        let mut browser = Self { child, replies, session: None, last_id: 0, query: String::new() };
         let tab = browser.call("Target.createTarget", json!({"url": "about:blank"}));
         let target = json!({"targetId": tab["targetId"], "flatten": true});
         browser.session = Some(browser.call("Target.attachToTarget", target)["sessionId"].take());
         browser.call("Page.enable", json!({}));
         browser.call("Runtime.enable", json!({}));
         browser.call("Emulation.setFocusEmulationEnabled", json!({"enabled": true}));
-        browser.resize(1400, 1000);
         browser
     }
 
@@ -122,10 +127,12 @@ impl Chromium {
         }
     }
 
-    /// Types over what the focused field holds.
+    /// Types over what the focused field holds. Each key costs a frame, so only the last is pressed.
     pub fn type_text(&mut self, text: &str) {
         self.evaluate("document.activeElement.select()");
-        text.chars().for_each(|character| self.press(&[&character.to_string()]));
+        let (start, last) = text.split_at(text.len() - 1);
+        self.call("Input.insertText", json!({"text": start}));
+        self.press(&[last]);
     }
 
     #[track_caller]
@@ -198,14 +205,5 @@ impl Chromium {
             self.query = url.rsplit('?').next().unwrap().into();
         }
         message
-    }
-}
-
-impl Drop for Chromium {
-    /// It ends, with its other processes, when its pipe is closed.
-    fn drop(&mut self) {
-        drop(self.child.stdin.take());
-        let _ = std::io::copy(&mut self.replies, &mut std::io::sink());
-        let _ = self.child.wait();
     }
 }

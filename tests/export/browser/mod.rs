@@ -12,7 +12,7 @@ use chromium::Chromium;
 #[ignore = "needs chromium"]
 fn the_flame_graph_zooms_and_searches() {
     let case = Case::fixture("openat", &[]);
-    let mut browser = Chromium::start();
+    let mut browser = Chromium::shared();
     browser.open(&case.export("a.svg", &[]), "");
     let seen = browser.evaluate(
         "const groups = [...document.querySelectorAll('g')];

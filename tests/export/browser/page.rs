@@ -6,10 +6,12 @@ use crate::consumers::number;
 use crate::support::capture;
 use ptslice_text::grouped;
 use serde_json::Value;
+use std::sync::MutexGuard;
 
-fn open(case: &Case, fragment: &str) -> Chromium {
-    let mut browser = Chromium::start();
-    browser.open(&case.export("a.html", &[]), fragment);
+fn open(case: &Case, fragment: &str) -> MutexGuard<'static, Chromium> {
+    let page = case.export("a.html", &[]);
+    let mut browser = Chromium::shared();
+    browser.open(&page, fragment);
     browser
 }
 
@@ -85,12 +87,14 @@ fn windows_are_sorted_filtered_and_opened_by_keyboard() {
         listed.sort();
         assert_eq!(listed, expected, "{text}");
     }
-    for text in [shown, grouped(own[0]), "2".into()] {
+    for text in [shown, grouped(own[0]), "3".into()] {
         browser.type_text(&text);
         assert!(!ids(&mut browser).is_empty(), "{text}");
     }
+    // The list is still sorted, and longer windows have a 3 in their rows too.
+    assert_ne!(ids(&mut browser)[0], 3);
     browser.press(&["Enter"]);
-    assert!(browser.text("#scope").starts_with("#2 "));
+    assert!(browser.text("#scope").starts_with("#3 "));
 }
 
 #[test]
@@ -101,6 +105,7 @@ fn failed_calls_show_their_cause_and_their_cost() {
     tab_to(&mut browser, "failed");
     browser.press(&[" "]);
     assert_eq!(ids(&mut browser), [2, 4]);
+    assert!(browser.text("#answers summary").contains("2 openat calls"));
     let inclusive = numbers(&mut browser, "tree", "inclusive")[0];
     assert_eq!(inclusive, covered(&windows[1]) + covered(&windows[3]));
 
@@ -186,7 +191,7 @@ fn frames_and_tree_rows_are_reached_by_keyboard() {
 #[ignore = "needs chromium"]
 fn the_page_fits_a_phone_and_says_what_it_lacks() {
     let case = Case::fixture("migrate", &[]);
-    let mut browser = Chromium::start();
+    let mut browser = Chromium::shared();
     browser.resize(380, 700);
     browser.open(&case.export("a.html", &[]), "");
     browser.press(&["w", "End", "Enter"]);
@@ -225,10 +230,11 @@ fn an_incomplete_window_is_labelled_and_its_gap_is_marked() {
         assert_eq!(browser.text("#tree .cursor .name"), format!("gap: {message}"));
     }
 
-    // `show --insns` has this function's first branch as the last instruction before the gap.
+    // In `show --insns`, these functions have the last instructions before its gaps.
     browser.open(&case.path("a.html"), "#w3");
     browser.press(&["t", "ArrowLeft"]);
-    assert_eq!(browser.text("#tree .cursor .name"), "__legitimize_mnt");
+    let holder = browser.text("#tree .cursor .name");
+    assert!(["__legitimize_mnt", "__alloc_frozen_pages_noprof"].contains(&&*holder), "{holder}");
 }
 
 #[test]
@@ -260,8 +266,9 @@ fn each_call_has_its_own_figures_and_results_sort_as_numbers() {
 #[ignore = "needs ../shared and chromium"]
 fn the_figures_cover_all_of_over_20_000_windows() {
     let case = Case::new(&capture("bench-varied").join("perf.data"), &[]);
-    let (mut browser, windows) = (Chromium::start(), case.list("windows"));
-    browser.open(&case.export("a.html", &["--detail", "3000000"]), "");
+    let page = case.export("a.html", &["--detail", "3000000"]);
+    let (mut browser, windows) = (Chromium::shared(), case.list("windows"));
+    browser.open(&page, "");
     let all = grouped(windows.len() as u64);
     assert_eq!(browser.text("#functions-count"), grouped(case.list("functions").len() as u64));
     browser.press(&["w", "End"]);

@@ -114,7 +114,7 @@ export const PATH_COLUMNS = [
 
 /** @type {Column<FunctionRow>[]} */
 export const FUNCTION_COLUMNS = [
-  textColumn("function", (row) => row.name),
+  textColumn("function, over all windows", (row) => row.name),
   numberColumn("self", (row) => row.self, { width: 11 }),
   numberColumn("inclusive", (row) => row.inclusive, { width: 13, kind: "number optional" }),
   numberColumn("calls", (row) => row.calls),

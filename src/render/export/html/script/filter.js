@@ -34,13 +34,13 @@ export const NO_FILTER = {
 const rowTexts = new Map();
 
 /**
- * The windows that pass a filter. One whose id is the filter's text comes first.
+ * The windows that pass a filter.
  * @param {Filter} filter
  */
 export function select(filter) {
   const words = filter.text.toLowerCase().split(" ").filter(Boolean);
   const search = filter.reaches === null ? null : new Search((frame) => frame.name === filter.reaches);
-  const rows = data.windows.filter(
+  return data.windows.filter(
     (row) =>
       (filter.call === null || row.name === filter.call) &&
       (!filter.onlyFailed || row.hasFailed) &&
@@ -51,9 +51,6 @@ export function select(filter) {
       (search === null || (row.details !== null && search.isIn(row.details.tree))) &&
       words.every((word) => hasWord(row, word)),
   );
-  const named = rows.findIndex((row) => String(row.id) === filter.text.trim());
-  if (named > 0) rows.unshift(...rows.splice(named, 1));
-  return rows;
 }
 
 /** @param {Filter} filter */

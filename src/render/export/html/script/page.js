@@ -59,7 +59,7 @@ class Page {
     byId("close").onclick = close;
     bindKeys(control("filter"), {
       ArrowDown: () => byId("windows").focus(),
-      Enter: () => this.#open(this.#list.rows.at(0)?.id ?? null),
+      Enter: () => this.#open((this.#typedRow ?? this.#list.rows.at(0))?.id ?? null),
     });
     /** @type {Record<string, () => void>} */
     const shortcuts = {
@@ -92,6 +92,7 @@ class Page {
     this.#overview.show(this.#filter);
     this.#histogram.show(this.#filter, this.#passing);
     this.#list.show(this.#passing);
+    if (this.#typedRow) this.#list.moveTo(this.#typedRow);
     const part = this.#passing.length < data.selected ? `${grouped(this.#passing.length)} of ` : "";
     byId("windows-count").textContent = part + grouped(data.selected);
   }
@@ -111,6 +112,12 @@ class Page {
     const row = this.#openRow;
     if (row && this.#passing.includes(row)) this.#list.moveTo(row);
     byId("subject").scrollIntoView({ block: "start" });
+  }
+
+  /** The window whose id is the filter's text. Others may have that number in their rows too. */
+  get #typedRow() {
+    const text = this.#filter.text.trim();
+    return this.#passing.find((row) => String(row.id) === text);
   }
 
   get #openRow() {

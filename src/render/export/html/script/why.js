@@ -46,5 +46,6 @@ function exampleOf(alike) {
   const link = element("a", { href: `#w${alike[0].id}` }, `#${alike[0].id}`);
   // The link goes away with this list, and the focus must not.
   link.onclick = () => byId("scope").focus();
-  return element("span", { className: "dim" }, `${counted(alike.length, "call")}, first `, link);
+  const names = [...new Set(alike.map((row) => row.name))].join(" or ");
+  return element("span", { className: "dim" }, `${counted(alike.length, `${names} call`)}, first `, link);
 }

@@ -43,8 +43,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn browse(args: &Args) -> Result<()> {
     let recording = args.input.open(args.trace.as_deref())?;
-    let selection = Selection::new(&recording, args.select.filter())?;
+    let mut selection = Selection::new(&recording, args.select.filter())?;
     let sources = args.lines.sources(&recording.trace, &args.input.source)?;
+    // One or two picked windows are opened at once, and the list behind them has the others too.
+    let opened = if selection.ids.len() <= 2 { std::mem::take(&mut selection.ids) } else { vec![] };
     let (windows, report) = WindowList::of(&selection)?;
-    render::browse::run(&selection, windows, &report, sources)
+    selection.ids.extend(&opened);
+    selection.check_ids(&report)?;
+    render::browse::run(&selection, windows, opened, &report, sources)
 }

@@ -18,6 +18,14 @@ fn body(text: &str) -> Vec<String> {
     text.split("\n\n").nth(1).unwrap().lines().map(squeezed).collect()
 }
 
+fn without_addresses(text: &str) -> Vec<String> {
+    let without_address = |row: String| match row.split_once(' ') {
+        Some((address, rest)) if address.starts_with("ffff") => rest.to_owned(),
+        _ => row,
+    };
+    body(text).into_iter().map(without_address).collect()
+}
+
 #[test]
 fn a_search_that_visits_every_function_leaves_the_whole_tree_of_show() {
     for (name, id) in [("openat", 2), ("migrate", 7)] {
@@ -59,11 +67,7 @@ fn the_code_is_that_of_show() {
     browser.press("/down_read\r\tz");
     for (key, flag) in [("a", "--insns"), ("b", "--branches")] {
         let text = printed(&format!("show -w 1 --function down_read --depth 1 {flag}"), &trace);
-        let without_address = |row: &String| match row.split_once(' ') {
-            Some((address, rest)) if address.starts_with("ffff") => rest.to_owned(),
-            _ => row.clone(),
-        };
-        let expected: Vec<_> = body(&text).iter().map(without_address).collect();
+        let expected = without_addresses(&text);
         browser.press(key).until(flag, |browser| pane(browser) == expected);
     }
     browser.press("u").is_on("down_read (").press("\r").sees("│ down_read");
@@ -100,4 +104,51 @@ fn two_windows_open_at_the_first_fork_of_diff() {
     browser.is_on(&format!("{offset} {instruction} not taken"));
     browser.press("r").sees(" forks; own ");
     Browser::start(&trace, "-w 1 -w 1").sees("none: both took the same path");
+}
+
+#[test]
+fn operands_are_those_of_show_in_whatever_order_functions_are_visited() {
+    let trace = fixture("values");
+    let mut browser = Browser::with_size(&trace, "-w 2", 200, 250);
+    // The second function ran before the first, and far from the call's start.
+    for function in ["terminate_walk", "simple_lookup"] {
+        let flags = format!("--function {function} --depth 1 --insns --values");
+        let expected = without_addresses(&printed(&format!("show -w 2 {flags}"), &trace));
+        assert!(expected.iter().any(|row| row.contains("->")), "{expected:?}");
+        browser.press(&format!("/{function}\ra\tz"));
+        browser.until(function, |browser| pane(browser) == expected).press("z\t");
+    }
+}
+
+#[test]
+fn with_values_the_tree_marks_who_returned_the_error() {
+    let trace = fixture("values");
+    let mut browser = Browser::with_size(&trace, "-w 3", 30, 250);
+    let marked = |browser: &Browser| {
+        let rows = pane(browser).into_iter();
+        let marked = rows.filter(|row| row.split(' ').nth(2) == Some("-EBADF"));
+        marked.collect::<Vec<_>>()
+    };
+    let shown = body(&printed("show -w 3 --values", &trace));
+    let expected = shown.iter().filter(|row| row.contains(") = -EBADF")).count();
+    assert!((2..shown.len() - 1).contains(&expected), "{shown:?}");
+    browser.press("z").until("the marks", |browser| marked(browser).len() == expected);
+    browser.sees("vfs_write(file=").press("v");
+    browser
+        .until("no values", |browser| !browser.shows("vfs_write(") && marked(browser).is_empty());
+
+    let reason = &json("why -w 3", &trace)["because"][0];
+    let (offset, instruction) = (reason["offset"].as_u64().unwrap(), &reason["instruction"]);
+    browser.press("vw").sees("FMODE_WRITE");
+    browser.is_on(&format!("+{offset:#x} {} ", instruction.as_str().unwrap()));
+}
+
+#[test]
+fn a_small_terminal_has_one_pane_at_a_time_and_marks_what_is_cut() {
+    let mut browser = Browser::with_size(&fixture("openat"), "-w 2", 20, 40);
+    let has_only = |title: &'static str, other: &'static str| {
+        move |browser: &mut Browser| browser.shows(title) && !browser.shows(other)
+    };
+    browser.until("the tree", has_only("╭ calls", "╭ instructions")).sees("…│");
+    browser.press("\t").until("the code", has_only("╭ instructions", "╭ calls"));
 }

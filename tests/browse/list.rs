@@ -39,7 +39,7 @@ fn it_has_each_window_as_decode_counts_it_and_sorts_them() {
 #[test]
 fn filters_and_searches_find_the_calls_that_failed() {
     let mut browser = Browser::start(&fixture("openat"), "");
-    browser.sees("4 windows, 2 failed").sees("dfd=AT_FDCWD");
+    browser.sees("4 windows, 2 failed").sees("AT_FDCWD, ");
     browser.press("/enoent\r").is_on(" 2 openat -ENOENT").press("n").is_on(" 4 openat -ENOENT");
     browser.press("n").is_on(" 2 openat").press("N").is_on(" 4 openat");
     browser.press("fopen !failed\r").sees("2 with open !failed").is_on(" 1 openat");
@@ -52,6 +52,22 @@ fn filters_and_searches_find_the_calls_that_failed() {
         .sees("no window in the list");
     browser.press(BACK).sees("1/4").press("?").sees("the next match").press("q").sees("4 windows");
     assert!(browser.press("q").ends().success());
+}
+
+#[test]
+fn a_filter_finds_an_argument() {
+    let mut browser = Browser::with_size(&fixture("openat"), "", 24, 100);
+    browser.press("f").sees("arg:passwd").press("arg:SHM/abs\r").sees("2 with arg:SHM/abs");
+    browser.is_on(" 2 openat -ENOENT").is_on("/dev/shm/absent");
+}
+
+#[test]
+fn the_list_behind_a_picked_window_has_the_others() {
+    let trace = fixture("openat");
+    let mut browser = Browser::start(&trace, "-w 3");
+    browser.sees("calls of #3").press("]").sees("calls of #4").press(BACK).is_on(" 4 openat");
+    let mut absent = Browser::start(&trace, "-w 5");
+    assert_eq!(absent.sees("the ids go from 1 to 4").ends().code(), Some(2));
 }
 
 #[test]

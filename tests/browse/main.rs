@@ -1,6 +1,7 @@
 //! `browse`, driven through a pseudo-terminal and checked against the other views.
 
 mod calls;
+mod in_guest;
 mod list;
 #[path = "../support/mod.rs"]
 mod support;

@@ -56,7 +56,7 @@ impl Browser {
         // setsid makes it the controlling terminal, which sends the signals.
         let mut command = Command::new("setsid");
         command.args(["--ctty", PTSLICE, "browse"]).arg(trace).args(flags.split_whitespace());
-        command.env("TERM", "xterm").env_remove("NO_COLOR");
+        command.env("TERM", "xterm").env("PTSLICE_IGNORE_SOURCE", "1").env_remove("NO_COLOR");
         let child = command.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
         let emulator = vt100::Parser::new(ROOM.0, ROOM.1, 0);
         Self { child, master, slave, modes_before, emulator }

@@ -37,8 +37,7 @@ fn it_stops_and_goes_on() {
 #[test]
 fn an_error_is_told_on_the_restored_terminal() {
     let mut browser = Browser::start(&fixture("uname"), "-w 1 --vmlinux /dev/null");
-    assert_eq!(browser.sees("error: ").ends().code(), Some(2));
-    assert!(browser.shows("/dev/null"));
+    assert_eq!(browser.sees("error: ").sees("/dev/null").ends().code(), Some(2));
 }
 
 #[test]

@@ -15,7 +15,6 @@ use ptslice_analysis::select::Selection;
 use ptslice_analysis::show::Scope;
 use ptslice_analysis::show::flow::Detail;
 use ptslice_analysis::show::values::Logged;
-use ptslice_analysis::values::Values;
 use ptslice_text::grouped;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
@@ -23,6 +22,8 @@ use ratatui::widgets::Paragraph;
 
 /// From this many columns on, the code stands beside the tree and not below it.
 const WIDE: u16 = 140;
+/// With fewer rows for both, a narrow screen has only the pane with the focus.
+const TALL: u16 = 18;
 
 pub enum Exit {
     Quit,
@@ -44,19 +45,14 @@ pub fn browse(
     ui: &mut Ui,
     reader: &mut Reader<'_>,
     selection: &Selection<'_>,
+    logged: Option<&Logged<'_>>,
     ids: &[u64],
 ) -> Result<Exit> {
     let recording = reader.recording;
     let Fetched { calls, .. } = fetch::calls(selection, ids, recording.options.included)?;
     let scopes = calls.iter().map(|call| Scope::new(recording, call, None, usize::MAX));
     let scopes = scopes.collect::<Result<Vec<_>>>()?;
-    let mut warnings = Vec::new();
-    let logged = match Values::of(&recording.trace) {
-        Ok(None) => None,
-        _ => Logged::of(recording, ids, &mut reader.sources, &mut warnings)?,
-    };
-    warnings.iter().for_each(terminal::warn);
-    let sides = scopes.iter().map(|scope| Side::new(scope, logged.as_ref()));
+    let sides = scopes.iter().map(|scope| Side::new(scope, logged));
     let sides = sides.collect::<Result<_>>()?;
     let mut screen =
         CallScreen { sides, focus: 0, is_zoomed: false, note: None, search: String::new() };
@@ -69,7 +65,11 @@ pub fn browse(
             Action::Quit => return Ok(Exit::Quit),
             Action::Back => return Ok(Exit::Back),
             Action::Neighbour(direction) => return Ok(Exit::Neighbour(direction)),
-            action => screen.act(action, ui, reader)?,
+            action => {
+                if let Err(error) = screen.act(action, ui, reader) {
+                    ui.tell(format!("{error:#}"));
+                }
+            }
         }
     }
 }
@@ -93,7 +93,7 @@ impl<'a> CallScreen<'a> {
                 reader.detail = detail;
                 self.reload_code(reader)?;
                 if detail == Detail::Source && self.side().code.lacks_source {
-                    terminal::warn(render::show::flow::NO_LINES);
+                    terminal::warn(render::show::flow::no_lines());
                     ui.tell("this function has no source lines; ! tells how to get them");
                 }
             }
@@ -105,7 +105,7 @@ impl<'a> CallScreen<'a> {
                 self.reload_code(reader)?;
             }
             Action::Search => {
-                if let Some(text) = ui.ask(self, "function")? {
+                if let Some(text) = ui.ask(self, "function", "any part of its name")? {
                     self.search = text;
                     self.find(ui, reader, Direction::Forward)?;
                 }
@@ -208,9 +208,17 @@ impl Screen for CallScreen<'_> {
         &keys::CALL
     }
 
+    fn has_work(&self) -> bool {
+        self.sides.iter().any(Side::awaits_values)
+    }
+
+    fn work(&mut self) {
+        self.sides.iter_mut().for_each(Side::read_values);
+    }
+
     fn draw(&mut self, frame: &mut Frame<'_>, area: Rect) {
         if self.is_zoomed && self.is_in_code() {
-            return self.side().code.draw(frame, area, Focus::Here);
+            return self.side().draw_code(frame, area, Focus::Here);
         } else if self.is_zoomed {
             return self.side().draw_tree(frame, area, Focus::Here);
         }
@@ -227,14 +235,21 @@ impl Screen for CallScreen<'_> {
         let halves = [Constraint::Fill(1); 2];
         let panes =
             if width >= WIDE { Layout::horizontal(halves) } else { Layout::vertical(halves) };
+        let is_in_code = self.is_in_code();
         let focus = |pane| if pane == self.focus { Focus::Here } else { Focus::Elsewhere };
         for (index, (side, head)) in self.sides.iter_mut().zip(heads).enumerate() {
             let [top, rest] =
                 Layout::vertical([head_height, Constraint::Fill(1)]).areas(columns[index]);
-            let [tree, code] = panes.areas(rest);
             frame.render_widget(Paragraph::new(head), top.inner(Margin::new(1, 0)));
-            side.draw_tree(frame, tree, focus(2 * index));
-            side.code.draw(frame, code, focus(2 * index + 1));
+            if width >= WIDE || rest.height >= TALL {
+                let [tree, code] = panes.areas(rest);
+                side.draw_tree(frame, tree, focus(2 * index));
+                side.draw_code(frame, code, focus(2 * index + 1));
+            } else if is_in_code {
+                side.draw_code(frame, rest, focus(2 * index + 1));
+            } else {
+                side.draw_tree(frame, rest, focus(2 * index));
+            }
         }
     }
 }

@@ -1,31 +1,37 @@
 //! The pane with one function's source lines, instructions or branches.
 
 use super::pane::{Contents, Focus, Pane};
-use super::styled::{self, Lines};
+use super::styled;
+use crate::render::place::source_text;
 use crate::render::show::flow;
 use crate::render::terminal::{CAUTION, DIM};
 use anyhow::Result;
-use ptslice_analysis::Sources;
 use ptslice_analysis::browse::part::Part;
 use ptslice_analysis::call::Invocation;
 use ptslice_analysis::show::Scope;
-use ptslice_analysis::show::flow::{Detail, Line};
+use ptslice_analysis::show::flow::{Decision, Detail, Line};
 use ptslice_analysis::show::values::ScopeValues;
-use ptslice_text::grouped;
+use ptslice_analysis::{SourceLine, Sources};
+use ptslice_text::{grouped, printable};
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use std::ops::Range;
 
-/// One part of a function, ready to be drawn.
+/// One part of a function.
 #[derive(Default)]
-pub struct Code {
+pub struct Code<'a> {
     pub pane: Pane,
     /// Whether instructions stand in for source lines.
     pub lacks_source: bool,
     title: String,
-    lines: Lines,
+    /// Each after its depth.
+    lines: Vec<(usize, Line<'a>)>,
     /// By line.
     steps: Vec<Step>,
+    /// By line, as far as they have been read.
+    values: Vec<String>,
+    count_width: usize,
+    place_width: usize,
     /// A position in the part before, and one in the part after.
     pub before: Option<u64>,
     pub after: Option<u64>,
@@ -38,15 +44,14 @@ pub struct Step {
     pub callee_depth: Option<usize>,
 }
 
-impl Code {
+impl<'a> Code<'a> {
     /// With the cursor at a position. Instructions stand in for source lines that aren't known.
-    pub fn at<'a>(
+    pub fn at(
         scope: &Scope<'a>,
         invocation: Invocation<'a>,
         position: Option<u64>,
         detail: Detail,
         sources: &mut Sources<'_>,
-        mut values: Option<&mut ScopeValues<'_>>,
     ) -> Result<Self> {
         let at = position.unwrap_or(invocation.start());
         let mut part = Part::at(scope, invocation, at, detail, sources)?;
@@ -74,15 +79,27 @@ impl Code {
             let callee_depth = is_callee.then_some(*depth);
             code.steps.push(Step { position: part.position_of(index), callee_depth });
         }
-        let counts = part.lines.iter().map(|(_, line)| count(line).len());
-        let width = counts.max().unwrap_or(0);
-        for (depth, line) in part.lines {
-            let known = values.as_mut().and_then(|values| flow::values_of(&line, values));
-            let (count, indent) = (count(&line), "  ".repeat(depth));
-            let text = flow::text(scope, depth, line, &known.unwrap_or_default());
-            code.lines.push(styled::line(&format!("{DIM}{count:>width$}{DIM:#} {indent}{text}")));
+        for (_, line) in &part.lines {
+            code.count_width = code.count_width.max(count(line).len());
+            code.place_width = code.place_width.max(place(line).len());
         }
+        code.lines = part.lines;
         Ok(code)
+    }
+
+    pub fn awaits_values(&self) -> bool {
+        self.values.len() < self.lines.len()
+    }
+
+    /// Reads those of the next line, or gets nearer to them.
+    pub fn read_values(&mut self, values: &mut ScopeValues<'_>) {
+        let Some((_, line)) = self.lines.get(self.values.len()) else { return };
+        if let Line::Instruction { position, .. } | Line::Decision(Decision { position, .. }) = line
+            && !values.approach(*position)
+        {
+            return;
+        }
+        self.values.push(flow::values_of(line, values).unwrap_or_default());
     }
 
     pub fn rows(&self) -> usize {
@@ -93,11 +110,44 @@ impl Code {
         self.steps.get(self.pane.cursor).copied()
     }
 
-    pub fn draw(&mut self, frame: &mut Frame<'_>, area: Rect, focus: Focus) {
-        let contents =
-            Contents { title: self.title.clone(), heading_rows: 0, rows: self.rows(), focus };
-        self.pane.draw(frame, area, contents, |in_sight| self.lines[in_sight].to_vec());
+    pub fn draw(&mut self, scope: &Scope<'_>, frame: &mut Frame<'_>, area: Rect, focus: Focus) {
+        let mut title = self.title.clone();
+        if let Some((_, Line::Source { line, .. })) = self.lines.get(self.pane.cursor) {
+            title += &format!(" {DIM}{}{DIM:#}", printable(&line.frame.to_string()));
+        }
+        let contents = Contents { title, heading_rows: 0, rows: self.rows(), focus };
+        let Self { count_width, place_width, .. } = *self;
+        let row = |index: usize| {
+            let (depth, line) = &self.lines[index];
+            let values = self.values.get(index).map_or("", String::as_str);
+            let text = match line {
+                Line::Source { line, level, .. } => source_line(line, *level),
+                _ => flow::text(scope, *depth, line, values),
+            };
+            let place_width = if *depth > 0 { place_width } else { 0 };
+            let margin = format!("{:>count_width$} {:place_width$}", count(line), place(line));
+            styled::line(&format!("{DIM}{margin}{DIM:#}{}{text}", "  ".repeat(*depth)))
+        };
+        self.pane.draw(frame, area, contents, |in_sight| in_sight.map(row).collect());
     }
+}
+
+/// Unlike in `show`, the text comes first, and what was inlined recedes.
+fn source_line(SourceLine { frame, text, .. }: &SourceLine, level: usize) -> String {
+    let text = text.as_deref().map(source_text).unwrap_or_default();
+    if level == 0 {
+        return text;
+    }
+    let origin = format!("{} {frame}", frame.function.as_deref().unwrap_or_default());
+    let parts = [text, format!("({})", printable(origin.trim_start()))];
+    format!("{DIM}{}{}{DIM:#}", "· ".repeat(level), parts.join("  ").trim_start())
+}
+
+/// Such as `mmap.c:458`, for a line of the function itself.
+fn place(line: &Line<'_>) -> String {
+    let Line::Source { line, level: 0, .. } = line else { return String::new() };
+    let place = line.frame.to_string();
+    printable(place.rsplit_once('/').map_or(&*place, |(_, name)| name)).into()
 }
 
 /// A source line's count of instructions. There is no room for addresses.

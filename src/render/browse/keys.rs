@@ -79,7 +79,11 @@ pub const LIST: Keys = Keys {
     hints: &[("?", "keys"), ("Enter", "open"), ("f", "filter"), ("s", "sort"), ("m", "compare")],
     bindings: &[
         Binding(&[Enter, Right], Action::Choose, "open the window, beside the marked one if any"),
-        Binding(&[Char('f')], Action::Filter, "filter: openat ENOENT failed incomplete #12 !read"),
+        Binding(
+            &[Char('f')],
+            Action::Filter,
+            "keep the windows that match some words; Esc undoes it",
+        ),
         Binding(&[Char('p')], Action::SamePath, "only the windows on this one's path"),
         Binding(&[Char('s')], Action::Sort, "sort by id, own instructions, time or rarity"),
         Binding(&[Char('m')], Action::Mark, "mark the window, to compare others with it"),
@@ -88,7 +92,14 @@ pub const LIST: Keys = Keys {
 
 pub const CALL: Keys = Keys {
     title: "In a call",
-    hints: &[("?", "keys"), ("Enter", "fold"), ("Tab", "pane"), ("/", "search"), ("w", "why")],
+    hints: &[
+        ("?", "keys"),
+        ("Enter", "fold"),
+        ("Tab", "pane"),
+        ("/", "search"),
+        ("w", "why"),
+        ("Esc", "list"),
+    ],
     bindings: &[
         Binding(&[Enter], Action::Choose, "fold or unfold; in the code, go into a call"),
         Binding(&[Right, Char('e')], Action::Expand, "unfold a function, or spell out a repeat"),

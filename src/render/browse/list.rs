@@ -15,33 +15,32 @@ use ptslice_text::{counted, duration, grouped, printable};
 use ratatui::Frame;
 use ratatui::layout::Rect;
 
+/// Below this many columns, a window's start and path make room for its arguments.
+const WIDE: u16 = 120;
+const WORDS: &str = "such as openat, ENOENT, failed, arg:passwd, #12 or !read";
+
 pub struct ListScreen<'r> {
     recording: &'r Recording,
-    windows: WindowList,
+    windows: WindowList<'r>,
     pane: Pane,
     columns: Columns,
+    is_wide: bool,
     marked: Option<u64>,
     search: String,
 }
 
 impl<'r> ListScreen<'r> {
-    pub fn new(recording: &'r Recording, windows: WindowList) -> Self {
-        let start = format!(">start ({})", recording.timeline.clock);
-        let columns = Columns::new(&[
-            ">id",
-            "",
-            "call",
-            ">result",
-            ">own",
-            ">time",
-            &start,
-            ">tid",
-            "thread",
-            "path",
-            "arguments",
-        ]);
+    pub fn new(recording: &'r Recording, windows: WindowList<'r>) -> Self {
         let (pane, search) = Default::default();
-        Self { recording, windows, pane, columns, marked: None, search }
+        let columns = empty_columns(recording);
+        Self { recording, windows, pane, columns, is_wide: true, marked: None, search }
+    }
+
+    /// The cursor stays where it is if the window isn't listed.
+    pub fn go_to(&mut self, id: u64) {
+        if let Some(row) = self.windows.row_of(id) {
+            self.pane.jump_to(row);
+        }
     }
 
     /// Lets the user pick a window, or two. `None` if they quit.
@@ -64,7 +63,8 @@ impl<'r> ListScreen<'r> {
                     ui.tell("open another window to see the two side by side");
                 }
                 (Action::Filter, _) => {
-                    if let Some(words) = ui.ask(self, "filter")? {
+                    if let Some(words) = ui.ask(self, "filter", WORDS)? {
+                        ui.show_busy(self, "filtering…")?;
                         self.filter(words);
                     }
                 }
@@ -73,9 +73,12 @@ impl<'r> ListScreen<'r> {
                     None => ui.tell("an incomplete window has no path"),
                 },
                 (Action::Back, _) => self.filter(String::new()),
-                (Action::Sort, _) => self.sort_by_next_order(),
+                (Action::Sort, _) => {
+                    ui.show_busy(self, "sorting…")?;
+                    self.sort_by_next_order();
+                }
                 (Action::Search, _) => {
-                    if let Some(words) = ui.ask(self, "search")? {
+                    if let Some(words) = ui.ask(self, "search", WORDS)? {
                         self.search = words;
                         self.find(ui, Direction::Forward);
                     }
@@ -89,7 +92,6 @@ impl<'r> ListScreen<'r> {
     /// Moves on to the next row, whose window takes the place of the last of `ids`.
     pub fn neighbour(&mut self, mut ids: Vec<u64>, direction: Direction) -> Vec<u64> {
         if let Some(last) = ids.last_mut() {
-            self.pane.cursor = self.windows.row_of(*last).unwrap_or(self.pane.cursor);
             self.pane.apply(Motion::Row(direction), self.windows.shown());
             *last = self.id_at_cursor().unwrap_or(*last);
         }
@@ -157,18 +159,45 @@ impl Screen for ListScreen<'_> {
     }
 
     fn draw(&mut self, frame: &mut Frame<'_>, area: Rect) {
+        if self.is_wide != (area.width >= WIDE) {
+            (self.is_wide, self.columns) = (!self.is_wide, empty_columns(self.recording));
+        }
         let (title, rows) = (self.title(), self.windows.shown());
         let contents = Contents { title, heading_rows: 1, rows, focus: Focus::Here };
         self.pane.draw(frame, area, contents, |in_sight| {
             let listed = in_sight.filter_map(|row| self.windows.get(row));
-            let rows: Vec<_> = listed.map(|one| cells(self.recording, one, self.marked)).collect();
+            let cells = |one| cells(self.recording, one, self.marked, self.is_wide);
+            let rows: Vec<_> = listed.map(cells).collect();
             pane::table(&mut self.columns, &rows)
         });
     }
 }
 
-fn cells(recording: &Recording, listed: ListedWindow, marked: Option<u64>) -> Vec<Cell> {
-    let ListedWindow { window, own } = listed;
+fn empty_columns(recording: &Recording) -> Columns {
+    let start = format!(">start ({})", recording.timeline.clock);
+    Columns::new(&[
+        ">id",
+        "",
+        "call",
+        ">result",
+        ">own",
+        ">time",
+        &start,
+        ">tid",
+        "thread",
+        "path",
+        "arguments",
+    ])
+}
+
+fn cells(
+    recording: &Recording,
+    listed: ListedWindow,
+    marked: Option<u64>,
+    is_wide: bool,
+) -> Vec<Cell> {
+    let ListedWindow { window, own, arguments } = listed;
+    let if_wide = |text: String| styled(if is_wide { text } else { String::new() }, DIM);
     let known = |value: Option<String>| value.unwrap_or("?".into());
     let time = known(window.duration_ns().map(duration));
     vec![
@@ -181,10 +210,10 @@ fn cells(recording: &Recording, listed: ListedWindow, marked: Option<u64>) -> Ve
         styled(wording::result(&window), if window.errno().is_some() { BAD } else { Style::new() }),
         known(own.map(grouped)).into(),
         if recording.has_real_times() { time.into() } else { "".into() },
-        styled(known(window.start_ns.map(|time| recording.timeline.format(time))), DIM),
+        if_wide(known(window.start_ns.map(|time| recording.timeline.format(time)))),
         styled(known(window.tid.map(|tid| tid.to_string())), DIM),
         recording.trace.thread_name(&window).unwrap_or_default().into(),
-        styled(window.path.map(wording::short_path).unwrap_or_default(), DIM),
-        wording::arguments(&recording.trace, &window).unwrap_or_default().into(),
+        if_wide(window.path.map(wording::short_path).unwrap_or_default()),
+        arguments.into(),
     ]
 }

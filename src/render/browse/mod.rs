@@ -19,15 +19,18 @@ use ptslice_analysis::Sources;
 use ptslice_analysis::browse::list::WindowList;
 use ptslice_analysis::select::Selection;
 use ptslice_analysis::show::flow::Detail;
+use ptslice_analysis::show::values::Logged;
+use ptslice_analysis::values::Values;
 use ptslice_analysis::why::Explainer;
 use ptslice_decoder::Report;
 use side::Reader;
 use ui::Ui;
 
-/// Returns when the user leaves. One or two picked windows are opened at once.
+/// Returns when the user leaves. It starts with the windows in `opened`, or else with the list.
 pub fn run<'r>(
     selection: &Selection<'r>,
-    windows: WindowList,
+    windows: WindowList<'r>,
+    mut opened: Vec<u64>,
     report: &Report,
     sources: Sources<'r>,
 ) -> Result<()> {
@@ -38,23 +41,37 @@ pub fn run<'r>(
     let mut reader =
         Reader { recording, sources, explainer, detail: Detail::Source, shows_values: true };
     let mut list = ListScreen::new(recording, windows);
-    let mut opened = match selection.ids[..] {
-        [_] | [_, _] => Some(selection.ids.clone()),
-        _ => None,
-    };
+    let mut logged = None;
     loop {
-        let ids = match opened.take() {
-            Some(ids) => ids,
-            None => match list.choose(&mut ui)? {
-                Some(ids) => ids,
-                None => return Ok(()),
-            },
-        };
+        if opened.is_empty() {
+            let Some(chosen) = list.choose(&mut ui)? else { return Ok(()) };
+            opened = chosen;
+        }
+        list.go_to(opened[opened.len() - 1]);
         ui.show_busy(&mut list, "decoding…")?;
-        match calls::browse(&mut ui, &mut reader, selection, &ids)? {
+        read_log(&mut logged, &mut reader, &opened)?;
+        match calls::browse(&mut ui, &mut reader, selection, logged.as_ref(), &opened)? {
             Exit::Quit => return Ok(()),
-            Exit::Back => {}
-            Exit::Neighbour(direction) => opened = Some(list.neighbour(ids, direction)),
+            Exit::Back => opened.clear(),
+            Exit::Neighbour(direction) => opened = list.neighbour(opened, direction),
         }
     }
+}
+
+/// Finds some windows' values, if the recording has any. Its types are read only the first time.
+fn read_log<'r>(
+    logged: &mut Option<Logged<'r>>,
+    reader: &mut Reader<'r>,
+    ids: &[u64],
+) -> Result<()> {
+    let recording = reader.recording;
+    if let Some(logged) = logged {
+        return logged.turn_to(recording, ids);
+    }
+    if !matches!(Values::of(&recording.trace), Ok(None)) {
+        let mut warnings = Vec::new();
+        *logged = Logged::of(recording, ids, &mut reader.sources, &mut warnings)?;
+        warnings.iter().for_each(terminal::warn);
+    }
+    Ok(())
 }

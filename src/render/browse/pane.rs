@@ -98,10 +98,16 @@ impl Pane {
         let inner = block.inner(area);
         self.scroll(usize::from(inner.height.saturating_sub(heading_rows)), rows);
         let in_sight = self.top..rows.min(self.top + self.height);
-        frame.render_widget(
-            Paragraph::new(lines(in_sight.clone())).scroll((0, self.left)).block(block),
-            area,
-        );
+        let lines = lines(in_sight.clone());
+        let is_cut =
+            |line: &Line<'_>| line.width() > usize::from(self.left) + usize::from(inner.width);
+        let rows_of_lines = lines.iter().zip(inner.rows());
+        let cut_rows: Vec<_> =
+            rows_of_lines.filter(|(line, _)| is_cut(line)).map(|(_, row)| row).collect();
+        frame.render_widget(Paragraph::new(lines).scroll((0, self.left)).block(block), area);
+        for row in cut_rows {
+            frame.render_widget(Line::from("…").right_aligned(), row);
+        }
         if in_sight.contains(&self.cursor) {
             let y = inner.y + heading_rows + (self.cursor - self.top) as u16;
             let colour = if focus == Focus::Here { Color::Cyan } else { Color::Gray };

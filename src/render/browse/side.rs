@@ -6,7 +6,7 @@ use super::pane::{self, Contents, Focus, Pane};
 use super::styled::{self, Lines};
 use crate::render::show::tree;
 use crate::render::table::{Cell, Columns, styled};
-use crate::render::terminal::{self, CAUTION, DIM};
+use crate::render::terminal::{self, BAD, CAUTION, DIM};
 use crate::render::{head, wording};
 use anyhow::Result;
 use ptslice_analysis::browse::find::Direction::{Backward, Forward};
@@ -34,17 +34,15 @@ pub struct Side<'a> {
     pub head: Lines,
     pub folds: Folds<'a>,
     pub tree: Pane,
-    pub code: Code,
+    pub code: Code<'a>,
     columns: Columns,
-    logged: Option<&'a Logged<'a>>,
     values: Option<ScopeValues<'a>>,
     shows_values: bool,
 }
 
 impl<'a> Side<'a> {
     pub fn new(scope: &'a Scope<'a>, logged: Option<&'a Logged<'a>>) -> Result<Self> {
-        let values = logged.and_then(|logged| logged.of_scope(scope));
-        values.iter().filter_map(ScopeValues::warning).for_each(terminal::warn);
+        let values = logged.and_then(|logged| logged.unread(scope));
         let [own, inclusive, time, function] = tree::HEADINGS;
         Ok(Self {
             scope,
@@ -52,8 +50,7 @@ impl<'a> Side<'a> {
             folds: Folds::new(scope),
             tree: Pane::default(),
             code: Code::default(),
-            columns: Columns::new(&[own, inclusive, time, "", function]),
-            logged,
+            columns: Columns::new(&[own, inclusive, time, "result", "", function]),
             values,
             shows_values: false,
         })
@@ -71,6 +68,23 @@ impl<'a> Side<'a> {
         self.values.is_some()
     }
 
+    /// Values take a replay of the call, so they are filled in between keys.
+    pub fn awaits_values(&self) -> bool {
+        let awaits = |values: &ScopeValues<'_>| !values.is_read() || self.code.awaits_values();
+        self.shows_values && self.values.as_ref().is_some_and(awaits)
+    }
+
+    /// Does a small part of that.
+    pub fn read_values(&mut self) {
+        let Some(values) = &mut self.values else { return };
+        if values.is_read() {
+            self.code.read_values(values);
+        } else {
+            values.read_on();
+            values.warning().into_iter().for_each(terminal::warn);
+        }
+    }
+
     /// Fills the code pane from the function under the cursor, at a position or at its start.
     pub fn load_code(&mut self, reader: &mut Reader<'_>, position: Option<u64>) -> Result<()> {
         self.shows_values = reader.shows_values;
@@ -78,13 +92,9 @@ impl<'a> Side<'a> {
             self.code = Code::default();
             return Ok(());
         };
-        let mut values = if self.shows_values { self.values.as_mut() } else { None };
-        if let Some((logged, values)) = self.logged.zip(values.as_mut()) {
-            logged.rewind(self.scope, values);
-        }
         let told = reader.sources.warnings().count();
         let Reader { detail, sources, .. } = reader;
-        self.code = Code::at(self.scope, invocation, position, *detail, sources, values)?;
+        self.code = Code::at(self.scope, invocation, position, *detail, sources)?;
         if sources.warnings().count() > told {
             sources.warnings().for_each(terminal::warn);
         }
@@ -161,12 +171,16 @@ impl<'a> Side<'a> {
         }
         title += &format!(" {DIM}({}){DIM:#}", wording::classes(self.scope.call.classes));
         let rows = self.folds.rows();
-        let values = if self.shows_values { self.values.as_ref() } else { None };
+        let values = self.values.as_ref().filter(|values| self.shows_values && values.is_read());
         let contents = Contents { title, heading_rows: 1, rows: rows.len(), focus };
         self.tree.draw(frame, area, contents, |in_sight| {
             let each = rows[in_sight].iter().map(|row| cells(self.scope, values, row));
             pane::table(&mut self.columns, &each.collect::<Vec<_>>())
         });
+    }
+
+    pub fn draw_code(&mut self, frame: &mut Frame<'_>, area: Rect, focus: Focus) {
+        self.code.draw(self.scope, frame, area, focus);
     }
 }
 
@@ -186,5 +200,9 @@ fn cells(scope: &Scope<'_>, values: Option<&ScopeValues<'_>>, row: &FoldRow<'_>)
         State::Open => "▾",
     };
     let handle = if row.hides_remarks { styled("!", CAUTION) } else { styled(handle, DIM) };
-    vec![own, inclusive, time, handle, function]
+    let has_failed =
+        values.zip(row.invocation()).is_some_and(|(values, first)| values.returns_the_error(first));
+    let error =
+        if has_failed { styled(wording::result(&scope.call.window), BAD) } else { "".into() };
+    vec![own, inclusive, time, error, handle, function]
 }

@@ -6,7 +6,7 @@ use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::dup2_stderr;
 use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
-use ratatui::crossterm::{cursor, execute};
+use ratatui::crossterm::{cursor, event, execute};
 use ratatui::{Frame, Terminal};
 use rustc_hash::FxHashSet;
 use signal_hook::consts::*;
@@ -16,6 +16,7 @@ use std::fs::File;
 use std::io::{self, Stdout};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
 /// Those that end or stop the program.
 const SIGNALS: [i32; 9] =
@@ -41,6 +42,8 @@ impl Tty {
         std::thread::spawn(move || signals.forever().for_each(obey));
         dup2_stderr(&tty.messages)?;
         take().context("can't read keys from the terminal; `ptslice show` needs none")?;
+        // From the first poll on, no change of size is missed.
+        event::poll(Duration::ZERO)?;
         Ok(tty)
     }
 

@@ -12,10 +12,22 @@ use ratatui::Frame;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
+use std::time::{Duration, Instant};
+
+/// Work that is done within this time is never seen undone.
+const INSTANT: Duration = Duration::from_millis(30);
 
 pub trait Screen {
     fn keys(&self) -> &'static Keys;
     fn draw(&mut self, frame: &mut Frame<'_>, area: Rect);
+
+    /// Whether it is still reading values, which must not keep a key waiting.
+    fn has_work(&self) -> bool {
+        false
+    }
+
+    /// Does a small part of that.
+    fn work(&mut self) {}
 }
 
 pub struct Ui {
@@ -55,10 +67,18 @@ impl Ui {
     }
 
     /// Reads a line of text. `None` if the user backs out.
-    pub fn ask(&mut self, screen: &mut dyn Screen, question: &str) -> Result<Option<String>> {
+    pub fn ask(
+        &mut self,
+        screen: &mut dyn Screen,
+        question: &str,
+        advice: &str,
+    ) -> Result<Option<String>> {
         let mut answer = String::new();
         loop {
-            let line = format!("{HEADING}{question}:{HEADING:#} {}▏", printable(&answer));
+            let mut line = format!("{HEADING}{question}:{HEADING:#} {}▏", printable(&answer));
+            if answer.is_empty() {
+                line += &format!("{DIM}{advice}{DIM:#}");
+            }
             match self.next_key(screen, &line)? {
                 KeyCode::Enter => return Ok(Some(answer.trim().into())),
                 KeyCode::Esc => return Ok(None),
@@ -95,7 +115,13 @@ impl Ui {
 
     fn next_key(&mut self, screen: &mut dyn Screen, last_line: &str) -> Result<KeyCode> {
         loop {
+            let started = Instant::now();
+            work_while(screen, || started.elapsed() < INSTANT)?;
             self.draw(screen, last_line)?;
+            if screen.has_work() {
+                work_while(screen, || true)?;
+                self.draw(screen, last_line)?;
+            }
             match event::read()? {
                 Event::Key(KeyEvent { code, modifiers, .. })
                     if !modifiers.contains(KeyModifiers::CONTROL) =>
@@ -110,6 +136,9 @@ impl Ui {
 
     fn draw(&mut self, screen: &mut dyn Screen, last_line: &str) -> Result<()> {
         let mut cautions = String::new();
+        if screen.has_work() {
+            cautions += "  reading values…";
+        }
         if let count @ 1.. = self.tty.messages()?.len() {
             cautions += &format!("  ! {}", counted(count as u64, "warning"));
         }
@@ -127,6 +156,14 @@ impl Ui {
             frame.render_widget(cautions, right);
         })?)
     }
+}
+
+/// A key ends it too.
+fn work_while(screen: &mut dyn Screen, has_time: impl Fn() -> bool) -> Result<()> {
+    while screen.has_work() && has_time() && !event::poll(Duration::ZERO)? {
+        screen.work();
+    }
+    Ok(())
 }
 
 struct Page {

@@ -16,8 +16,10 @@ use std::io::Write;
 /// Deeper levels are indented no further.
 const MAX_INDENT: usize = 40;
 
-pub const NO_LINES: &str = "no debug information was found, so code is shown by symbol and offset; \
-    install the kernel's debug package, or name its file with --vmlinux";
+pub fn no_lines() -> String {
+    let cure = Sources::CURE;
+    format!("no debug information was found, so code is shown by symbol and offset; {cure}")
+}
 
 pub fn write(
     scope: &Scope<'_>,
@@ -33,11 +35,11 @@ pub fn write(
         has_lines |= matches!(line, Line::Source { .. });
         let (margin, indent) = (margin(&line), 2 * depth.min(MAX_INDENT));
         let values = known.as_mut().and_then(|known| values_of(&line, known)).unwrap_or_default();
-        let text = text(scope, depth, line, &values);
+        let text = text(scope, depth, &line, &values);
         writeln!(out, "{DIM}{margin:>width$}{DIM:#}  {:indent$}{text}", "")
     })?;
     if detail == Detail::Source && !has_lines && !scope.tops.is_empty() {
-        warnings.push(NO_LINES.into());
+        warnings.push(no_lines());
     }
     Ok(())
 }
@@ -67,8 +69,8 @@ pub fn values_of(line: &Line<'_>, known: &mut ScopeValues<'_>) -> Option<String>
     })
 }
 
-pub fn text(scope: &Scope<'_>, depth: usize, line: Line<'_>, values: &str) -> String {
-    match line {
+pub fn text(scope: &Scope<'_>, depth: usize, line: &Line<'_>, values: &str) -> String {
+    match *line {
         Line::Function { invocation, label, is_open } => {
             let label = label.map(|label| format!("{CAUTION}[{}]{CAUTION:#} ", label.name()));
             let name = wording::function(&invocation.function);
@@ -89,12 +91,12 @@ pub fn text(scope: &Scope<'_>, depth: usize, line: Line<'_>, values: &str) -> St
             };
             format!("{title}  {DIM}({remark}){DIM:#}")
         }
-        Line::Instruction { block, address, text, .. } => {
-            instruction(block, address, &text) + values
+        Line::Instruction { block, address, ref text, .. } => {
+            instruction(block, address, text) + values
         }
-        Line::Decision(found) => decision(&found) + values,
-        Line::Source { line, level, .. } => source_line(&line, level),
-        Line::Unknown { place, .. } => printable(&place).into_owned(),
+        Line::Decision(ref found) => decision(found) + values,
+        Line::Source { ref line, level, .. } => source_line(line, level),
+        Line::Unknown { ref place, .. } => printable(place).into_owned(),
         Line::Remark(remark) => {
             let (text, style) = phrases::remark(scope, remark);
             format!("{style}{}{style:#}", printable(&text))

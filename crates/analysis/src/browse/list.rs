@@ -3,12 +3,14 @@
 use super::find::Direction;
 use crate::fetch::nothing_selected;
 use crate::select::Selection;
+use crate::types;
 use anyhow::Result;
 use ptslice_decoder::{Class, Instructions, Report, Trace, Verdict, Window, syscall};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
-pub struct WindowList {
+pub struct WindowList<'t> {
+    trace: &'t Trace,
     /// By id.
     entries: Vec<Entry>,
     kinds: Vec<Kind>,
@@ -33,6 +35,8 @@ pub struct ListedWindow {
     /// Without its counts, shape and CPU, and with only the causes of its problems.
     pub window: Window,
     pub own: Option<u64>,
+    /// As strace spells them; empty if they aren't known.
+    pub arguments: String,
 }
 
 /// What sets a window apart from the others of its kind.
@@ -115,6 +119,8 @@ enum Test {
     },
     /// By kind.
     Kinds(Vec<bool>),
+    /// In lower case.
+    InArguments(String),
 }
 
 impl Term {
@@ -128,27 +134,30 @@ impl Term {
             && let Ok(prefix) = u64::from_str_radix(digits, 16)
         {
             Test::Path { prefix, shift: 64 - 4 * digits.len() as u32 }
+        } else if let Some(text) = word.strip_prefix("arg:") {
+            Test::InArguments(text.into())
         } else {
             Test::Kinds(kinds.iter().map(|kind| kind.matches(&word)).collect())
         };
         Self { test, is_negated }
     }
 
-    fn allows(&self, entry: &Entry) -> bool {
+    fn allows(&self, entry: &Entry, list: &WindowList<'_>) -> bool {
         let is_match = match &self.test {
             Test::Id(id) => entry.id == *id,
             Test::Path { prefix, shift } => {
                 entry.path.get().is_some_and(|path| path >> shift == *prefix)
             }
             Test::Kinds(matches) => matches[entry.kind as usize],
+            Test::InArguments(text) => list.listed(entry).arguments.to_lowercase().contains(text),
         };
         is_match != self.is_negated
     }
 }
 
-impl WindowList {
+impl<'t> WindowList<'t> {
     /// Decodes the trace once. Fails if no window is selected.
-    pub fn of(selection: &Selection<'_>) -> Result<(Self, Report)> {
+    pub fn of(selection: &Selection<'t>) -> Result<(Self, Report)> {
         let trace = &selection.recording.trace;
         let (mut entries, mut kinds, mut known) = (Vec::new(), Vec::new(), FxHashMap::default());
         let (mut failed, mut incomplete) = (0, 0);
@@ -184,7 +193,8 @@ impl WindowList {
         }
         entries.sort_unstable_by_key(|entry| entry.id);
         let (shown, filter) = ((0..entries.len() as u32).collect(), String::new());
-        Ok((Self { entries, kinds, shown, order: Order::Id, filter, failed, incomplete }, report))
+        let order = Order::Id;
+        Ok((Self { trace, entries, kinds, shown, order, filter, failed, incomplete }, report))
     }
 
     /// With those that the filter hides.
@@ -205,13 +215,18 @@ impl WindowList {
     }
 
     pub fn get(&self, row: usize) -> Option<ListedWindow> {
-        let entry = &self.entries[*self.shown.get(row)? as usize];
+        Some(self.listed(&self.entries[*self.shown.get(row)? as usize]))
+    }
+
+    fn listed(&self, entry: &Entry) -> ListedWindow {
         let mut window = self.kinds[entry.kind as usize].template.clone();
         (window.id, window.path) = (entry.id, entry.path.get());
         (window.start_ns, window.end_ns) = (entry.start_ns.get(), entry.end_ns.get());
         window.ret = window.ret.and(Some(entry.ret));
         window.entry = window.entry.and(Some(entry.sample));
-        Some(ListedWindow { window, own: entry.own.get() })
+        let known = types::arguments(self.trace, &window).unwrap_or_default();
+        let arguments = types::spell_arguments(&window, &known).join(", ");
+        ListedWindow { window, own: entry.own.get(), arguments }
     }
 
     pub fn row_of(&self, id: u64) -> Option<usize> {
@@ -222,11 +237,11 @@ impl WindowList {
     pub fn arrange(&mut self, filter: String, order: Order) {
         let terms = self.terms(&filter);
         let entry = |index: u32| &self.entries[index as usize];
-        let is_wanted = |&index: &u32| terms.iter().all(|term| term.allows(entry(index)));
+        let is_wanted = |&index: &u32| terms.iter().all(|term| term.allows(entry(index), self));
         let mut shown: Vec<_> = (0..self.entries.len() as u32).filter(is_wanted).collect();
         match order {
             Order::Id => {}
-            Order::Longest => shown.sort_by_key(|&index| Reverse(entry(index).own.get())),
+            Order::Longest => shown.sort_by_cached_key(|&index| Reverse(entry(index).own.get())),
             Order::Slowest => {
                 shown.sort_by_cached_key(|&index| Reverse(entry(index).duration_ns()))
             }
@@ -250,11 +265,15 @@ impl WindowList {
             Direction::Backward => (from + count - distance) % count,
         });
         rows.find(|&row| {
-            terms.iter().all(|term| term.allows(&self.entries[self.shown[row] as usize]))
+            terms.iter().all(|term| term.allows(&self.entries[self.shown[row] as usize], self))
         })
     }
 
+    /// Arguments must be read from the trace, so they are tested last.
     fn terms(&self, words: &str) -> Vec<Term> {
-        words.split_whitespace().map(|word| Term::parse(word, &self.kinds)).collect()
+        let parse = |word| Term::parse(word, &self.kinds);
+        let mut terms: Vec<_> = words.split_whitespace().map(parse).collect();
+        terms.sort_by_key(|term| matches!(term.test, Test::InArguments(_)));
+        terms
     }
 }

@@ -136,6 +136,10 @@ impl<'t> Calls<'t> {
         }
     }
 
+    pub fn result(&self, invocation: Invocation<'_>) -> Option<u64> {
+        self.observed.get(&(invocation.start(), invocation.function.clone()))?.result.value
+    }
+
     pub fn spell(&self, invocation: Invocation<'_>, labels: &Labels<'_>) -> Option<TypedCall> {
         let call = self.observed.get(&(invocation.start(), invocation.function.clone()))?;
         let spell = |meaning: &Meaning, seen: &Seen, position| match (&seen.text, seen.value) {

@@ -9,13 +9,16 @@ pub use operands::{Comparison, Operand, Operands};
 use super::scope::Scope;
 use crate::call::Invocation;
 use crate::types::{Labels, Types};
-use crate::values::{Missing, Replay, Values};
+use crate::values::{Replay, Values};
 use crate::{Recording, Sources};
 use anyhow::{Result, bail};
 use calls::Calls;
 use operands::Follower;
-use ptslice_decoder::FoldedSteps;
+use ptslice_decoder::{FoldedSteps, Trace, Window};
 use rustc_hash::FxHashMap;
+
+/// How many instructions are replayed between two looks at the keyboard.
+const STRIDE: u64 = 1000;
 
 /// What a recording has logged of some windows.
 pub struct Logged<'r> {
@@ -46,42 +49,74 @@ impl<'r> Logged<'r> {
         };
         let types = Types::of(&recording.trace, Some(sources))?;
         warnings.extend_from_slice(types.warnings());
-        let mut steps = FxHashMap::default();
+        let mut logged = Self { values, types, steps: FxHashMap::default() };
+        logged.turn_to(recording, ids)?;
+        Ok(Some(logged))
+    }
+
+    /// Takes other windows of the recording, and keeps its types.
+    pub fn turn_to(&mut self, recording: &Recording, ids: &[u64]) -> Result<()> {
+        self.steps.clear();
         recording.replay(ids, |window, folded| {
-            steps.insert(window.id, folded);
+            self.steps.insert(window.id, folded);
             Ok(())
         })?;
-        Ok(Some(Self { values, types, steps }))
+        Ok(())
     }
 
     /// Replays the whole window once, because a result and a label may come late.
     pub fn of_scope<'a>(&'a self, scope: &Scope<'a>) -> Option<ScopeValues<'a>> {
-        let (window, types) = (&scope.call.window, &self.types);
-        let steps = self.steps.get(&window.id)?;
-        let replay = || self.values.replay(window, steps);
-        let (mut labels, mut calls) = (Labels::new(types), Calls::new(scope, types));
-        let warning = observe(replay(), &mut labels, &mut calls)
-            .err()
-            .map(|missing| format!("window {} lacks values: {missing}", window.id));
-        let follower = Follower::new(&scope.recording.trace, replay());
-        Some(ScopeValues { types, labels, calls, follower, warning })
+        let mut values = self.unread(scope)?;
+        while !values.is_read() {
+            values.read_on();
+        }
+        Some(values)
     }
 
-    /// Lets the operands of a scope's window be asked for from its start again.
-    pub fn rewind<'a>(&'a self, scope: &Scope<'a>, values: &mut ScopeValues<'a>) {
-        let window = &scope.call.window;
-        if let Some(steps) = self.steps.get(&window.id) {
-            let replay = self.values.replay(window, steps);
-            values.follower = Follower::new(&scope.recording.trace, replay);
-        }
+    /// The same, but that replay is left to [`ScopeValues::read_on`].
+    pub fn unread<'a>(&'a self, scope: &Scope<'a>) -> Option<ScopeValues<'a>> {
+        let (trace, window, types) = (&scope.recording.trace, &scope.call.window, &self.types);
+        let log =
+            WindowLog { trace, values: &self.values, window, steps: self.steps.get(&window.id)? };
+        Some(ScopeValues {
+            types,
+            labels: Labels::new(types),
+            calls: Calls::new(scope, types),
+            unread: Some(log.replay()),
+            follower: log.follower(),
+            log,
+            warning: None,
+        })
     }
 }
 
-/// The values of one scope. Operands must be asked for in the order in which they ran.
+/// All that it takes to replay one window.
+struct WindowLog<'a> {
+    trace: &'a Trace,
+    values: &'a Values<'a>,
+    window: &'a Window,
+    steps: &'a FoldedSteps,
+}
+
+impl<'a> WindowLog<'a> {
+    fn replay(&self) -> Replay<'a> {
+        self.values.replay(self.window, self.steps)
+    }
+
+    fn follower(&self) -> Follower<'a> {
+        Follower::new(self.trace, self.replay())
+    }
+}
+
+/// The values of one scope. Operands must be asked for in the order in which they ran, unless they
+/// are [approached](Self::approach).
 pub struct ScopeValues<'a> {
+    log: WindowLog<'a>,
     types: &'a Types,
     labels: Labels<'a>,
     calls: Calls<'a>,
+    /// The first replay, until it ends.
+    unread: Option<Replay<'a>>,
     follower: Follower<'a>,
     warning: Option<String>,
 }
@@ -92,9 +127,49 @@ impl ScopeValues<'_> {
         self.warning.clone()
     }
 
+    /// Until then, results and names may be missing.
+    pub fn is_read(&self) -> bool {
+        self.unread.is_none()
+    }
+
+    /// Takes the first replay a short way further.
+    pub fn read_on(&mut self) {
+        for _ in 0..STRIDE {
+            let Some(replay) = &mut self.unread else { return };
+            match replay.advance() {
+                Ok(Some(event)) => {
+                    self.labels.observe(&event, replay);
+                    self.calls.observe(&event, replay);
+                }
+                Ok(None) => self.unread = None,
+                Err(missing) => {
+                    let id = self.log.window.id;
+                    self.warning = Some(format!("window {id} lacks values: {missing}"));
+                    self.unread = None;
+                }
+            }
+        }
+    }
+
+    /// Goes a short way towards any position. Returns whether its operands now come at once.
+    pub fn approach(&mut self, position: u64) -> bool {
+        if self.follower.position() > position {
+            self.follower = self.log.follower();
+        }
+        let stop = self.follower.position() + STRIDE;
+        position <= stop || !self.follower.skip_to(stop)
+    }
+
     /// `None` if the function has no signature, or its entry wasn't seen.
     pub fn call(&self, invocation: Invocation<'_>) -> Option<TypedCall> {
         self.calls.spell(invocation, &self.labels)
+    }
+
+    /// Whether the call failed, and the function returned the same error, in 32 or 64 bits.
+    pub fn returns_the_error(&self, invocation: Invocation<'_>) -> bool {
+        let Some(errno) = self.log.window.errno() else { return false };
+        let spellings = [u64::from(errno).wrapping_neg(), u64::from(errno.wrapping_neg())];
+        self.calls.result(invocation).is_some_and(|result| spellings.contains(&result))
     }
 
     /// Of the instruction at a position.
@@ -106,12 +181,4 @@ impl ScopeValues<'_> {
     pub fn comparison(&mut self, position: u64) -> Option<Comparison> {
         self.follower.comparison(position, self.types, &self.labels)
     }
-}
-
-fn observe(mut replay: Replay, labels: &mut Labels, calls: &mut Calls) -> Result<(), Missing> {
-    while let Some(event) = replay.advance()? {
-        labels.observe(&event, &replay);
-        calls.observe(&event, &replay);
-    }
-    Ok(())
 }

@@ -80,6 +80,16 @@ impl<'a> Follower<'a> {
         Self { trace, replay, latest: None, context, interrupted: Vec::new(), info }
     }
 
+    /// That of the latest instruction.
+    pub fn position(&self) -> u64 {
+        self.latest.as_ref().map_or(0, |latest| latest.executed.index)
+    }
+
+    /// Returns whether the values go that far.
+    pub fn skip_to(&mut self, position: u64) -> bool {
+        self.advance_to(position).is_some()
+    }
+
     pub fn operands(&mut self, position: u64, types: &Types, labels: &Labels) -> Option<Operands> {
         let ran = self.advance_to(position)?;
         Some(self.spell(&ran, types, labels))

@@ -4,8 +4,8 @@ use super::{head, json, objects, place};
 use crate::render::terminal::{BAD, CAUTION, DIM, NAME};
 use crate::render::wording;
 use anyhow::Result;
-use ptslice_analysis::Recording;
 use ptslice_analysis::why::{Answer, Operand, Origin, Reason, Site, Subject};
+use ptslice_analysis::{Recording, SourceLine, Sources};
 use ptslice_text::printable;
 use serde_json::{Value, json};
 use std::io::{self, Write};
@@ -24,12 +24,37 @@ pub fn write_text(recording: &Recording, answers: &[Answer], out: &mut dyn Write
         let cause = if has_values { "" } else { ": the trace holds no data values" };
         writeln!(out, "{DIM}inferred from the call's own instructions{cause}{DIM:#}")?;
     }
+    let mut sites = answers.iter().flat_map(|answer| &answer.origins).map(|origin| &origin.made);
+    if sites.clone().next().is_some() && sites.all(|site| site.line().is_none()) {
+        writeln!(out, "{DIM}no source lines: {}{DIM:#}", Sources::CURE)?;
+    }
     Ok(head::write_emulated(&[recording], out)?)
 }
 
 /// One answer, without its call's line.
 pub fn write_answer(answer: &Answer, out: &mut dyn Write) -> io::Result<()> {
-    if answer.from_values { write_followed(answer, out) } else { write_inferred(answer, out) }
+    if answer.from_values {
+        write_followed(answer, out)?
+    } else {
+        write_inferred(answer, out)?
+    }
+    if !answer.last_decisions.is_empty() {
+        writeln!(out, "  {DIM}last decisions, in order{DIM:#}")?;
+    }
+    answer.last_decisions.iter().try_for_each(|line| write_line(line, 4, out))
+}
+
+fn write_line(line: &SourceLine, indent: usize, out: &mut dyn Write) -> io::Result<()> {
+    let text = line.text.as_deref().map(place::source_text);
+    let text = text.or_else(|| Some(format!("in {}", printable(line.frame.function.as_deref()?))));
+    let position = line.frame.to_string();
+    writeln!(
+        out,
+        "{:indent$}{DIM}{}{DIM:#}  {}",
+        "",
+        printable(&position),
+        text.unwrap_or_default()
+    )
 }
 
 /// An answer from values.
@@ -47,7 +72,9 @@ fn write_followed(answer: &Answer, out: &mut dyn Write) -> io::Result<()> {
             "",
             printable(&reason.text)
         )?;
-        place::write_source(&reason.site.place, indent + 4, out)?;
+        if let Some(line) = reason.site.line() {
+            write_line(line, indent + 4, out)?;
+        }
         depth = Some(reason.depth);
     }
     if let Some(site) = site.filter(|site| !site.callers.is_empty()) {
@@ -187,6 +214,7 @@ fn answer_json(recording: &Recording, answer: &Answer) -> Value {
     value["because"] = root_last(&answer.because).into_iter().map(reason_json).collect();
     value["translated_from"] = answer.origins.iter().skip(1).map(origin_json).collect();
     value["loaded"] = answer.loaded.as_ref().map(site_json).into();
+    value["last_decisions"] = answer.last_decisions.iter().map(line_json).collect();
     value["doubt"] = answer.doubt.into();
     value["inferred"] = (!answer.from_values).into();
     value["schema"] = json::SCHEMA.into();
@@ -261,6 +289,10 @@ fn reason_json(reason: &Reason) -> Value {
 /// The functions that were running, outermost first.
 fn chain(site: &Site) -> Vec<&String> {
     site.callers.iter().map(|caller| &caller.function).chain([&site.function]).collect()
+}
+
+fn line_json(SourceLine { frame, text, .. }: &SourceLine) -> Value {
+    json!({"function": frame.function, "file": frame.file, "line": frame.line, "text": text})
 }
 
 fn site_json(site: &Site) -> Value {

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use tempfile::TempDir;
 
-const CALLS: &str = "pwrite64,sysinfo,sendto,io_uring_enter,ppoll,dup3,bind,finit_module";
+const CALLS: &str = "pwrite64,chdir,sysinfo,sendto,io_uring_enter,ppoll,dup3,bind,finit_module";
 /// `xor %eax,%eax; push %rax; pop %rcx; mov 0x18(%rcx),%eax`
 const READ_THROUGH_NULL: &[u8] = b"\x31\xc0\x50\x59\x8b\x41\x18";
 
@@ -119,8 +119,15 @@ fn a_compound_condition_has_its_parts_and_ends_at_the_root() {
     let (root, others) = reasons(&answer).split_last().unwrap();
     assert_eq!(operand(std::slice::from_ref(root), "name", "cred.cap_effective"), 0);
     assert_says(root["text"].as_str().unwrap(), &["CAP_NET_BIND_SERVICE is 0"]);
+    assert_eq!(operand(others, "name", "sockaddr_in.sin_port"), u64::from(77_u16.to_be()));
     assert_eq!(operand(others, "origin", "user"), u64::from(77_u16.to_be()));
     assert_eq!(operand(others, "name", "netns_ipv4.sysctl_ip_prot_sock"), 1024);
+}
+
+#[test]
+fn a_missing_file_is_a_dentry_without_a_type() {
+    let text = why("chdir", &[]).ok().stdout;
+    assert_says(&text, &["ENOENT was made in ", "  because dentry->d_", "of \"absent\""]);
 }
 
 #[test]

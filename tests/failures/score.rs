@@ -8,7 +8,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Right,
-    /// It says nothing false, but leaves out a part of the cause.
+    /// It says nothing false, but leaves out a part of the cause, or its name.
     Vague,
     Wrong,
 }
@@ -19,14 +19,26 @@ pub fn judge_with_values(case: &Case, answer: &Value) -> Verdict {
         _ if !case.is_placed_by(answer) => Verdict::Wrong,
         Named::All => Verdict::Right,
         Named::Some => Verdict::Vague,
+        Named::Nothing if has_nameless_memory(answer) => Verdict::Vague,
         Named::Nothing => Verdict::Wrong,
     }
+}
+
+fn has_nameless_memory(answer: &Value) -> bool {
+    let mut operands = items(&answer["because"]).iter().flat_map(|place| items(&place["operands"]));
+    operands.any(|operand| operand["origin"] == "field" && operand["name"].is_null())
 }
 
 /// Without values, it must name that function, and only branches that the answer from values names too.
 pub fn judge_inferred(case: &Case, answer: &Value, oracle: &Value) -> Verdict {
     let known = || decisions(oracle).chain(items(&oracle["because"]));
-    let is_known = |decision: &Value| known().any(|place| place["address"] == decision["address"]);
+    // A caller may test a callee's error twice: whether it is one, and which.
+    let is_alike = |place: &Value, decision: &Value| {
+        place["address"] == decision["address"]
+            || place["tested"].is_string()
+                && ["function", "tested"].iter().all(|key| place[key] == decision[key])
+    };
+    let is_known = |decision: &Value| known().any(|place| is_alike(place, decision));
     if !case.is_placed_by(answer) || !decisions(answer).all(is_known) {
         Verdict::Wrong
     } else if decisions(answer).next().is_none() && !answer["faulted_in"].is_string() {

@@ -77,6 +77,7 @@ static void poll_many_from_read_only_memory(int file) {
 int main(void) {
     int read_only = MUST(dup2(MUST(open("/dev/null", O_RDONLY)), 17));
     FAILS(EBADF, SYS_pwrite64, read_only, "x", 1, 0);
+    FAILS(ENOENT, SYS_chdir, "/dev/shm/absent");
     FAILS(EFAULT, SYS_sysinfo, UNMAPPED);
     add_address_with_prefix_40();
     submit_twice(read_only);

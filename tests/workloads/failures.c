@@ -7,15 +7,19 @@
 #include "failures/case.h"
 
 #include "failures/bpf.c"
+#include "failures/devices.c"
+#include "failures/events.c"
 #include "failures/files.c"
 #include "failures/io_uring.c"
 #include "failures/ipc.c"
+#include "failures/keys.c"
 #include "failures/memory.c"
 #include "failures/namespaces.c"
 #include "failures/netlink.c"
 #include "failures/paths.c"
 #include "failures/processes.c"
 #include "failures/security.c"
+#include "failures/settings.c"
 #include "failures/sockets.c"
 
 static bool is_named(const char *name, char **names) {

@@ -129,8 +129,24 @@ CASE(bpf_empty_program, E2BIG, "bpf_prog_load", "user") {
     fail_bpf(BPF_PROG_LOAD);
 }
 
-CASE(bpf_program_without_result, EACCES, "__check_reg_arg check_reg_arg", "bpf_reg_state.type") {
+CASE(bpf_program_without_result, EACCES, "check_reg_arg check_alu_op", "bpf_reg_state.type") {
     static const struct bpf_insn leave = {.code = BPF_JMP | BPF_EXIT};
     describe_program(&leave, 1);
     fail_bpf(BPF_PROG_LOAD);
+}
+
+static long load_program(int type, const struct bpf_insn *code, int length, const char *licence) {
+    static union bpf_attr load;
+    load = (union bpf_attr){.prog_type = type, .insns = (uintptr_t)code, .insn_cnt = length, .license = (uintptr_t)licence};
+    return (long)&load;
+}
+
+CASE(bpf_writes_frame_pointer, EACCES, "__check_reg_arg check_reg_arg", "user") {
+    struct bpf_insn code[] = {{BPF_ALU64 | BPF_MOV | BPF_K, BPF_REG_10}, {BPF_JMP | BPF_EXIT}};
+    FAIL(bpf, BPF_PROG_LOAD, load_program(BPF_PROG_TYPE_SOCKET_FILTER, code, 2, "GPL"), sizeof(union bpf_attr));
+}
+
+CASE(bpf_helper_needs_licence, EINVAL, "check_helper_call", "bpf_prog.gpl_compatible bpf_func_proto.gpl_only") {
+    struct bpf_insn code[] = {{BPF_JMP | BPF_CALL, .imm = BPF_FUNC_get_current_task}, {BPF_JMP | BPF_EXIT}};
+    FAIL(bpf, BPF_PROG_LOAD, load_program(BPF_PROG_TYPE_SOCKET_FILTER, code, 2, "none"), sizeof(union bpf_attr));
 }

@@ -207,3 +207,25 @@ CASE(poll_more_than_limit, EINVAL, "do_sys_poll", "arg2 rlimit.rlim_cur") {
     limit(RLIMIT_NOFILE, 20);
     FAIL(poll, buffer, 30);
 }
+
+CASE(record_lock_held, EAGAIN, "posix_lock_inode", "file_lock_core.flc_type|file_lock_core.flc_owner") {
+    struct flock lock = {F_WRLCK};
+    MUST(fcntl(open_file(O_RDWR), F_OFD_SETLK, &lock));
+    FAIL(fcntl, MUST(open("file", O_RDWR)), F_SETLK, &lock);
+}
+
+CASE(clone_across_file_systems, EXDEV, "vfs_clone_file_range", "inode.i_sb") {
+    int source = open_file(O_RDONLY);
+    MUST(chdir(mount_tmpfs("volume", 0, NULL)));
+    FAIL(ioctl, open_file(O_WRONLY), _IOW(0x94, 9, int) /* FICLONE */, source);
+}
+
+CASE(tmpfs_full, ENOSPC, "shmem_inode_acct_blocks", "shmem_sb_info.max_blocks") {
+    MUST(chdir(mount_tmpfs("volume", 0, "size=4096")));
+    FAIL(pwrite64, open_file(O_WRONLY), buffer, PAGE, PAGE);
+}
+
+CASE(lease_on_written_file, EAGAIN, "lease_open_conflict generic_add_lease generic_setlease", "inode.i_writecount") {
+    open_file(O_WRONLY);
+    FAIL(fcntl, MUST(open("file", O_RDONLY)), F_SETLEASE, F_RDLCK);
+}

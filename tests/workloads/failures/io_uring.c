@@ -10,7 +10,7 @@
 static struct io_uring_params ring_layout;
 
 static int new_ring(int flags) {
-    ring_layout.flags = flags;
+    ring_layout.flags |= flags;
     return MUST(syscall(SYS_io_uring_setup, 1, &ring_layout));
 }
 
@@ -93,4 +93,20 @@ CASE(submit_send_to_pipe, ENOTSOCK, "io_send", "file.f_op") { fail_submission(tr
 
 CASE(submit_read_into_unregistered, EFAULT, "io_import_reg_buf", "io_rsrc_data.nr") {
     fail_submission(transfer(IORING_OP_READ_FIXED, make_pipe(0).reader));
+}
+
+CASE(register_rings_buffers_twice, EBUSY, "io_sqe_buffers_register", "io_rsrc_data.nr") {
+    int ring = new_ring(0);
+    struct iovec memory = {buffer, PAGE};
+    MUST(syscall(SYS_io_uring_register, ring, IORING_REGISTER_BUFFERS, &memory, 1));
+    FAIL(io_uring_register, ring, IORING_REGISTER_BUFFERS, &memory, 1);
+}
+
+CASE(submit_buffered_to_polled_ring, EOPNOTSUPP, "io_rw_init_file", "kiocb.ki_flags|file.f_iocb_flags") {
+    ring_layout.flags = IORING_SETUP_IOPOLL;
+    fail_submission(transfer(IORING_OP_READ, open_file(O_RDONLY)));
+}
+
+CASE(submit_close_of_closed, EBADF, "io_close", "fdtable.fd|files_struct.fd_array") {
+    fail_submission((struct io_uring_sqe){IORING_OP_CLOSE, .fd = CLOSED_FD});
 }

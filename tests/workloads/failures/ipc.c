@@ -128,3 +128,9 @@ CASE(futex_locked_twice, EDEADLK, "futex_lock_pi_atomic", "user") { FAIL(futex, 
 CASE(futex_unlocked_by_stranger, EPERM, "__futex_unlock_pi futex_unlock_pi", "user") {
     FAIL(futex, &(uint32_t){1}, FUTEX_UNLOCK_PI_PRIVATE);
 }
+
+CASE(too_many_segments, ENOSPC, "ipc_addid", "ipc_ids.in_use ipc_namespace.shm_ctlmni") {
+    MUST(unshare(CLONE_NEWIPC));
+    write_text("/proc/sys/kernel/shmmni", "0");
+    FAIL(shmget, IPC_PRIVATE, PAGE, 0600);
+}

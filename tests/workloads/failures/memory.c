@@ -140,3 +140,17 @@ CASE(seal_writable_mapping, EBUSY, "mapping_deny_writable memfd_add_seals memfd_
     MUST(mmap(NULL, PAGE, READ_WRITE, MAP_SHARED, file, 0));
     FAIL(fcntl, file, F_ADD_SEALS, F_SEAL_WRITE);
 }
+
+CASE(populate_read_only, EINVAL, "madvise_populate madvise_do_behavior", "vm_area_struct.vm_flags") {
+    FAIL(madvise, MUST(mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)), PAGE, 23 /* MADV_POPULATE_WRITE */);
+}
+
+CASE(no_huge_pages, ENOMEM, "hugetlb_acct_memory gather_surplus_pages hugetlb_reserve_pages", "hstate.nr_overcommit_huge_pages|hstate.free_huge_pages") {
+    FAIL(mmap, 0, 2 << 20, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1);
+}
+
+CASE(swap_on_tmpfs, EINVAL, "sys_swapon", "address_space_operations.read_folio") { FAIL(swapon, make_file("file", 0600)); }
+
+CASE(bind_memory_to_absent_node, EINVAL, "mpol_new_nodemask mpol_set_nodemask", "user|task_struct.mems_allowed") {
+    FAIL(set_mempolicy, 2 /* MPOL_BIND */, &(long){1 << 5}, 64);
+}

@@ -118,3 +118,31 @@ CASE(pivot_to_plain_directory, EINVAL, PIVOT_ROOT, "vfsmount.mnt_root") {
     MUST(unshare(CLONE_NEWNS));
     FAIL(pivot_root, ".", make_directory("old", 0777));
 }
+
+CASE(move_mount_below_itself, ELOOP, "do_move_mount", "mount.mnt_parent|path.mnt") {
+    mount_tmpfs("volume", 0, NULL);
+    FAIL(mount, "volume", make_directory("volume/inner", 0777), NULL, MS_MOVE);
+}
+
+CASE(second_pid_namespace, EINVAL, "copy_pid_ns", "nsproxy.pid_ns_for_children|upid.ns") {
+    MUST(unshare(CLONE_NEWPID));
+    FAIL(unshare, CLONE_NEWPID);
+}
+
+CASE(fork_after_init_died, ENOMEM, "alloc_pid copy_process", "pid_namespace.pid_allocated") {
+    MUST(unshare(CLONE_NEWPID));
+    if (MUST(fork()) == 0) _exit(0);
+    MUST(wait(NULL));
+    FAIL(fork);
+}
+
+CASE(mount_proc_from_inner_namespace, EPERM, "do_new_mount path_mount", NO_CAPABILITY "|user_namespace.level|cred.user_ns") {
+    make_directory("proc", 0777);
+    MUST(unshare(CLONE_NEWUSER | CLONE_NEWNS));
+    FAIL(mount, "none", "proc", "proc");
+}
+
+CASE(bind_unbindable, EINVAL, "__do_loopback do_loopback path_mount", "mount.mnt_t_flags|vfsmount.mnt_flags") {
+    MUST(mount(NULL, mount_tmpfs("volume", 0, NULL), NULL, MS_UNBINDABLE, NULL));
+    FAIL(mount, "volume", make_directory("copy", 0777), NULL, MS_BIND);
+}

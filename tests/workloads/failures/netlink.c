@@ -1,4 +1,6 @@
 /* Routing requests. The call that sends one succeeds, and the error comes back in an acknowledgement. */
+#include <linux/fib_rules.h>
+#include <linux/pkt_sched.h>
 #include <linux/rtnetlink.h>
 
 #define LOOPBACK_INDEX 1
@@ -74,4 +76,44 @@ CASE(netlink_address_absent, EADDRNOTAVAIL, "inet_rtm_deladdr", "in_ifaddr.ifa_l
 CASE(netlink_unknown_route_type, EINVAL, "rtm_to_fib_config", "user") {
     struct rtmsg route = {.rtm_family = AF_INET, .rtm_type = 99};
     fail_request(new_request(RTM_NEWROUTE, NLM_F_CREATE, &route, sizeof route));
+}
+
+static struct request with_text(struct request request, int type, const char *text) {
+    struct rtattr *attribute = (void *)((char *)&request + request.header.nlmsg_len);
+    *attribute = (struct rtattr){RTA_LENGTH(strlen(text) + 1), type};
+    strcpy(RTA_DATA(attribute), text);
+    request.header.nlmsg_len += RTA_ALIGN(attribute->rta_len);
+    return request;
+}
+
+CASE(route_through_down_device, ENETDOWN, "fib_check_nh_nongw fib_check_nh", "net_device.flags") {
+    MUST(unshare(CLONE_NEWNET));
+    struct rtmsg route = {AF_INET, .rtm_table = RT_TABLE_MAIN, .rtm_scope = RT_SCOPE_LINK, .rtm_type = RTN_UNICAST};
+    fail_request(with_attribute(new_request(RTM_NEWROUTE, NLM_F_CREATE, &route, sizeof route), RTA_OIF, LOOPBACK_INDEX));
+}
+
+CASE(route_with_host_bits, EINVAL, "rtm_to_fib_config", "user") {
+    struct rtmsg route = {AF_INET, 8, .rtm_type = RTN_UNICAST};
+    fail_request(with_attribute(new_request(RTM_NEWROUTE, NLM_F_CREATE, &route, sizeof route), RTA_DST, htonl(0x0a000001)));
+}
+
+CASE(rule_jumps_backward, EINVAL, "fib_nl2rule_locked fib_nl2rule", "user") {
+    struct fib_rule_hdr rule = {AF_INET, .action = FR_ACT_GOTO};
+    struct request request = new_request(RTM_NEWRULE, NLM_F_CREATE, &rule, sizeof rule);
+    fail_request(with_attribute(with_attribute(request, FRA_PRIORITY, 50), FRA_GOTO, 20));
+}
+
+CASE(attribute_too_short, ERANGE, "validate_nla __nla_validate_parse", "user") {
+    fail_request(with_text(link_request(RTM_NEWLINK, 0, LOOPBACK_INDEX), IFLA_MTU, "x"));
+}
+
+CASE(move_loopback_away, EINVAL, "__dev_change_net_namespace", "net_device.netns_immutable") {
+    int first = MUST(open("/proc/self/ns/net", O_RDONLY));
+    MUST(unshare(CLONE_NEWNET));
+    fail_request(with_attribute(link_request(RTM_NEWLINK, 0, LOOPBACK_INDEX), IFLA_NET_NS_FD, first));
+}
+
+CASE(delete_default_queue, ENOENT, "__tc_get_qdisc tc_get_qdisc", "Qdisc.handle") {
+    struct tcmsg queue = {.tcm_ifindex = LOOPBACK_INDEX, .tcm_parent = TC_H_ROOT};
+    fail_request(new_request(RTM_DELQDISC, 0, &queue, sizeof queue));
 }

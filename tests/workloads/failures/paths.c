@@ -187,3 +187,22 @@ CASE(give_file_away, EPERM, "setattr_prepare", NO_CAPABILITY) {
 CASE(set_time_out_of_range, EINVAL, "vfs_utimes", "user") {
     FAIL(utimensat, AT_FDCWD, ".", (struct timespec[2]){{.tv_nsec = 2000000000}});
 }
+
+CASE(rename_into_itself, EINVAL, "__start_renaming filename_renameat2", "dentry.d_parent") {
+    make_directory("outer", 0777);
+    FAIL(rename, "outer", "outer/inner");
+}
+
+CASE(truncate_append_only, EPERM, "vfs_truncate", "inode.i_flags") {
+    MUST(ioctl(open_file(O_RDONLY), _IOW('f', 2, long) /* FS_IOC_SETFLAGS */, &(long){0x20 /* FS_APPEND_FL */}));
+    FAIL(truncate, "file");
+}
+
+CASE(write_immutable_file, EPERM, "inode_permission", "inode.i_flags") {
+    MUST(ioctl(open_file(O_RDONLY), _IOW('f', 2, long) /* FS_IOC_SETFLAGS */, &(long){0x10 /* FS_IMMUTABLE_FL */}));
+    FAIL(openat, AT_FDCWD, "file", O_WRONLY);
+}
+
+CASE(execute_unknown_format, ENOEXEC, "search_binary_handler exec_binprm bprm_execve load_elf_binary", "linux_binprm.buf") {
+    FAIL(execve, make_file("file", 0777), &(char *[]){"file", NULL}, NULL);
+}

@@ -82,3 +82,22 @@ CASE(time_into_unmapped, EFAULT, "put_timespec64 sys_clock_gettime", "fault") { 
 CASE(uname_into_unmapped, EFAULT, "sys_newuname", "fault") { FAIL(uname, UNMAPPED); }
 
 CASE(host_name_too_long, EINVAL, "sys_sethostname", "arg2") { FAIL(sethostname, buffer, 100); }
+
+CASE(peek_at_running_tracee, ESRCH, "ptrace_check_attach", "task_struct.jobctl") {
+    pid_t child = start_child();
+    MUST(ptrace(PTRACE_SEIZE, child, 0, 0));
+    FAIL(ptrace, PTRACE_PEEKDATA, child, buffer, buffer);
+}
+
+CASE(real_time_signal_past_limit, EAGAIN, "__send_signal_locked", "rlimit.rlim_cur") {
+    limit(RLIMIT_SIGPENDING, 0);
+    FAIL(rt_sigqueueinfo, getpid(), SIGRTMIN, &(siginfo_t){.si_code = SI_QUEUE});
+}
+
+CASE(run_on_absent_cpu, EINVAL, "__set_cpus_allowed_ptr_locked __set_cpus_allowed_ptr", "user|global:__cpu_active_mask|global:nr_cpu_ids") {
+    FAIL(sched_setaffinity, 0, 8, &(long){1L << 40});
+}
+
+CASE(signal_stack_too_small, ENOMEM, "do_sigaltstack", "user") { FAIL(sigaltstack, &(stack_t){buffer, 0, 100}); }
+
+CASE(barrier_without_registering, EPERM, "membarrier_private_expedited", "mm_struct.membarrier_state") { FAIL(membarrier, 8); }

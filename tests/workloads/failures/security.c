@@ -59,3 +59,29 @@ CASE(link_protected_file, EPERM, "may_linkat", "inode.i_uid|inode.i_mode|" NO_CA
     become_nobody();
     FAIL(link, "file", "link");
 }
+
+CASE(filter_without_return, EINVAL, "bpf_check_classic bpf_prepare_filter", "user") {
+    struct sock_filter load = BPF_STMT(BPF_LD | BPF_IMM, 0);
+    FAIL(setsockopt, udp_socket(), SOL_SOCKET, SO_ATTACH_FILTER, &(struct sock_fprog){1, &load}, sizeof(struct sock_fprog));
+}
+
+CASE(read_memory_of_undumpable, EPERM, "process_vm_rw_core process_vm_rw", "" NO_CAPABILITY) {
+    become_nobody();
+    struct iovec memory = {buffer, 1};
+    FAIL(process_vm_readv, start_child(), &memory, 1, &memory, 1);
+}
+
+CASE(write_and_execute_denied, EACCES, "do_mprotect_pkey", "mm_struct.flags") {
+    MUST(prctl(65 /* PR_SET_MDWE */, 1, 0, 0, 0));
+    FAIL(mprotect, buffer, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC);
+}
+
+CASE(keep_capabilities_locked, EPERM, "cap_task_prctl", "cred.securebits") {
+    MUST(prctl(PR_SET_SECUREBITS, 1 << 5 /* SECBIT_KEEP_CAPS_LOCKED */));
+    FAIL(prctl, PR_SET_KEEPCAPS, 1);
+}
+
+CASE(gain_dropped_capability, EPERM, "cap_capset", "cred.cap_permitted") {
+    become_nobody();
+    FAIL(capset, &(uint32_t[]){0x20080522, 0}, &(uint32_t[6]){0, 1});
+}

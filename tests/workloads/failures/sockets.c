@@ -238,3 +238,45 @@ CASE(unix_datagram_past_buffer, EMSGSIZE, "unix_dgram_sendmsg", "sock.sk_sndbuf"
     MUST(setsockopt(sock, SOL_SOCKET, SO_SNDBUF, &(int){PAGE}, sizeof(int)));
     FAIL(sendto, sock, buffer, 8 * PAGE);
 }
+
+CASE(send_to_peer_of_another, EPERM, "unix_dgram_sendmsg", "unix_sock.peer") {
+    int ends[2];
+    struct sockaddr_un address = {AF_UNIX, "socket"};
+    MUST(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends));
+    MUST(bind(ends[0], (void *)&address, sizeof address));
+    FAIL(sendto, MUST(socket(AF_UNIX, SOCK_DGRAM, 0)), buffer, 1, 0, &address, sizeof address);
+}
+
+CASE(ping_outside_group_range, EACCES, "ping_init_sock", "ping_group_range.range") { FAIL(socket, AF_INET, SOCK_DGRAM, IPPROTO_ICMP); }
+
+CASE(bind_link_local_without_scope, EINVAL, "__inet6_bind", "sock_common.skc_bound_dev_if") {
+    struct sockaddr_in6 address = {AF_INET6, .sin6_addr.s6_addr = {0xfe, 0x80, [15] = 1}};
+    FAIL(bind, MUST(socket(AF_INET6, SOCK_DGRAM, 0)), &address, sizeof address);
+}
+
+CASE(bind_foreign_address, EADDRNOTAVAIL, "__inet_bind", "netns_ipv4.sysctl_ip_nonlocal_bind|inet_sock.inet_flags") {
+    struct sockaddr_in address = {AF_INET, 0, {htonl(0xc0000201)}};
+    FAIL(bind, udp_socket(), &address, sizeof address);
+}
+
+CASE(fast_open_turned_off, EOPNOTSUPP, "tcp_sendmsg_fastopen", "netns_ipv4.sysctl_tcp_fastopen") {
+    MUST(unshare(CLONE_NEWNET));
+    write_text("/proc/sys/net/ipv4/tcp_fastopen", "0");
+    struct sockaddr_in address = loopback_port(9);
+    FAIL(sendto, tcp_socket(), buffer, 1, MSG_FASTOPEN, &address, sizeof address);
+}
+
+CASE(detach_locked_filter, EPERM, "sk_detach_filter", "sock_common.skc_flags") {
+    int sock = udp_socket();
+    MUST(setsockopt(sock, SOL_SOCKET, SO_LOCK_FILTER, &(int){1}, sizeof(int)));
+    FAIL(setsockopt, sock, SOL_SOCKET, SO_DETACH_FILTER, &(int){0}, sizeof(int));
+}
+
+CASE(claim_credentials_of_others, EPERM, "scm_check_creds __scm_send", NO_CAPABILITY) {
+    int ends[2];
+    struct { struct cmsghdr header; struct ucred claimed; } control = {{CMSG_LEN(sizeof(struct ucred)), SOL_SOCKET, SCM_CREDENTIALS}, {getpid(), 0, 0}};
+    struct msghdr message = {.msg_iov = &(struct iovec){buffer, 1}, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+    MUST(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends));
+    become_nobody();
+    FAIL(sendmsg, ends[0], &message);
+}

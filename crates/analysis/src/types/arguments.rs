@@ -27,6 +27,10 @@ const DIFFERENT_ON_I386: [&str; 10] = [
 /// A window's arguments. A system call's have their names even if only registers were recorded.
 pub fn arguments(trace: &Trace, window: &Window) -> Option<Vec<Argument>> {
     let mut arguments = trace.arguments(window)?;
+    // A tracepoint copies a null pointer's string as an empty one.
+    for argument in arguments.iter_mut().filter(|argument| argument.value == 0) {
+        argument.text.take_if(|text| text.is_empty());
+    }
     let are_registers = arguments.len() == 6 && arguments[0].name == "arg1";
     let differs = window.is_32_bit && DIFFERENT_ON_I386.contains(&&*window.name);
     if are_registers

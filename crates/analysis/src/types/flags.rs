@@ -51,6 +51,9 @@ impl Flags {
             let whole = parts.fold(0, |bits, flag| bits | flag.value);
             gfp.all.insert(0, Constant::new("GFP_KERNEL", whole, Style::Flags));
         }
+        if let Some(dentry) = sets.get_mut("dentry") {
+            add_dentry_types(table, dentry);
+        }
         let capabilities = Constants::of_syscalls("capability").map(Constants::as_bits);
         sets.extend(capabilities.map(|set| ("capabilities", set)));
         Self(sets)
@@ -59,6 +62,21 @@ impl Flags {
     /// One of the kernel's sets, or else one of the system calls'.
     pub fn get(&self, name: &str) -> Option<&Constants> {
         self.0.get(name).or_else(|| Constants::of_syscalls(name))
+    }
+}
+
+/// Three bits of a dentry's flags are a number, which is its type.
+fn add_dentry_types(table: &Table, set: &mut Constants) {
+    const FIELD: &str = "DCACHE_ENTRY_TYPE";
+    let enumerators = table.enum_with(FIELD).map_or(&[][..], |found| &found.enumerators);
+    let Some(&(_, mask)) = enumerators.iter().find(|(name, _)| &**name == FIELD) else { return };
+    set.all.retain(|flag| flag.value & mask as u64 == 0);
+    for (name, value) in enumerators.iter().filter(|(name, _)| name.ends_with("_TYPE")) {
+        set.all.push(Constant {
+            name: name.to_string().into(),
+            value: *value as u64,
+            mask: mask as u64,
+        });
     }
 }
 

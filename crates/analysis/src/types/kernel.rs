@@ -10,7 +10,7 @@ use std::cell::OnceCell;
 
 /// The kernel's types and data symbols.
 pub struct Types {
-    pub(super) table: Table,
+    pub(crate) table: Table,
     pub(super) flags: Flags,
     pub(super) warnings: Vec<String>,
     symbols: Symbols,

@@ -4,7 +4,8 @@ use super::table::{Kind, Table, TypeId};
 use std::ops::Range;
 
 /// By typedef, the set of constants.
-const TYPEDEFS: [(&str, &str); 8] = [
+const TYPEDEFS: [(&str, &str); 9] = [
+    ("__kernel_sa_family_t", "family"),
     ("fmode_t", "fmode"),
     ("fop_flags_t", "file_operations"),
     ("gfp_t", "gfp"),
@@ -58,7 +59,7 @@ const MEMBERS: [(&str, &str); 38] = [
 ];
 
 /// By a part of the function's name, and the parameter's name.
-const PARAMETERS: [(&str, &str, &str); 15] = [
+const PARAMETERS: [(&str, &str, &str); 16] = [
     ("", "dfd", "dirfd"),
     ("", "lookup_flags", "lookup"),
     ("", "mnt_flags", "vfsmount"),
@@ -68,6 +69,7 @@ const PARAMETERS: [(&str, &str, &str); 15] = [
     ("capable", "cap", "capability"),
     ("do_sys_open", "flags", "open"),
     ("filename_lookup", "flags", "lookup"),
+    ("lookup_one_qstr", "flags", "lookup"),
     ("may_open", "acc_mode", "may"),
     ("mmap", "prot", "prot"),
     ("path_init", "flags", "lookup"),

@@ -15,7 +15,7 @@ mod member;
 mod number;
 mod signature;
 mod symbols;
-mod table;
+pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 mod word;

@@ -38,7 +38,7 @@ impl Types {
     /// The bits beyond the type's width are ignored.
     pub fn format(&self, meaning: &Meaning, value: u64) -> String {
         let number = self.number(meaning, value);
-        let Number { bits, signed, .. } = number;
+        let Number { bits, signed, type_id, .. } = number;
         if number.kind == Kind::Pointer {
             return self.format_pointer(bits);
         } else if let Some(set) = self.constants(meaning) {
@@ -53,12 +53,12 @@ impl Types {
                 Style::Values => set.format(bits).unwrap_or_else(|| format_number(bits as i64)),
             };
         }
-        match (number.type_id.map(|id| self.table.resolved(id)), number.kind) {
-            _ if self.is_called(meaning, "umode_t") => format_mode(bits),
-            _ if self.is_called(meaning, "__be16") => {
+        match (type_id.map(|id| self.table.resolved(id)), number.kind) {
+            _ if self.is_called(type_id, "umode_t") => format_mode(bits),
+            _ if self.is_called(type_id, "__be16") => {
                 format!("htons({})", (bits as u16).swap_bytes())
             }
-            _ if self.is_called(meaning, "__be32") => {
+            _ if self.is_called(type_id, "__be32") => {
                 format!("htonl({})", format_bits((bits as u32).swap_bytes().into()))
             }
             (Some(Type::Enum(found)), _) => format_enum(found, &number),
@@ -79,10 +79,22 @@ impl Types {
         let named = match (self.constants(meaning), type_id.map(|id| self.table.resolved(id))) {
             (Some(set), _) => set.format_mask(bits),
             (_, Some(Type::Enum(found))) => as_flags(found).and_then(|set| set.format_mask(bits)),
-            _ if self.is_called(meaning, "umode_t") => Some(format_mode(bits)),
+            _ if self.is_called(type_id, "umode_t") => Some(format_mode(bits)),
             _ => None,
         };
         named.unwrap_or_else(|| format_bits(bits))
+    }
+
+    /// What the bits of a mask are, if they are a field with named values: `DCACHE_MISS_TYPE`.
+    pub fn format_field(&self, meaning: &Meaning, mask: u64, value: u64) -> Option<String> {
+        let mut constants = self.constants(meaning)?.all.iter();
+        Some(constants.find(|it| it.mask == mask && it.value == value)?.name.to_string())
+    }
+
+    /// The name of the struct at an address, if it is one of those that are known by a string.
+    pub fn name_of(&self, tag: &str, base: u64, memory: &Memory) -> Option<Vec<u8>> {
+        let (holder, member) = NAMED.iter().find(|named| named.0 == tag)?;
+        memory.string(self.read_member(base, holder, member, memory)?, MAX_STRING)
     }
 
     /// Like [`Types::format`], with the string that a pointer leads to if memory has it.
@@ -110,10 +122,7 @@ impl Types {
                 Some(memory.bytes(start, length.min(MAX_STRING)))
                     .filter(|text| text.len() == length)
             }
-            Type::Struct(found) => {
-                let (holder, member) = NAMED.iter().find(|named| *named.0 == *found.name)?;
-                memory.string(self.read_member(value, holder, member, memory)?, MAX_STRING)
-            }
+            Type::Struct(found) => self.name_of(&found.name, value, memory),
             _ => None,
         }
     }
@@ -139,8 +148,8 @@ impl Types {
         self.flags.get(meaning.constants(&self.table)?)
     }
 
-    fn is_called(&self, meaning: &Meaning, typedef: &str) -> bool {
-        meaning.type_id.is_some_and(|id| self.table.typedefs(id).any(|name| name == typedef))
+    fn is_called(&self, type_id: Option<TypeId>, typedef: &str) -> bool {
+        type_id.is_some_and(|id| self.table.typedefs(id).any(|name| name == typedef))
     }
 
     fn format_pointer(&self, address: u64) -> String {

@@ -5,16 +5,16 @@ use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 /// No real type nests deeper. Damaged ones may refer to themselves.
-pub(super) const MAX_DEPTH: usize = 40;
+pub(crate) const MAX_DEPTH: usize = 40;
 
-pub(super) type Name = Rc<str>;
+pub(crate) type Name = Rc<str>;
 
 /// One of the kernel's types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct TypeId(pub(super) u32);
+pub struct TypeId(pub(crate) u32);
 
 impl TypeId {
-    pub(super) const VOID: Self = Self(0);
+    pub(crate) const VOID: Self = Self(0);
 }
 
 /// What a type is, past typedefs and qualifiers.
@@ -32,7 +32,7 @@ pub enum Kind {
     Other,
 }
 
-pub(super) enum Type {
+pub(crate) enum Type {
     Void,
     /// An integer, a bool or a float.
     Scalar {
@@ -61,7 +61,7 @@ pub(super) enum Type {
     Other,
 }
 
-pub(super) struct Struct {
+pub(crate) struct Struct {
     /// Empty if it has no tag.
     pub name: Name,
     pub size: u64,
@@ -69,7 +69,7 @@ pub(super) struct Struct {
     pub members: Vec<Member>,
 }
 
-pub(super) struct Member {
+pub(crate) struct Member {
     /// Empty for an anonymous struct or union.
     pub name: Name,
     pub type_id: TypeId,
@@ -78,14 +78,14 @@ pub(super) struct Member {
     pub bits: Option<u64>,
 }
 
-pub(super) struct Enum {
+pub(crate) struct Enum {
     pub name: Name,
     pub size: u64,
     pub enumerators: Vec<(Name, i64)>,
 }
 
 #[derive(PartialEq, Eq)]
-pub(super) struct Prototype {
+pub(crate) struct Prototype {
     pub result: TypeId,
     pub parameters: Vec<(Name, TypeId)>,
     pub is_variadic: bool,
@@ -93,7 +93,7 @@ pub(super) struct Prototype {
 
 /// Types by name. A name that has two meanings has none.
 #[derive(Default)]
-pub(super) struct Index(FxHashMap<Name, Option<TypeId>>);
+pub(crate) struct Index(FxHashMap<Name, Option<TypeId>>);
 
 impl Index {
     pub fn get(&self, name: &str) -> Option<TypeId> {
@@ -114,17 +114,19 @@ impl Index {
 
 /// The functions and variables of the core kernel or of one module.
 #[derive(Default)]
-pub(super) struct Declarations {
+pub(crate) struct Declarations {
     /// Each with its prototype.
     pub functions: Index,
     pub variables: Index,
 }
 
-pub(super) struct Table {
+pub(crate) struct Table {
     types: Vec<Type>,
     structs: Index,
     /// The enum that has each enumerator.
     enums: Index,
+    /// The first typedef of each type that has one.
+    first_typedefs: FxHashMap<TypeId, TypeId>,
     /// By module. The core kernel's name is empty.
     declarations: FxHashMap<String, Declarations>,
 }
@@ -135,6 +137,7 @@ impl Default for Table {
             types: vec![Type::Void],
             structs: Index::default(),
             enums: Index::default(),
+            first_typedefs: FxHashMap::default(),
             declarations: FxHashMap::default(),
         }
     }
@@ -164,6 +167,9 @@ impl Table {
             Type::Struct(new) if !new.name.is_empty() => {
                 let is_same = |known: TypeId| matches!(&types[known.0 as usize], Type::Struct(known) if known.is_like(new));
                 self.structs.add(new.name.clone(), id, is_same);
+            }
+            Type::Typedef { of, .. } => {
+                self.first_typedefs.entry(*of).or_insert(id);
             }
             Type::Enum(new) => {
                 for (position, enumerator) in new.enumerators.iter().enumerate() {
@@ -218,6 +224,16 @@ impl Table {
             Type::Typedef { name, .. } => Some(&**name),
             _ => None,
         })
+    }
+
+    /// The typedef that a struct without a tag goes by, or else the type itself.
+    pub fn as_named(&self, id: TypeId) -> TypeId {
+        match self.get(id) {
+            Type::Struct(found) if found.name.is_empty() => {
+                self.first_typedefs.get(&id).copied().unwrap_or(id)
+            }
+            _ => id,
+        }
     }
 
     pub fn is_const(&self, id: TypeId) -> bool {

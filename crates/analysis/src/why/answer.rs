@@ -1,11 +1,12 @@
 //! A finding, with its places and source lines.
 
 use super::infer::{self, Finding};
+use super::lead_up;
 use super::reason::Reason;
 use super::replay::Replay;
 use super::site::{Caller, Site};
 use crate::call::Call;
-use crate::place::Place;
+use crate::place::{Place, SourceLine};
 use crate::source::Sources;
 use anyhow::Result;
 use ptslice_decoder::{Branch, Trace, Window};
@@ -31,6 +32,9 @@ pub struct Answer {
     pub because: Vec<Reason>,
     /// Where the call crashed, or where a result that is no error was made.
     pub site: Option<Site>,
+    /// With debug information, the lines of the last few branches in the deciding function and its
+    /// callers, in order and up to the decision.
+    pub last_decisions: Vec<SourceLine>,
     pub(super) errno: Option<u32>,
 }
 
@@ -76,6 +80,7 @@ impl Answer {
             from_values: false,
             because: Vec::new(),
             site: None,
+            last_decisions: Vec::new(),
             errno: window.errno(),
         }
     }
@@ -131,6 +136,10 @@ pub fn explain(trace: &Trace, sources: &mut Sources<'_>, call: &Call) -> Result<
             let located = origins.iter().map(|origin| locator.origin(origin));
             answer.origins = located.collect::<Result<_>>()?;
             answer.doubt = doubt;
+            if let Some(origin) = origins.first() {
+                let branches = replay.branches_up_to(origin.decided.unwrap_or(origin.made));
+                answer.last_decisions = lead_up::lines(locator.sources, branches)?;
+            }
         }
         Finding::Loaded(step) => {
             answer.loaded = Some(locator.site(step)?);

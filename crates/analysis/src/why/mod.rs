@@ -12,6 +12,7 @@ mod explainer;
 mod failures;
 mod flags;
 mod infer;
+mod lead_up;
 mod machine;
 mod operands;
 mod reason;

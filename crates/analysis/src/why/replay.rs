@@ -222,6 +222,15 @@ impl<'a> Replay<'a> {
         std::iter::successors(Some(frame), |&frame| self.frames[frame].parent)
     }
 
+    /// The conditional jumps up to a step, in its function and then in the callers, the latest first.
+    pub fn branches_up_to(&self, step: usize) -> impl Iterator<Item = &'a Block> {
+        let call_of = |&step: &usize| self.frames[self.frame_of(step)].call_step;
+        let earlier = |last| self.steps_of(self.frame_of(last)).rev().filter(move |&it| it <= last);
+        let steps = std::iter::successors(Some(step), call_of).flat_map(earlier);
+        let executed = steps.map(|step| &self.steps[step]);
+        executed.filter(|it| it.instruction.is_jcc_short_or_near()).map(|it| it.block)
+    }
+
     /// The steps of a frame, without those of its callees and thunks.
     pub fn steps_of(&self, frame: usize) -> impl DoubleEndedIterator<Item = usize> {
         let is_its_own =

@@ -1,6 +1,7 @@
 //! Where something happened in a call.
 
-use crate::place::Place;
+use super::lead_up;
+use crate::place::{Place, SourceLine};
 
 /// An instruction, and the calls that led to it.
 #[derive(Clone, Debug)]
@@ -12,6 +13,13 @@ pub struct Site {
     pub place: Place,
     /// The outermost first.
     pub callers: Vec<Caller>,
+}
+
+impl Site {
+    /// The one of its source lines that says most: the innermost outside a header.
+    pub fn line(&self) -> Option<&SourceLine> {
+        lead_up::telling(&self.place.source, |line| &line.frame)
+    }
 }
 
 /// A function, and where it made a call.

@@ -45,14 +45,16 @@ struct Rule {
     cases: &'static [(&'static str, &'static str)],
 }
 
-const RULES: [Rule; 8] = [
+const RULES: [Rule; 10] = [
     Rule {
         holder: "file",
         witness: "f_op",
         proof: Proof::Pointer("private_data"),
         cases: &[
+            ("bpf_link_fops", "bpf_link"),
             ("bpf_map_fops", "bpf_map"),
             ("bpf_prog_fops", "bpf_prog"),
+            ("btf_fops", "btf"),
             ("eventfd_fops", "eventfd_ctx"),
             ("eventpoll_fops", "eventpoll"),
             ("fanotify_fops", "fsnotify_group"),
@@ -62,9 +64,12 @@ const RULES: [Rule; 8] = [
             ("perf_fops", "perf_event"),
             ("pipeanon_fops", "pipe_inode_info"),
             ("pipefifo_fops", "pipe_inode_info"),
+            ("ruleset_fops", "landlock_ruleset"),
+            ("seccomp_notify_ops", "seccomp_filter"),
             ("signalfd_fops", "signalfd_ctx"),
             ("socket_file_ops", "socket"),
             ("timerfd_fops", "timerfd_ctx"),
+            ("tty_fops", "tty_file_private"),
             ("tun_fops", "tun_file"),
             ("userfaultfd_fops", "userfaultfd_ctx"),
         ],
@@ -74,9 +79,11 @@ const RULES: [Rule; 8] = [
         witness: "__sk_common.skc_prot",
         proof: Proof::StartOf,
         cases: &[
+            ("mptcp_prot", "mptcp_sock"),
             ("netlink_proto", "netlink_sock"),
             ("packet_proto", "packet_sock"),
             ("ping_prot", "inet_sock"),
+            ("pingv6_prot", "inet_sock"),
             ("raw_prot", "raw_sock"),
             ("rawv6_prot", "raw6_sock"),
             ("tcp_prot", "tcp_sock"),
@@ -104,7 +111,11 @@ const RULES: [Rule; 8] = [
         witness: "i_fop",
         proof: Proof::MemberOf("vfs_inode"),
         cases: &[
+            ("ext4_file_operations", "ext4_inode_info"),
             ("mqueue_file_operations", "mqueue_inode_info"),
+            ("proc_iter_file_ops", "proc_inode"),
+            ("proc_reg_file_ops", "proc_inode"),
+            ("proc_sys_file_operations", "proc_inode"),
             ("shmem_file_operations", "shmem_inode_info"),
         ],
     },
@@ -146,6 +157,35 @@ const RULES: [Rule; 8] = [
             ("stack_map_ops", "bpf_queue_stack"),
         ],
     },
+    Rule {
+        holder: "cgroup_subsys_state",
+        witness: "ss",
+        proof: Proof::MemberOf("css"),
+        cases: &[
+            ("cpu_cgrp_subsys", "task_group"),
+            ("cpuset_cgrp_subsys", "cpuset"),
+            ("devices_cgrp_subsys", "dev_cgroup"),
+            ("hugetlb_cgrp_subsys", "hugetlb_cgroup"),
+            ("memory_cgrp_subsys", "mem_cgroup"),
+            ("pids_cgrp_subsys", "pids_cgroup"),
+        ],
+    },
+    Rule {
+        holder: "gendisk",
+        witness: "fops",
+        proof: Proof::Pointer("private_data"),
+        cases: &[("lo_fops", "loop_device"), ("virtblk_fops", "virtio_blk")],
+    },
+];
+
+/// The structs that stand for any socket address, and the real one of each family.
+const ANY_ADDRESS: [&str; 3] = ["__kernel_sockaddr_storage", "sockaddr", "sockaddr_unsized"];
+const ADDRESSES: [(u64, &str); 5] = [
+    (1, "sockaddr_un"),
+    (2, "sockaddr_in"),
+    (10, "sockaddr_in6"),
+    (16, "sockaddr_nl"),
+    (17, "sockaddr_ll"),
 ];
 
 /// A socket in TCP_TIME_WAIT or TCP_NEW_SYN_RECV has the protocol's table, and is a smaller struct.
@@ -161,6 +201,26 @@ struct Elements {
     first: Placed,
     count: Placed,
     more: u64,
+}
+
+/// An open file mostly has its inode's operations, and tells them where the inode's were never read.
+struct OpenFile {
+    type_id: TypeId,
+    /// The offsets of `f_op`, `f_inode` and `i_fop`.
+    operations: u64,
+    inode: u64,
+    inode_operations: u64,
+}
+
+impl OpenFile {
+    fn new(types: &Types) -> Option<Self> {
+        Some(Self {
+            type_id: types.struct_named("file")?,
+            operations: types.member("file", "f_op")?.offset,
+            inode: types.member("file", "f_inode")?.offset,
+            inode_operations: types.member("inode", "i_fop")?.offset,
+        })
+    }
 }
 
 struct Witness {
@@ -179,6 +239,12 @@ pub struct Casts {
     of_syscall: Option<(TypeId, Cast)>,
     /// `struct sock`, and the offset of its state.
     socket: Option<(TypeId, u64)>,
+    open_file: Option<OpenFile>,
+    /// By address, the witnesses that another struct told.
+    told: FxHashMap<u64, u64>,
+    any_address: Vec<TypeId>,
+    /// By family.
+    addresses: FxHashMap<u64, TypeId>,
 }
 
 impl Casts {
@@ -214,13 +280,26 @@ impl Casts {
             let (first, count) = (Placed { size, type_id, ..array }, types.member(holder, count)?);
             Some((types.struct_named(holder)?, Elements { first, count, more }))
         });
+        let address = |&(family, tag): &(u64, &str)| Some((family, types.struct_named(tag)?));
         Self {
             always: always.collect(),
             arrays: arrays.collect(),
             witnesses,
             of_syscall: None,
             socket,
+            open_file: OpenFile::new(types),
+            told: FxHashMap::default(),
+            any_address: ANY_ADDRESS.iter().filter_map(|tag| types.struct_named(tag)).collect(),
+            addresses: ADDRESSES.iter().filter_map(address).collect(),
         }
+    }
+
+    /// What a socket address is, by its family.
+    pub fn socket_address(&self, base: u64, type_id: TypeId, memory: &Memory) -> Option<TypeId> {
+        if !self.any_address.contains(&type_id) {
+            return None;
+        }
+        self.addresses.get(&memory.number(base, 2)?).copied()
     }
 
     pub fn enter_syscall(&mut self, types: &Types, name: &str) {
@@ -232,7 +311,7 @@ impl Casts {
 
     /// The address and type of each struct that this one proves, as far as memory has the witnesses.
     pub fn apply(
-        &self,
+        &mut self,
         base: u64,
         type_id: TypeId,
         class: Class,
@@ -245,8 +324,16 @@ impl Casts {
         {
             return Vec::new();
         }
+        if let Some(file) = self.open_file.as_ref().filter(|file| file.type_id == type_id)
+            && let Some((inode, operations)) = read(file.inode, 8).zip(read(file.operations, 8))
+        {
+            self.told.insert(inode.wrapping_add(file.inode_operations), operations);
+        }
+        let witness = |offset: u64| {
+            read(offset, 8).or_else(|| self.told.get(&base.wrapping_add(offset)).copied())
+        };
         let witnesses = self.witnesses.get(&type_id).into_iter().flatten();
-        let witnessed = witnesses.filter_map(|it| it.casts.get(&read(it.offset, 8)?));
+        let witnessed = witnesses.filter_map(|it| it.casts.get(&witness(it.offset)?));
         let of_syscall = match &self.of_syscall {
             Some((holder, cast)) if *holder == type_id && class == Class::Own => Some(cast),
             _ => None,

@@ -204,7 +204,7 @@ impl<'t> Labels<'t> {
         let table = &self.types.table;
         let found = table.as_struct(holder.type_id)?;
         let name = match &*found.name {
-            "" => holder.symbol.or(table.typedefs(holder.type_id).next())?,
+            "" => holder.symbol.or(table.typedefs(table.as_named(holder.type_id)).next())?,
             tag => tag,
         };
         let type_id = holder.type_id;
@@ -251,6 +251,14 @@ impl<'t> Labels<'t> {
         if let Some(only) = members.only() {
             field.meaning = Meaning::of_member(&field.name, only.type_id, &only.bits);
             field.locate(holder, &only.bits, mask);
+            // A pointer to a `kernel_cap_t` or its like: the wrapper's name tells which flags it has.
+            let table = &self.types.table;
+            if table
+                .as_struct(holder.type_id)
+                .is_some_and(|it| it.is_wrapper() && it.name.is_empty())
+            {
+                field.meaning.type_id = Some(table.as_named(holder.type_id));
+            }
         }
         field
     }

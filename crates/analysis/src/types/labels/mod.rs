@@ -8,6 +8,7 @@ mod calls;
 mod casts;
 mod current;
 mod field;
+mod links;
 mod map;
 mod observer;
 mod variables;

@@ -3,6 +3,7 @@
 use super::calls::{Effects, FILE_FLAG_BITS, Request, Returns};
 use super::casts::Casts;
 use super::current::Current;
+use super::links::Links;
 use super::map::{Claim, Evidence, Map, SiteId, Verdict};
 use super::variables::Variables;
 use crate::types::Types;
@@ -35,6 +36,7 @@ pub struct Labels<'t> {
     /// A member of the part of `bpf_attr` that the window uses.
     pub(super) bpf_part: Option<&'static str>,
     casts: Casts,
+    links: Links<'t>,
     /// By the address that was jumped to.
     effects: FxHashMap<u64, Option<Rc<Effects<'t>>>>,
     /// The struct that the pointer at an offset of a type points to.
@@ -92,6 +94,7 @@ impl<'t> Labels<'t> {
             current: Current::default(),
             bpf_part: None,
             casts: Casts::new(types),
+            links: Links::new(types),
             effects: FxHashMap::default(),
             pointees: FxHashMap::default(),
             unexplained: BTreeMap::new(),
@@ -206,6 +209,7 @@ impl<'t> Labels<'t> {
                 Returns::Allocation if is_kernel_pointer(result) => {
                     let size = function.request.size(self.types, result, memory);
                     let extent = self.map.allocate(result, size, self.time);
+                    self.links.forget(extent.clone());
                     self.take_unexplained(extent);
                 }
                 _ => {}
@@ -228,15 +232,19 @@ impl<'t> Labels<'t> {
     fn load(&mut self, &Access { address, size, value, .. }: &Access, memory: &Memory) {
         self.variables.note_load(address, value);
         if let Some(site) = self.map.at(self.time, address) {
-            for (base, id) in self.casts.apply(site.extent.start, site.type_id, self.class, memory)
-            {
-                self.claim(base, id, Evidence::Member, memory);
-            }
+            self.cast(site.extent.start, site.type_id, memory);
         }
         if size != 8 || value < PAGE {
             return;
         }
-        let Some(holder) = self.holder(self.time, address) else {
+        let holder = self.holder(self.time, address);
+        let member = holder.as_ref().map(|holder| (holder.type_id, address - holder.base));
+        if is_kernel_pointer(value)
+            && let Some((base, type_id)) = self.links.follow(address, member, value)
+        {
+            return self.claim(base, type_id, Evidence::Member, memory);
+        }
+        let Some(holder) = holder else {
             if is_kernel_pointer(value)
                 && !is_above(address, self.stack_pointer)
                 && self.unexplained.len() < MAX_UNEXPLAINED
@@ -257,6 +265,18 @@ impl<'t> Labels<'t> {
                 self.types.size_of(type_id).map(|it| value..value.saturating_add(it));
         }
         self.claim(value, type_id, Evidence::Member, memory);
+    }
+
+    /// Labels what a struct proves, now that more of it may be known.
+    fn cast(&mut self, base: u64, type_id: TypeId, memory: &Memory) {
+        for (base, other) in self.casts.apply(base, type_id, self.class, memory) {
+            self.claim(base, other, Evidence::Member, memory);
+        }
+        if is_above(base, self.stack_pointer)
+            && let Some(address) = self.casts.socket_address(base, type_id, memory)
+        {
+            self.claim(base, address, Evidence::Call, memory);
+        }
     }
 
     /// Some kernels keep that variable in a struct.

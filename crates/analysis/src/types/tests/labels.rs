@@ -19,6 +19,8 @@ const KERNEL: &str = "
     struct queue { long lock; struct packet *next; long length, limit, spare; };
     struct base { long family; };
     struct derived { struct base base; struct cred *owner; };
+    struct mount { long mnt_id; struct list_head mnt_mounts, mnt_child; long mnt_count; };
+    void take_mount(struct mount *m) {}
     void take_file(struct file *f) {}
     void take_cred(struct cred *c) {}
     void take_base(struct base *b) {}
@@ -31,7 +33,7 @@ const KERNEL: &str = "
     void *__kmalloc(unsigned long size) {}
     void kfree(void *p) {}
 ";
-const SYMBOLS: &str = "take_file take_cred take_base take_derived take_queue take_packet take_socket \
+const SYMBOLS: &str = "take_mount take_file take_cred take_base take_derived take_queue take_packet take_socket \
     twice twice take_cred.isra.0 fdget __kmalloc kfree plain socket_file_ops sysctl_limit \
     __per_cpu_start current_task __per_cpu_end";
 
@@ -245,4 +247,25 @@ fn what_is_not_certain_has_no_name() {
     let length = run.load(C + 16, 0);
     run.call("take_queue", C, 0);
     assert_eq!(run.names([length]), ["queue->length"]);
+}
+
+#[test]
+fn a_list_is_followed_from_its_head_and_ends_there() {
+    let types = types();
+    let (mut run, head, link) = (Run::new(&types), 8, 24);
+    run.call("take_mount", A, 0);
+    run.load(A + head, B + link);
+    run.load(B + link, C + link);
+    run.load(C + link, A + head);
+    let counts = [A, B, C].map(|mount| run.load(mount + 40, 0));
+    let before_head = run.load(A + head - link, 0);
+    assert_eq!(run.names(counts), ["mount->mnt_count"; 3]);
+    assert_eq!(run.names([before_head]), ["?"]);
+
+    // Without the head, a neighbour may be the head.
+    let mut run = Run::new(&types);
+    run.call("take_mount", B, 0);
+    run.load(B + link, A + head);
+    let count = run.load(A + head - link + 40, 0);
+    assert_eq!(run.names([count]), ["?"]);
 }

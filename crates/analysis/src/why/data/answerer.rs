@@ -12,6 +12,7 @@ use super::trail::{Source, is_kernel};
 use crate::place::Place;
 use crate::source::Sources;
 use crate::why::answer::{Answer, Decision, Origin};
+use crate::why::lead_up;
 use crate::why::reason::Reason;
 use crate::why::site::{Caller, Site};
 use anyhow::Result;
@@ -91,10 +92,12 @@ impl Answerer<'_, '_> {
     fn first_choice(&self, term: &Term) -> Option<Choice> {
         let tape = self.names.tape;
         let choice = Choice::of(tape, term)?;
-        let repeated = choice.conditions.first().and_then(|decision| {
-            let is_equal = matches!(&decision.finding, Finding::Compared(test) if test.relation == Relation::Equal);
-            decision.subject(tape).filter(|tested| is_equal && tested.errno().is_some_and(|errno| errno != EPERM) && tested.errno() == term.errno())
-        });
+        let is_same_errno = |tested: &&Term| {
+            tested.errno().is_some_and(|errno| errno != EPERM) && tested.errno() == term.errno()
+        };
+        let equality =
+            choice.conditions.first().filter(|it| it.relation() == Some(Relation::Equal));
+        let repeated = equality.and_then(|decision| decision.subject(tape)).filter(is_same_errno);
         repeated.and_then(|tested| self.first_choice(tested)).or(Some(choice))
     }
 
@@ -165,6 +168,9 @@ impl Answerer<'_, '_> {
                 is_root: line.is_root,
             });
         }
+        let decided = choice.conditions.first().map_or(choice.made, |first| first.step);
+        answer.last_decisions =
+            lead_up::lines(self.sources, self.names.tape.branches_up_to(decided))?;
         if choice.conditions.first().is_some_and(|first| matches!(first.finding, Finding::Unread)) {
             answer.doubt = answer.doubt.or(Some("the deciding test's operands are unknown"));
         }

@@ -48,6 +48,14 @@ impl<'t> Bits<'t> {
             {
                 Some(Self { term, ..*self })
             }
+            // One operand alone sets the bit.
+            (Operator::Or, [term, other] | [other, term])
+                if self.mask.is_power_of_two()
+                    && !term.is_constant()
+                    && term.value & !other.value & self.mask != 0 =>
+            {
+                Some(Self { term, ..*self })
+            }
             (Operator::ShiftRight | Operator::ShiftSigned, [term, by]) if by.is_constant() => {
                 Some(moving(term, -((by.value % 64) as i64)))
             }

@@ -47,12 +47,17 @@ impl Choice {
         let callee = trail.returned_by(tape).first().copied();
         // A function that hands back what it was given chose to do so.
         let passer = callee.filter(|_| !tape.is_over(tape.frame_of(made), trail.last().read));
-        Some(match (passer, &core.shape, &core.trail) {
-            (Some(frame), ..) => Self::searched(tape, frame, made, trail, is_error),
-            (_, Shape::Constant, Some(trail)) => {
+        let passed = passer.map(|frame| Self::searched(tape, frame, made, trail, is_error));
+        if let Some(choice) =
+            passed.filter(|choice| !(choice.is_unconditional() && inner.has_data()))
+        {
+            return Some(choice);
+        }
+        Some(match (&core.shape, &core.trail) {
+            (Shape::Constant, Some(trail)) => {
                 Self::searched(tape, tape.frame_of(trail.made()), trail.made(), trail, is_error)
             }
-            (_, &Shape::Flag(step), _) => {
+            (&Shape::Flag(step), _) => {
                 let decision = Condition::all_at(tape, step, Comparison::at(tape, step));
                 Self::with_decision(tape, made, decision, trail, is_error)
             }
@@ -66,6 +71,10 @@ impl Choice {
                 Self::with_decision(tape, made, decision, trail, is_error)
             }
         })
+    }
+
+    fn is_unconditional(&self) -> bool {
+        self.conditions.first().is_none_or(|first| matches!(first.finding, Finding::Always))
     }
 
     /// Of running a step at all, such as a `BUG`.

@@ -2,7 +2,7 @@
 
 use super::builder::Builder;
 use super::tape::{Input, Tape};
-use super::term::Term;
+use super::term::{Shape, Term};
 use super::trail::{flags_setter, has_moved, input_value};
 use crate::values::AccessKind;
 use crate::why::walk::arithmetic::{
@@ -131,7 +131,32 @@ impl Comparison {
             _ => (terms.result(setter), None, condition),
         };
         let right = right.unwrap_or_else(|| Term::immediate(0, left.size));
-        Some(Self { left, relation: Relation::after(condition)?, right }.tidied())
+        Some(Self { left, relation: Relation::after(condition)?, right }.tidied().unmasked(tape))
+    }
+
+    /// `entry & mask`, where the mask is all ones only if the entry's index is in bounds, is a test of
+    /// the entry or else of the index.
+    fn unmasked(self, tape: &Tape<'_>) -> Self {
+        let (Shape::Operation(Operator::And, _), [entry, mask]) =
+            (&self.left.shape, self.left.operands())
+        else {
+            return self;
+        };
+        let (entry, mask) =
+            if matches!(entry.shape, Shape::Flag(_)) { (mask, entry) } else { (entry, mask) };
+        match (&entry.shape, &mask.shape) {
+            (Shape::Memory, &Shape::Flag(step))
+                if tape.instruction(step).mnemonic() == Mnemonic::Sbb
+                    && self.right.is_immediate()
+                    && self.left.callee(tape).is_none() =>
+            {
+                match mask.value {
+                    0 => Self::at(tape, step).unwrap_or(self),
+                    _ => Self { left: entry.clone(), ..self },
+                }
+            }
+            _ => self,
+        }
     }
 
     /// Puts a constant on the right, and reads `< 1` as `== 0`.

@@ -15,6 +15,8 @@ pub struct Condition {
     pub finding: Finding,
     /// 0 for the decision. It grows with each part of the condition, and each other check between.
     pub distance: u32,
+    /// Whether another check lies between it and the decision, or it only let the error stand.
+    pub is_remote: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -60,7 +62,7 @@ impl Condition {
     }
 
     pub fn new(step: usize, finding: Finding) -> Self {
-        Self { step, finding, distance: 0 }
+        Self { step, finding, distance: 0, is_remote: false }
     }
 
     pub fn relation(&self) -> Option<Relation> {
@@ -117,12 +119,24 @@ impl Condition {
         let is_bad_pointer = matches!(self.finding, Finding::Faulted(_) | Finding::Dispatched(_));
         whole.layers().find(|term| {
             let Some(trail) = &term.trail else { return false };
+            // What chose a caller's flags says nothing about one that is not among them.
+            if whole.value == 0
+                && term.value != 0
+                && term.is_constant()
+                && term.callee(tape).is_none()
+            {
+                return false;
+            }
             let is_elsewhere = tape.frame_of(trail.made()) != tape.frame_of(self.step);
             let is_chosen = matches!(term.shape, Shape::Constant | Shape::Flag(_));
             // Where a callee's data is masked or shifted, the test is about the data and not the callee.
             let is_verdict =
                 is_chosen || term.value <= 1 || std::ptr::eq(*term, whole) || is_bad_pointer;
+            let is_variable = matches!(term.shape, Shape::Constant)
+                && term.errno().is_none()
+                && whole.is_constant();
             is_chosen && (is_elsewhere || is_bad_pointer)
+                || is_variable
                 || is_verdict && term.callee(tape).is_some()
         })
     }

@@ -3,7 +3,7 @@
 use super::comparison::Comparison;
 use super::names::{Named, Names, Style};
 use super::term::{Shape, Term};
-use crate::why::walk::arithmetic::{Operator, signed};
+use crate::why::walk::arithmetic::{Operator, cut, signed};
 use iced_x86::Mnemonic;
 
 /// A longer expression is told by what went into it.
@@ -47,6 +47,16 @@ impl<'s> Speller<'s> {
         Some(Named { label, value: term.value, style: Style::Plain, remark: None })
     }
 
+    /// Of two values that go by one name, the second is told as `another path->mnt`.
+    pub fn second_side(&mut self, term: &Term, first: &str) -> String {
+        match self.name(self.reduced(term), u64::MAX) {
+            Some(named) if named.label == first => {
+                self.mention(Named { label: format!("another {first}"), ..named }, term.size)
+            }
+            _ => self.side(term),
+        }
+    }
+
     /// Returns a term's label, and keeps its value for the details.
     pub fn mention(&mut self, named: Named, size: u64) -> String {
         let mut detail =
@@ -60,6 +70,42 @@ impl<'s> Speller<'s> {
         named.label
     }
 
+    /// A term without the outer operations that changed nothing, as in `x - 0` and `x & -1`.
+    pub fn reduced<'t>(&self, term: &'t Term) -> &'t Term {
+        let (Shape::Operation(operator, _), [left, right]) = (&term.shape, term.operands()) else {
+            return term;
+        };
+        let is = |side: &Term, value| {
+            !side.has_data()
+                && side.value == cut(value, side.size)
+                && self.name(side, u64::MAX).is_none()
+        };
+        // `address | address >> 63` keeps a user's address from being speculated on.
+        let is_sign_of_left = matches!(right.shape, Shape::Operation(Operator::ShiftSigned, _))
+            && right.value == 0
+            && right.core().source() == left.source();
+        let inner = match operator {
+            _ if term.is_constant() || self.name(term, u64::MAX).is_some() => return term,
+            Operator::Add | Operator::Or if is(left, 0) => right,
+            Operator::Add | Operator::Subtract | Operator::Or if is(right, 0) => left,
+            Operator::Or if is_sign_of_left => left,
+            Operator::And if is(right, u64::MAX) => left,
+            _ => return term,
+        };
+        self.reduced(inner)
+    }
+
+    /// Bits that are picked from a value, as an operand: `FMODE_READ`, `(A|B)` or `~(A|B)`.
+    pub fn mask(&self, style: &Style, mask: u64, size: u64) -> String {
+        let is_part = matches!(style, Style::Field(field) if !field.is_covered_by(size));
+        let is_low_run = mask & mask.wrapping_add(1) == 0;
+        if size >= 4 && !is_part && !is_low_run && u64::from(mask.count_ones()) > 6 * size {
+            return format!("~{}", self.mask(style, cut(!mask, size), size));
+        }
+        let text = self.names.mask(style, mask);
+        if text.contains('|') { format!("({text})") } else { text }
+    }
+
     /// A whole expression.
     pub fn side(&mut self, term: &Term) -> String {
         let text = self.expression(term);
@@ -68,6 +114,7 @@ impl<'s> Speller<'s> {
 
     /// An operand of an operator.
     pub fn grouped(&mut self, term: &Term) -> String {
+        let term = self.reduced(term);
         let is_simple =
             term.operands().len() < 2 || term.is_constant() || self.name(term, u64::MAX).is_some();
         let text = self.side(term);
@@ -75,6 +122,7 @@ impl<'s> Speller<'s> {
     }
 
     fn expression(&mut self, term: &Term) -> String {
+        let term = self.reduced(term);
         if let Some(named) = self.name(term, u64::MAX) {
             return self.mention(named, term.size);
         }
@@ -113,11 +161,6 @@ impl<'s> Speller<'s> {
             }
         };
         match (operator, operands) {
-            (Operator::Add | Operator::Or, [term, zero] | [zero, term])
-                if zero.is_constant() && zero.value == 0 && self.name(zero, u64::MAX).is_none() =>
-            {
-                self.expression(term)
-            }
             (Operator::Add, [left, right])
                 if right.is_immediate()
                     && (-4096..0).contains(&signed(right.value, right.size)) =>
@@ -128,7 +171,11 @@ impl<'s> Speller<'s> {
                 if right.is_immediate() =>
             {
                 let style = self.name(left, u64::MAX).map_or(Style::Plain, |named| named.style);
-                format!("{} {symbol} {}", self.grouped(left), self.names.mask(&style, right.value))
+                let mut mask = self.mask(&style, right.value, right.size);
+                if mask.len() > MAX_EXPRESSION * 2 / 3 {
+                    mask = self.mask(&Style::Plain, right.value, right.size);
+                }
+                format!("{} {symbol} {mask}", self.grouped(left))
             }
             (_, [left, right, ..]) => {
                 format!("{} {symbol} {}", self.grouped(left), self.grouped(right))

@@ -9,6 +9,7 @@ mod comparison;
 mod condition;
 mod expression;
 mod names;
+mod noise;
 mod operands;
 mod other_way;
 mod reasons;

@@ -67,13 +67,16 @@ impl Names<'_> {
         }
         let user = self.user_memory(term);
         if let Some((copy, field)) = self.fields(term, mask).next() {
+            let remark = user.map(|place| format!("from user memory at {place}"));
+            let remark = remark
+                .or_else(|| self.descriptor(copy))
+                .or_else(|| self.owner(&field))
+                .or_else(|| self.original(term, copy, &field));
             return Some(Named {
                 label: label_of(&field),
                 value: self.whole(&field, copy, term.value),
                 style: Style::Field(Box::new(field)),
-                remark: user
-                    .map(|place| format!("from user memory at {place}"))
-                    .or_else(|| self.descriptor(copy)),
+                remark,
             });
         }
         if let Some(place) = user {
@@ -162,6 +165,25 @@ impl Names<'_> {
             }
             _ => None,
         })
+    }
+
+    /// `of "passwd"`, if a field's struct is known by a name.
+    fn owner(&self, field: &Field) -> Option<String> {
+        let object = field.object.as_ref().filter(|object| object.name == "dentry")?;
+        let name = self.types.name_of(&object.name, object.base, self.memory)?;
+        Some(format!("of {}", types::quote(&name)))
+    }
+
+    /// `from inode->i_mode`, if a struct on the stack only has a copy of that.
+    fn original(&self, term: &Term, copy: &Holding, field: &Field) -> Option<String> {
+        let is_local = |copy: &Holding| self.tape.is_on_stack(copy.cell.start(), copy.read);
+        if !is_local(copy) {
+            return None;
+        }
+        let (_, first) = self.fields(term, u64::MAX).find(|(earlier, _)| !is_local(earlier))?;
+        let label = label_of(&first);
+        (first.origin == types::Origin::Field && label != label_of(field))
+            .then(|| format!("from {label}"))
     }
 
     fn argument(&self, position: usize) -> String {
@@ -262,8 +284,21 @@ impl Names<'_> {
                 syscall::format_mask(self.syscall, *position, &self.arguments, mask << shift)
             }
             Style::Typed(meaning) => self.types.format_mask(meaning, mask),
+            Style::Plain if mask == 0 => "0".into(),
             Style::Plain => format!("{mask:#x}"),
         }
+    }
+
+    /// The name of a value that some bits of a member have together, such as `DCACHE_MISS_TYPE`.
+    pub fn field_value(&self, style: &Style, mask: u64, value: u64) -> Option<String> {
+        let Style::Field(field) = style else { return None };
+        self.types.format_field(&field.meaning, field.align(mask), field.align(value))
+    }
+
+    pub fn is_unsigned_field(&self, term: &Term) -> bool {
+        let type_id =
+            self.fields(term, u64::MAX).next().and_then(|(_, field)| field.meaning.type_id);
+        term.errno().is_none() && type_id.is_some_and(|id| self.types.kind_of(id) == Kind::Unsigned)
     }
 
     pub fn plain(&self, value: u64, size: u64) -> String {
@@ -278,6 +313,9 @@ impl Names<'_> {
 /// A member of an embedded struct is told from that struct, as the code that reads it sees it:
 /// `inode->i_uid`, and not `shmem_inode_info->vfs_inode.i_uid`.
 fn label_of(field: &Field) -> String {
+    if field.name.ends_with("current_task") {
+        return "current".into();
+    }
     let is_embedded = match field.expression.split_once("->") {
         Some((_, path)) => path.contains('.') && !path.contains(['[', '>']),
         None => false,

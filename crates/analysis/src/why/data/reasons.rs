@@ -1,13 +1,10 @@
 //! Follows a choice down to its root, and picks the few conditions that tell most.
 
 use super::choice::Choice;
-use super::comparison::Relation;
 use super::condition::{Condition, Finding};
 use super::names::Names;
+use super::noise::{is_noise, only_states_value};
 use super::search::MAX_DISTANCE;
-use super::tape::Tape;
-use super::term::Term;
-use super::trail::is_kernel;
 use super::words::{Sentence, Writer};
 use crate::why::reason::{Operand, Provenance};
 
@@ -16,7 +13,7 @@ const MAX_REASONS: usize = 5;
 const MAX_DEPTH: usize = 12;
 /// The distance of a function that only hands a callee's verdict on.
 const RELAY_DISTANCE: u32 = 4;
-/// Added to the distance of a part whose values have no names.
+/// Added to the distance of a part with a value that has no name.
 const NAMELESS_DISTANCE: u32 = 2;
 
 pub struct Line {
@@ -26,6 +23,23 @@ pub struct Line {
     pub depth: usize,
     pub is_root: bool,
     distance: u32,
+    only_states_value: bool,
+}
+
+impl Line {
+    /// Whether another line has all the data that this one tells.
+    fn repeats(&self, other: &Self) -> bool {
+        let mut data = self.sentence.operands.iter().filter(|operand| is_data(operand));
+        self.only_states_value && data.all(|operand| other.sentence.operands.contains(operand))
+    }
+}
+
+fn is_nameless(operand: &Operand) -> bool {
+    is_data(operand) && operand.name.is_none()
+}
+
+fn is_data(operand: &Operand) -> bool {
+    !matches!(operand.origin, Provenance::Constant | Provenance::Result)
 }
 
 /// In reading order: each condition is followed by its own reasons.
@@ -33,6 +47,15 @@ pub fn lines(names: &Names<'_>, choice: &Choice) -> Vec<Line> {
     let mut gatherer = Gatherer { names, lines: Vec::new() };
     gatherer.follow(choice, 0);
     let mut lines = gatherer.lines;
+    for index in (0..lines.len()).rev() {
+        let line = &lines[index];
+        let tells_it = |other: usize| {
+            other != index && lines[other].distance <= line.distance && line.repeats(&lines[other])
+        };
+        if (0..lines.len()).any(tells_it) {
+            lines.remove(index);
+        }
+    }
     while lines.len() > MAX_REASONS {
         let farthest = (0..lines.len()).max_by_key(|&index| lines[index].distance);
         lines.remove(farthest.unwrap_or_default());
@@ -59,32 +82,40 @@ impl Gatherer<'_> {
         let inner = self.inner(decision, depth);
         let is_relay = inner.is_some() && depth > 0;
         let sentence = self.sentence(decision, inner.is_some());
-        let distance = if is_relay { RELAY_DISTANCE } else { 0 };
-        self.lines.push(Line {
-            step: decision.step,
-            sentence,
-            depth,
-            is_root: inner.is_none(),
-            distance,
-        });
+        // The parts of a callee's condition say little if its decision has no names.
+        let is_obscure = depth > 0 && sentence.operands.iter().any(is_nameless);
+        if !(is_relay && self.asks_security_modules(decision)) {
+            self.lines.push(Line {
+                step: decision.step,
+                sentence,
+                depth,
+                is_root: inner.is_none(),
+                distance: if is_relay { RELAY_DISTANCE } else { 0 },
+                only_states_value: false,
+            });
+        }
         if let Some(inner) = &inner {
             self.follow(inner, depth + 1);
         }
         for part in parts {
             // A callee's error that was turned into this one is as good as the decision.
             let is_error = part.subject(self.names.tape).is_some_and(|term| term.errno().is_some());
-            self.add_part(
-                part,
-                depth,
-                if is_error { part.distance.min(1) } else { part.distance },
-                None,
-            );
+            let distance = if is_error { part.distance.min(1) } else { part.distance };
+            let added = if is_obscure { RELAY_DISTANCE } else { 0 };
+            self.add_part(part, depth, distance + added, None);
         }
+    }
+
+    /// Functions such as `security_capable` only call each module's hook, which the next line names.
+    fn asks_security_modules(&self, condition: &Condition) -> bool {
+        let tape = self.names.tape;
+        let callee = condition.subject(tape).and_then(|subject| subject.callee(tape));
+        callee.is_some_and(|frame| tape.frames[frame].function.name.starts_with("security_"))
     }
 
     /// A part that rests on a callee is told in one line, with the callee's root.
     fn add_part(&mut self, part: &Condition, depth: usize, distance: u32, lead: Option<&Sentence>) {
-        if distance > MAX_DISTANCE || lead.is_none() && is_routine(self.names.tape, part) {
+        if distance > MAX_DISTANCE || lead.is_none() && is_noise(self.names.tape, part) {
             return;
         }
         let inner = self.inner(part, depth + distance as usize);
@@ -96,17 +127,18 @@ impl Gatherer<'_> {
             }
             return;
         }
-        let is_data = |operand: &&Operand| {
-            !matches!(operand.origin, Provenance::Constant | Provenance::Result)
-        };
-        let mut data = sentence.operands.iter().filter(is_data).peekable();
-        if data.peek().is_none()
-            || self.lines.iter().any(|line| line.step == part.step && lead.is_some())
+        // A path walk that fails under RCU is tried again without, so its mode is no cause.
+        if sentence.text.contains(" & LOOKUP_RCU is ") {
+            return;
+        }
+        let data: Vec<_> = sentence.operands.iter().filter(|operand| is_data(operand)).collect();
+        if data.is_empty() || lead.is_some() && self.lines.iter().any(|line| line.step == part.step)
         {
             return;
         }
-        let distance = distance
-            + if data.any(|operand| operand.name.is_some()) { 0 } else { NAMELESS_DISTANCE };
+        let distance =
+            distance + if data.into_iter().any(is_nameless) { NAMELESS_DISTANCE } else { 0 };
+        let only_states_value = lead.is_none() && only_states_value(part);
         if let Some(lead) = lead {
             sentence.text = format!("{}, as {}", lead.text, sentence.text);
             sentence.operands.splice(..0, lead.operands.iter().cloned());
@@ -114,7 +146,14 @@ impl Gatherer<'_> {
         if distance <= MAX_DISTANCE
             && self.lines.iter().all(|line| line.sentence.text != sentence.text)
         {
-            self.lines.push(Line { step: part.step, sentence, depth, is_root: false, distance });
+            self.lines.push(Line {
+                step: part.step,
+                sentence,
+                depth,
+                is_root: false,
+                distance,
+                only_states_value,
+            });
         }
     }
 
@@ -140,22 +179,5 @@ impl Gatherer<'_> {
             Some((term, callee)) => writer.returned(condition, term, callee),
             None => writer.condition(condition),
         }
-    }
-}
-
-/// Whether a part only says that a callee found or allocated an object, or that two pointers are to
-/// the same one.
-fn is_routine(tape: &Tape<'_>, part: &Condition) -> bool {
-    let Finding::Compared(test) = &part.finding else { return false };
-    let is_pointer =
-        |side: &Term| is_kernel(side.value) && side.errno().is_none() && side.operands().is_empty();
-    match test.relation {
-        Relation::Unequal if test.right.value == 0 => {
-            is_kernel(test.left.value)
-                && test.left.errno().is_none()
-                && test.left.callee(tape).is_some()
-        }
-        Relation::Equal => is_pointer(&test.left) && is_pointer(&test.right),
-        _ => false,
     }
 }

@@ -41,6 +41,8 @@ pub struct Search<'t> {
     distance: u32,
     /// Whether a check was passed since the last part.
     has_checked: bool,
+    /// Whether one was passed since the decision.
+    is_remote: bool,
     pub tried: usize,
     pub doubt: Option<&'static str>,
 }
@@ -66,6 +68,7 @@ impl<'t> Search<'t> {
             afterwards: Vec::new(),
             between_errors: Vec::new(),
             has_checked: false,
+            is_remote: false,
             distance: 0,
             tried: 0,
             doubt: None,
@@ -81,11 +84,10 @@ impl<'t> Search<'t> {
             return std::mem::take(&mut self.between_errors);
         }
         let mut conditions = without_cases(std::mem::take(&mut self.conditions));
-        conditions.extend(
-            self.between_errors
-                .drain(..)
-                .map(|chooser| Condition { distance: SIDE_DISTANCE, ..chooser }),
-        );
+        // A callee whose failure would have replaced this error is no cause of it.
+        self.between_errors.retain(|chooser| chooser.subject(self.watch.tape).is_none());
+        let aside = |chooser| Condition { distance: SIDE_DISTANCE, ..chooser };
+        conditions.extend(self.between_errors.drain(..).map(aside));
         conditions.append(&mut self.afterwards);
         conditions
     }
@@ -199,7 +201,7 @@ impl<'t> Search<'t> {
                 let trails = test.leaves().filter_map(|leaf| leaf.trail.clone());
                 return self.watch.companions.extend(trails);
             }
-            Some(test) if self.is_unchanged(test) => {}
+            Some(test) if self.is_unchanged(test) || self.is_foregone(step, test) => {}
             _ => {
                 self.tried += 1;
                 self.weigh(step, comparison, self.watch.other_way(step));
@@ -211,9 +213,10 @@ impl<'t> Search<'t> {
     }
 
     fn weigh(&mut self, step: usize, comparison: Option<Comparison>, outcomes: Outcomes) {
+        let is_remote = self.is_remote || step >= self.decides_before;
         let at = |distance| {
             let conditions = Condition::all_at(self.watch.tape, step, comparison).into_iter();
-            conditions.map(move |condition| Condition { distance, ..condition })
+            conditions.map(move |condition| Condition { distance, is_remote, ..condition })
         };
         let is_check =
             !outcomes.rejoins && (outcomes.same || outcomes.other_error || outcomes.passed_error);
@@ -226,6 +229,7 @@ impl<'t> Search<'t> {
             self.conditions.extend(at(self.distance));
             self.has_checked = false;
         } else if !self.conditions.is_empty() {
+            self.is_remote |= is_check && self.watch.is_error;
             if is_check && !std::mem::replace(&mut self.has_checked, true) {
                 self.distance += CHECK_DISTANCE;
             }
@@ -275,6 +279,28 @@ impl<'t> Search<'t> {
             && left.returned_by(tape) == right.returned_by(tape)
             && (reads[0] == reads[1]
                 || reads.iter().all(|&read| tape.frame_of(read) == self.watch.frame))
+    }
+
+    /// After `if (length) return -EISCONN`, a compiler may use `length` for a variable that is 0.
+    fn is_foregone(&self, step: usize, test: &Comparison) -> bool {
+        let (tape, frame) = (self.watch.tape, self.watch.frame);
+        let Some(trail) = test.left.trail.as_ref().filter(|_| test.right.is_constant()) else {
+            return false;
+        };
+        let read = trail.first().read;
+        if trail.first().cell.address().is_none() || read >= step || tape.frame_of(read) != frame {
+            return false;
+        }
+        let is_next_branch =
+            |&later: &usize| tape.frame_of(later) == frame && is_branch(tape, later);
+        let Some(check) = (read..step).find(is_next_branch) else { return false };
+        let has_fixed_it = Comparison::at(tape, check).is_some_and(|earlier| {
+            earlier.relation == Relation::Equal
+                && earlier.right.is_constant()
+                && earlier.left.size >= test.left.size
+                && earlier.left.trail.is_some_and(|other| other.first().read == read)
+        });
+        has_fixed_it && !self.watch.other_way(check).different
     }
 
     /// Whether the function set it itself, and nothing else could have changed it.

@@ -133,6 +133,15 @@ impl<'a> Tape<'a> {
         })
     }
 
+    /// The conditional jumps up to a step, in its function and then in the callers, the latest first.
+    pub fn branches_up_to(&self, step: usize) -> impl Iterator<Item = &'a Block> {
+        let call_of = |&step: &usize| self.frames[self.frame_of(step)].call;
+        let earlier = |last: usize| self.own_steps(self.frame_of(last), last + 1).rev();
+        let steps = std::iter::successors(Some(step), call_of).flat_map(earlier);
+        let jumps = steps.filter(|&step| self.instruction(step).is_jcc_short_or_near());
+        jumps.map(|step| self.steps[step].block)
+    }
+
     /// How often a conditional jump ran in its frame, if it went the other way each time before.
     pub fn rounds_ended_by(&self, step: usize) -> Option<u64> {
         let ran = &self.steps[step];

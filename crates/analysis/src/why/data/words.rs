@@ -118,8 +118,13 @@ impl<'w> Writer<'w> {
             let verb = if *relation == Relation::Fits { "doesn't overflow" } else { "overflows" };
             return format!("{} {verb}", self.speller.side(left));
         }
+        if let Some((first, second)) = self.difference(left, *relation, right) {
+            let (left, right) = (first.clone(), second.clone());
+            return self.comparison(&Comparison { left, relation: *relation, right });
+        }
         if right.is_constant() && self.names.of(right, u64::MAX).is_none() {
             let claim = self.bit_test(left, *relation, right.value);
+            let claim = claim.or_else(|| self.range(left, *relation, right));
             let claim = claim.unwrap_or_else(|| self.bounded(left, *relation, right));
             self.collect(right);
             return claim;
@@ -135,7 +140,8 @@ impl<'w> Writer<'w> {
             return format!("the list at {} is empty", named.label);
         }
         sides.iter().for_each(|side| self.collect(side));
-        let [first, second] = sides.map(|side| self.speller.side(side));
+        let first = self.speller.side(left);
+        let second = self.speller.second_side(right, &first);
         let is_computed =
             |side: &&Term| !side.is_constant() && self.speller.name(side, u64::MAX).is_none();
         if sides.iter().any(is_computed) {
@@ -152,6 +158,55 @@ impl<'w> Writer<'w> {
         format!("{first} {} {second}", relation.symbol())
     }
 
+    /// The operands of `a - b` or `a ^ b`, if that is only compared with 0.
+    fn difference<'t>(
+        &self,
+        left: &'t Term,
+        relation: Relation,
+        right: &Term,
+    ) -> Option<(&'t Term, &'t Term)> {
+        let (Shape::Operation(Operator::Subtract | Operator::Xor, _), [first, second]) =
+            (&left.shape, left.operands())
+        else {
+            return None;
+        };
+        let is_equality = matches!(relation, Relation::Equal | Relation::Unequal);
+        let is_zero = right.is_immediate() && right.value == 0;
+        let is_plain = !first.is_constant()
+            && first.size == left.size
+            && self.names.of(left, u64::MAX).is_none();
+        (is_equality && is_zero && is_plain).then_some((first, second))
+    }
+
+    /// `sig is 100, outside 1 to 64`, which is compiled as `sig - 1 > 63`.
+    fn range(&mut self, left: &Term, relation: Relation, bound: &Term) -> Option<String> {
+        let (term, lowest) = match (&left.shape, left.operands()) {
+            (Shape::Operation(Operator::Add, _), [term, by]) if by.is_immediate() => {
+                (term, by.value.wrapping_neg())
+            }
+            (Shape::Operation(Operator::Subtract, _), [term, by]) if by.is_immediate() => {
+                (term, by.value)
+            }
+            _ => return None,
+        };
+        let word = match relation {
+            Relation::AtMost(Sign::Unsigned) => "within",
+            Relation::Greater(Sign::Unsigned) => "outside",
+            _ => return None,
+        };
+        let lowest = cut(lowest, left.size.min(term.size));
+        if !bound.is_immediate()
+            || signed(lowest, left.size) <= 0
+            || self.names.of(left, u64::MAX).is_some()
+        {
+            return None;
+        }
+        let style = self.speller.name(term, u64::MAX)?.style;
+        let [first, last] = [lowest, lowest.wrapping_add(bound.value)]
+            .map(|end| self.names.constant(&style, end, left.size));
+        Some(format!("{}, {word} {first} to {last}", self.statement(term)))
+    }
+
     /// `fs->users is 2, not 1`
     fn bounded(&mut self, left: &Term, relation: Relation, bound: &Term) -> String {
         let statement = self.statement(left);
@@ -161,28 +216,43 @@ impl<'w> Writer<'w> {
             return statement;
         }
         let style = self.speller.name(left, u64::MAX).map_or(Style::Plain, |named| named.style);
+        let text = |value| self.names.constant(&style, value, left.size);
+        // Compilers write `< 8` as `<= 7`.
+        let next = bound.value.wrapping_add(1);
+        let is_next_rounder = bound.is_immediate()
+            && next > 1
+            && (next.is_multiple_of(4) || next.is_multiple_of(10))
+            && text(bound.value).starts_with(|first: char| first.is_ascii_digit());
+        let (relation, value) = match relation {
+            Relation::AtMost(sign) if is_next_rounder => (Relation::Less(sign), next),
+            _ => (relation, bound.value),
+        };
         let count = if bound.is_count() { "a count that has reached " } else { "" };
-        format!(
-            "{statement}, {} {count}{}",
-            in_words(relation),
-            self.names.constant(&style, bound.value, left.size)
-        )
+        format!("{statement}, {} {count}{}", in_words(relation), text(value))
     }
 
     /// `file->f_mode & FMODE_WRITE is 0`, if the term is some bits of another.
     fn bit_test(&mut self, left: &Term, relation: Relation, bound: u64) -> Option<String> {
-        // A byte's top bit is tested as its sign.
+        // The top bit of a byte, or of an unsigned member, is tested as its sign.
         let is_sign =
             matches!(relation, Relation::Less(Sign::Signed) | Relation::AtLeast(Sign::Signed))
                 && bound == 0
-                && left.size < 4;
+                && (left.size < 4 || left.size == 4 && self.names.is_unsigned_field(left));
         let all = cut(u64::MAX, left.size);
         let mask = match relation {
             Relation::Equal | Relation::Unequal => all,
             _ if is_sign => 1 << (8 * left.size - 1),
             _ => return None,
         };
-        let bits = Bits::of(left, mask, &|term, mask| self.names.of(term, mask).is_some());
+        let has_name = |term: &Term, mask| self.names.of(term, mask).is_some();
+        // Flags that the callers put together from constants go by the parameter's name.
+        let is_named = |term: &Term, mask| {
+            has_name(term, mask)
+                || term.is_constant()
+                    && !term.leaves().into_iter().any(|leaf| has_name(leaf, u64::MAX))
+                    && self.names.parameter(term, self.frame).is_some()
+        };
+        let bits = Bits::of(left, mask, &is_named);
         let named = self.speller.name(bits.term, bits.mask);
         let is_part = left.size < 4
             && matches!(&named, Some(Named { style: Style::Field(field), .. }) if !field.is_whole);
@@ -207,14 +277,12 @@ impl<'w> Writer<'w> {
         };
         let text = |value| self.names.mask(&style, value);
         let (found, wanted) = (bits.term.value & bits.mask, bits.giving(bound));
-        let mask = if text(bits.mask).contains('|') {
-            format!("({})", text(bits.mask))
-        } else {
-            text(bits.mask)
-        };
-        let outcome = match found {
-            0 if wanted == 0 || bits.mask.is_power_of_two() => "0".into(),
-            _ if bits.mask.is_power_of_two() => "set".into(),
+        let mask = self.speller.mask(&style, bits.mask, bits.term.size);
+        let field = |value| self.names.field_value(&style, bits.mask, value);
+        let outcome = match (field(found), field(wanted)) {
+            _ if bits.mask.is_power_of_two() => if found == 0 { "0" } else { "set" }.into(),
+            (Some(name), _) if found == wanted || wanted == 0 => name,
+            (Some(name), Some(other)) => format!("{name}, not {other}"),
             _ if found == wanted || wanted == 0 => text(found),
             _ => format!("{}, not {}", text(found), text(wanted)),
         };
@@ -224,6 +292,7 @@ impl<'w> Writer<'w> {
     /// `fs->users is 2`
     fn statement(&mut self, term: &Term) -> String {
         self.collect(term);
+        let term = self.speller.reduced(term);
         let value = self.names.plain(term.value, term.size);
         match self.speller.name(term, u64::MAX) {
             Some(named) => self.named_statement(&named, term.size),

@@ -79,13 +79,20 @@ fn against_perf_record() {
     let group = |end| format!("-e {{syscalls:sys_{end}_write,{COUNTERS}}}:S");
     let record = format!("record -m 64M -o data {} {}", group("enter"), group("exit"));
     let ours = format!("-s write -e {COUNTERS}");
-    let names =
-        ["bare", "stat, bpf", "stat, samples", "perf record + report", "perf record + script"];
+    let names = [
+        "bare",
+        "stat, bpf",
+        "stat, samples",
+        "stat, tracepoints",
+        "perf record + report",
+        "perf record + script",
+    ];
     let round = |_| {
         let figures = [
             measure(&mut Command::new("env"), None),
             measure(&mut stat("bpf", &ours), None),
             measure(&mut stat("samples", &ours), None),
+            measure(&mut stat("tracepoints", &ours), None),
             measure(&mut perf(&record), Some(&mut perf("report -i data --stdio"))),
             measure(&mut perf(&record), Some(&mut perf("script -i data -F tid,time,period,event"))),
         ];
@@ -116,7 +123,7 @@ fn against_perf_record() {
     for (tool, name) in names.iter().enumerate().skip(1) {
         let cell = |figure: usize| {
             let (base, digits) = if figure < 3 { (median(0, figure), 0) } else { (0.0, 3) };
-            let (own, perfs) = (median(tool, figure) - base, median(3, figure) - base);
+            let (own, perfs) = (median(tool, figure) - base, median(4, figure) - base);
             format!("{own:>10.digits$} ({:.3})", own / perfs)
         };
         println!("{name:22}{}", (0..5).map(cell).collect::<String>());

@@ -92,6 +92,8 @@ pub enum Method {
     Bpf,
     /// Add up samples of the counters as they arrive; slower, but needs fewer rights
     Samples,
+    /// Samples from the named calls' own tracepoints; cheapest for other calls, but blind to 32-bit ones
+    Tracepoints,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -151,6 +153,7 @@ impl Args {
             method: self.method.map(|method| match method {
                 Method::Bpf => stat::Method::Bpf,
                 Method::Samples => stat::Method::Samples,
+                Method::Tracepoints => stat::Method::Tracepoints,
             }),
             split: Split {
                 thread: self.per_thread,

@@ -15,7 +15,7 @@ fn the_known_answer_holds_ten_times_alone_and_ten_times_beside_another_copy() {
             assert_known_answer(&stdout, &parse(&report));
         }
     };
-    for method in METHODS {
+    for method in METHODS.into_iter().chain(["tracepoints"]) {
         ten_runs(method);
         let mut unwatched = Command::new(&*KNOWN_ANSWER).arg("1000000").spawn().unwrap();
         let results = std::thread::scope(|scope| {
@@ -164,6 +164,21 @@ fn calls_that_end_under_another_number_or_never_are_told_apart() {
         assert_eq!(counts("getpgid"), [4, 4, 1]);
         assert_eq!(counts("exit_group"), [1, 0, 0]);
         assert_eq!(row(&report, "exit_group")["counters"]["page-faults"], Value::Null);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn own_tracepoints_count_several_calls_and_refuse_those_that_they_would_miss() {
+    let mut command = stat("tracepoints", "-s exit_group,getpgid --json");
+    let report = report_of(command.args(load("oddities", "1")));
+    let counts =
+        |name| ["/calls", "/measured", "/errors"].map(|key| number(row(&report, name), key));
+    assert_eq!([counts("getpgid"), counts("exit_group")], [[4, 4, 1], [1, 0, 0]]);
+    for calls in ["all", "read,rt_sigreturn", "execveat"] {
+        let output = stat("tracepoints", &format!("-s {calls}")).arg("true").output().unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("use --method bpf"));
     }
 }
 

@@ -32,7 +32,11 @@ pub fn write_end(
     top: usize,
 ) -> io::Result<()> {
     let totals = setup.totals(&outcome.tally);
-    let method = if setup.method == Method::Bpf { "BPF" } else { "samples" };
+    let method = match setup.method {
+        Method::Bpf => "BPF",
+        Method::Samples => "samples",
+        Method::Tracepoints => "the calls' own tracepoints, which see no 32-bit call",
+    };
     let elapsed = if setup.emulated {
         String::new()
     } else {

@@ -173,7 +173,7 @@ fn open_collector(
     bare: Timing,
     warnings: &mut Vec<String>,
 ) -> Result<OpenCollector> {
-    if wanted != Some(Method::Samples) {
+    if matches!(wanted, None | Some(Method::Bpf)) {
         let error = match BpfCollector::open(plan, &target.tasks, bare) {
             Ok((collector, cost)) => {
                 return Ok(OpenCollector {
@@ -190,6 +190,7 @@ fn open_collector(
         }
         warnings.push(format!("{why}, so samples were used, which cost more"));
     }
-    let (collector, cost) = SampleCollector::open(plan, target, bare)?;
-    Ok(OpenCollector { collector: Box::new(collector), method: Method::Samples, cost })
+    let method = wanted.unwrap_or(Method::Samples);
+    let (collector, cost) = SampleCollector::open(plan, target, method, bare)?;
+    Ok(OpenCollector { collector: Box::new(collector), method, cost })
 }

@@ -33,6 +33,8 @@ pub enum Method {
     Bpf,
     /// We add up samples of the counters as they arrive.
     Samples,
+    /// The same, from each call's own tracepoints. Other calls pay least, but 32-bit ones are unseen.
+    Tracepoints,
 }
 
 /// What gets a row of its own.

@@ -1,42 +1,23 @@
 //! The group of events on one CPU, and the records that it writes.
 
+use super::tracepoints::{Filtered, Tracepoints};
 use crate::linux::event::{self, Attr, Event, Scope, abi};
 use crate::linux::foreign_bpf::ForeignPrograms;
 use crate::linux::rights::explain_open;
-use crate::linux::tracefs::{Tracefs, Tracepoint};
-use crate::stat::calls::{Abi, CallTable};
+use crate::stat::calls::Abi;
 use crate::stat::plan::Plan;
 use crate::stat::rings::{Rings, kind_of, open_event, with_clock};
 use crate::stat::tally::Comm;
-use crate::syscalls::{EXECVE_NUMBERS, NO_NUMBER, RAW_ENTER, RAW_EXIT, number_filter};
 use anyhow::{Context, Result, bail};
 use ptslice_system::Unsupported;
 use rustc_hash::FxHashMap;
 
-/// The members whose hits write a sample of the whole group, in their order after the leader.
+/// The members whose hits write a sample of the whole group. They come first after the leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trigger {
     Entry,
     Exit,
     Switch,
-}
-
-const TRIGGERS: [Trigger; 3] = [Trigger::Entry, Trigger::Exit, Trigger::Switch];
-
-/// A longer filter costs more than the samples that it saves.
-const MAX_FILTER_TERMS: usize = 64;
-
-pub struct Tracepoints {
-    entry: Tracepoint,
-    exit: Tracepoint,
-}
-
-impl Tracepoints {
-    pub fn find() -> Result<Self> {
-        let tracefs = Tracefs::open()?;
-        let entry = tracefs.tracepoint(RAW_ENTER)?;
-        Ok(Self { entry, exit: tracefs.tracepoint(RAW_EXIT)? })
-    }
 }
 
 /// How the events follow their task.
@@ -60,6 +41,7 @@ pub struct Groups {
     pub entry_counters: Vec<Event>,
     members: Vec<Event>,
     triggers: FxHashMap<u64, Trigger>,
+    triggers_per_group: usize,
 }
 
 /// Before Linux 6.12, an event can't both follow new threads and read counters in its samples.
@@ -97,11 +79,15 @@ impl Groups {
         let mut leader = open_event("a group of events", &member(attr, following), scope)?;
         rings.receive(&leader, scope.cpu)?;
 
-        for trigger in TRIGGERS {
-            let (name, attr) = trigger_attr(trigger, tracepoints, following);
+        let entries = tracepoints.entries.iter().map(|entry| (Trigger::Entry, Some(entry)));
+        let exits = tracepoints.exits.iter().map(|exit| (Trigger::Exit, Some(exit)));
+        let triggers: Vec<_> = entries.chain(exits).chain([(Trigger::Switch, None)]).collect();
+        self.triggers_per_group = triggers.len();
+        for (trigger, source) in triggers {
+            let (name, attr) = trigger_attr(source, following);
             let event = Event::open(&attr, scope, Some(&mut leader))
                 .map_err(|error| explain_open(error, name, &attr, scope))?;
-            set_filter(&event, trigger, &plan.calls)?;
+            source.map_or(Ok(()), |source| set_filter(&event, source))?;
             rings.receive(&event, scope.cpu)?;
             self.triggers.insert(event.id(), trigger);
             self.members.push(event);
@@ -123,19 +109,22 @@ impl Groups {
         }
         self.leaders.push(leader);
 
-        let mut attr = tracepoints.entry.attr();
-        attr.set_disabled(1);
-        following.apply(&mut attr);
-        let counter = open_event(&tracepoints.entry.name, &attr, scope)?;
-        set_filter(&counter, Trigger::Entry, &plan.calls)?;
-        self.entry_counters.push(counter);
+        for entry in &tracepoints.entries {
+            let mut attr = entry.tracepoint.attr();
+            attr.set_disabled(1);
+            following.apply(&mut attr);
+            let counter = open_event(&entry.tracepoint.name, &attr, scope)?;
+            set_filter(&counter, entry)?;
+            self.entry_counters.push(counter);
+        }
         Ok(())
     }
 
-    pub fn look_for_programs(&self, programs: &mut ForeignPrograms) {
-        // The first group's members begin with its entry and its exit.
-        for (tracepoint, event) in [RAW_ENTER, RAW_EXIT].into_iter().zip(&self.members) {
-            programs.look(tracepoint, event);
+    pub fn look_for_programs(&self, tracepoints: &Tracepoints, programs: &mut ForeignPrograms) {
+        // The first group's members begin with its entries and its exits.
+        let sources = tracepoints.entries.iter().chain(&tracepoints.exits);
+        for (source, event) in sources.zip(&self.members) {
+            programs.look(&source.tracepoint.name, event);
         }
     }
 
@@ -145,22 +134,23 @@ impl Groups {
             (abi::PERF_RECORD_SAMPLE, &[_, id, task, time, members, running, ref rest @ ..]) => {
                 let trigger = *self.triggers.get(&id)?;
                 let (values, rest) = rest.split_at_checked(members as usize)?;
-                let (hits, counters) = values.get(1..)?.split_at_checked(TRIGGERS.len())?;
+                let (hits, counters) =
+                    values.get(1..)?.split_at_checked(self.triggers_per_group)?;
                 // The raw data follows its 4-byte size, so each of its words straddles two of ours.
                 let field =
                     |index: usize| Some(rest.get(index)? >> 32 | rest.get(index + 1)? << 32);
+                // A call's own tracepoints have it in 32 bits, and the kernel uses no more.
+                let number = || Some(i64::from(field(1)? as i32));
                 let abi = || {
                     let registers = rest.get((4 + *rest.first()? as u32 as usize) / 8)?;
                     let is_32_bit = *registers == u64::from(abi::PERF_SAMPLE_REGS_ABI_32);
                     Some(if is_32_bit { Abi::I386 } else { Abi::X64 })
                 };
                 let hit = match trigger {
-                    Trigger::Entry => Hit::Entry { number: field(1)?, abi: abi()? },
-                    Trigger::Exit => Hit::Exit {
-                        number: field(1)? as i64,
-                        abi: abi()?,
-                        result: field(2)? as i64,
-                    },
+                    Trigger::Entry => Hit::Entry { number: number()? as u64, abi: abi()? },
+                    Trigger::Exit => {
+                        Hit::Exit { number: number()?, abi: abi()?, result: field(2)? as i64 }
+                    }
                     Trigger::Switch => Hit::Switch,
                 };
                 let (task, hits) = (Task::from(task), hits.iter().sum());
@@ -188,44 +178,30 @@ impl Groups {
     }
 }
 
-fn trigger_attr(trigger: Trigger, tracepoints: &Tracepoints, following: Following) -> (&str, Attr) {
+/// Without a tracepoint, it is the trigger for context switches.
+fn trigger_attr(source: Option<&Filtered>, following: Following) -> (&str, Attr) {
     use abi::{
         PERF_SAMPLE_RAW as RAW, PERF_SAMPLE_READ as READ, PERF_SAMPLE_REGS_USER as REGISTERS,
     };
     let switches = event::attr(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CONTEXT_SWITCHES.into());
-    let (name, attr, fields) = match trigger {
+    let (name, attr, fields) = match source {
         // Any register will do: they come with the task's ABI.
-        Trigger::Entry => {
-            (&tracepoints.entry.name[..], tracepoints.entry.attr(), READ | RAW | REGISTERS)
+        Some(Filtered { tracepoint, .. }) => {
+            (&tracepoint.name[..], tracepoint.attr(), READ | RAW | REGISTERS)
         }
-        Trigger::Exit => {
-            (&tracepoints.exit.name[..], tracepoints.exit.attr(), READ | RAW | REGISTERS)
-        }
-        Trigger::Switch => ("context-switches", switches, READ),
+        None => ("context-switches", switches, READ),
     };
     let mut attr = member(attr, following);
     attr.sample_period = 1;
     attr.sample_type |= u64::from(fields);
-    attr.sample_regs_user = (trigger != Trigger::Switch).into();
+    attr.sample_regs_user = source.is_some().into();
     attr.read_format = (abi::PERF_FORMAT_GROUP | abi::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
     (name, attr)
 }
 
-fn set_filter(event: &Event, trigger: Trigger, calls: &CallTable) -> Result<()> {
-    let mut numbers: Vec<_> = calls.numbers().map(i64::from).collect();
-    if trigger == Trigger::Exit {
-        // These end under another number: that of an execve in either ABI, or none.
-        if calls.has("execveat") {
-            numbers.extend(&EXECVE_NUMBERS[..2]);
-        }
-        if calls.has("rt_sigreturn") {
-            numbers.push(NO_NUMBER);
-        }
-    }
-    if trigger == Trigger::Switch || numbers.len() > MAX_FILTER_TERMS {
-        return Ok(());
-    }
-    event.set_filter(&number_filter(numbers)).context("can't filter the syscall tracepoints")
+fn set_filter(event: &Event, source: &Filtered) -> Result<()> {
+    let Some(filter) = &source.filter else { return Ok(()) };
+    event.set_filter(filter).context("can't filter the syscall tracepoints")
 }
 
 pub fn comm_of(text: &[u8]) -> Comm {

@@ -4,27 +4,29 @@
 mod group;
 mod pending;
 mod task_filter;
+mod tracepoints;
 
 use super::collector::{Collector, Cost, Timing, empty_calls};
 use super::plan::Plan;
 use super::profile::{Profiler, Samplers};
 use super::rings::{Rings, kind_of, lost_in};
-use super::settings::Split;
+use super::settings::{Method, Split};
 use super::tally::{Sums, Tally};
 use crate::linux::event::{Event, Scope, abi};
 use crate::linux::foreign_bpf::ForeignPrograms;
 use crate::linux::target::{Target, Tasks, is_alive};
-use crate::syscalls::{RAW_ENTER, RAW_EXIT};
 use anyhow::{Context, Result};
-use group::{Following, Groups, Task, Tracepoints};
+use group::{Following, Groups, Task};
 use nix::time::{ClockId, clock_gettime};
 use pending::PendingCalls;
 use ptslice_text::{counted, grouped};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
+use tracepoints::{Filtered, Tracepoints};
 
 pub struct SampleCollector {
+    tracepoints: Tracepoints,
     groups: Groups,
     samplers: Samplers,
     rings: Rings,
@@ -47,24 +49,29 @@ struct Queued {
 
 impl SampleCollector {
     /// `bare` is the timing from before any probe was attached.
-    pub fn open(plan: &Plan, target: &Target, bare: Timing) -> Result<(Self, Cost)> {
-        let tracepoints = Tracepoints::find()?;
+    pub fn open(
+        plan: &Plan,
+        target: &Target,
+        method: Method,
+        bare: Timing,
+    ) -> Result<(Self, Cost)> {
+        let tracepoints = Tracepoints::find(&plan.calls, method)?;
         // Closing a tracepoint's last event takes long, so these stay until the others are open.
-        let (_calibration_events, cost) = calibrate(plan, &tracepoints, bare)?;
+        let (_calibration_events, cost) = calibrate(plan, method, bare)?;
         let rings = Rings::large(&plan.cpus)?;
         let whole_cpus =
             target.tasks == Tasks::All || target.inherits() && !group::can_inherit(plan.cpus[0]);
-        let mut this =
-            Self::new(PendingCalls::new(plan.clone(), whole_cpus.then_some(&target.tasks)), rings);
+        let pending = PendingCalls::new(plan.clone(), whole_cpus.then_some(&target.tasks));
+        let mut this = Self::new(tracepoints, pending, rings);
         if whole_cpus {
-            this.watch(plan, &tracepoints, None)?;
+            this.watch(plan, None)?;
             return Ok((this, cost));
         }
         this.following =
             Following { inherit: target.inherits(), from_exec: target.starts_on_exec() };
         for thread in target.threads() {
             // A thread may end at any moment.
-            match this.watch(plan, &tracepoints, Some(thread)) {
+            match this.watch(plan, Some(thread)) {
                 Err(error) if is_alive(thread) => {
                     return Err(error);
                 }
@@ -74,8 +81,9 @@ impl SampleCollector {
         Ok((this, cost))
     }
 
-    fn new(pending: PendingCalls, rings: Rings) -> Self {
+    fn new(tracepoints: Tracepoints, pending: PendingCalls, rings: Rings) -> Self {
         Self {
+            tracepoints,
             groups: Groups::default(),
             samplers: Samplers::default(),
             rings,
@@ -89,19 +97,25 @@ impl SampleCollector {
         }
     }
 
-    fn watch(&mut self, plan: &Plan, tracepoints: &Tracepoints, task: Option<i32>) -> Result<()> {
+    fn watch(&mut self, plan: &Plan, task: Option<i32>) -> Result<()> {
         for &cpu in &plan.cpus {
             let scope = Scope { task, cpu: Some(cpu) };
-            self.groups.add(plan, tracepoints, scope, self.following, &self.rings)?;
+            self.groups.add(plan, &self.tracepoints, scope, self.following, &self.rings)?;
             self.samplers
                 .add(&plan.sampled, scope, &self.rings, |attr| self.following.apply(attr))?;
         }
         Ok(())
     }
+
+    /// For each of these tracepoints that has other tools' BPF programs on it, that in words.
+    fn hiders_of(&self, sources: &[Filtered]) -> impl Iterator<Item = String> {
+        sources.iter().filter_map(|source| self.programs.describe(&source.tracepoint.name))
+    }
 }
 
-fn calibrate(plan: &Plan, tracepoints: &Tracepoints, bare: Timing) -> Result<(Groups, Cost)> {
+fn calibrate(plan: &Plan, method: Method, bare: Timing) -> Result<(Groups, Cost)> {
     let calls = empty_calls();
+    let tracepoints = Tracepoints::find(&calls, method)?;
     let plan = Plan {
         calls,
         sampled: Vec::new(),
@@ -109,9 +123,9 @@ fn calibrate(plan: &Plan, tracepoints: &Tracepoints, bare: Timing) -> Result<(Gr
         entry_cpus: None,
         ..plan.clone()
     };
-    let mut this =
-        SampleCollector::new(PendingCalls::new(plan.clone(), None), Rings::small(&plan.cpus)?);
-    this.watch(&plan, tracepoints, Some(0))?;
+    let pending = PendingCalls::new(plan.clone(), None);
+    let mut this = SampleCollector::new(tracepoints, pending, Rings::small(&plan.cpus)?);
+    this.watch(&plan, Some(0))?;
     this.start()?;
     let probed = Timing::take();
     this.stop()?;
@@ -119,7 +133,8 @@ fn calibrate(plan: &Plan, tracepoints: &Tracepoints, bare: Timing) -> Result<(Gr
     this.look_for_programs();
     let measured = this.pending.tally.calls.get(&0).filter(|call| call.sums.0[Sums::MEASURED] > 0);
     let seen = measured.ok_or_else(|| {
-        let hider = this.programs.describe(RAW_ENTER).or(this.programs.describe(RAW_EXIT));
+        let Tracepoints { entries, exits } = &this.tracepoints;
+        let hider = this.hiders_of(entries).chain(this.hiders_of(exits)).next();
         let cure = match hider {
             Some(cause) => format!("{cause}\n  stop that tool, or use --method bpf"),
             None => "the counters may be in use; name fewer events, or stop other profilers".into(),
@@ -189,7 +204,7 @@ impl Collector for SampleCollector {
     }
 
     fn look_for_programs(&mut self) {
-        self.groups.look_for_programs(&mut self.programs);
+        self.groups.look_for_programs(&self.tracepoints, &mut self.programs);
     }
 
     fn tally(&self) -> Tally {
@@ -223,10 +238,11 @@ impl Collector for SampleCollector {
                 grouped(missing)
             )],
         };
+        let Tracepoints { entries, exits } = &self.tracepoints;
         // After a loss, an exit without an entry proves nothing.
         let lone = &self.pending.lone_exits;
         if losses.is_empty() && lone.count() > 0 {
-            let cause = if self.programs.any_on(RAW_ENTER) {
+            let cause = if self.hiders_of(entries).next().is_some() {
                 "a BPF program hid the entry, or seccomp refused the call"
             } else {
                 "seccomp or a ptrace tracer refused the call before it began, unless a BPF \
@@ -234,8 +250,8 @@ impl Collector for SampleCollector {
             };
             losses.push(format!("not counted: {}; {cause}", lone.list()));
         }
-        for (tracepoint, effect) in [(RAW_ENTER, "counted"), (RAW_EXIT, "measured")] {
-            if let Some(cause) = self.programs.describe(tracepoint) {
+        for (sources, effect) in [(entries, "counted"), (exits, "measured")] {
+            for cause in self.hiders_of(sources) {
                 losses.push(format!("{cause}: such a call is not {effect}; --method bpf sees all"));
             }
         }

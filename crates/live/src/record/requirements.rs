@@ -69,18 +69,18 @@ fn pt_unit() -> Result<String> {
     Ok(format!("{kind}, with {}", found.join(", ")))
 }
 
-/// Asks the kernel, since distributions backport: one that knows `aux_action` refuses it on a
-/// software event with EOPNOTSUPP, and an older one with EINVAL.
+/// An older kernel is asked, since distributions backport. Only a PT event tells: later versions of
+/// Linux 6.12 know `aux_action`, but their PT driver doesn't.
 fn pause_and_resume() -> Result<String> {
     let release = kernel_release();
-    let mut attr = event::dummy();
-    attr.set_exclude_kernel(1);
-    event::set_aux_action(&mut attr, aux_action::START_PAUSED);
-    let supported = match Event::open(&attr, Scope::cpu(cpus::online()?[0]), None) {
-        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => true,
-        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => false,
-        _ => version::is_at_least(6, 13),
+    let ask = |pmu: Pmu| {
+        let mut attr = pmu.attr();
+        attr.set_disabled(1);
+        attr.set_exclude_kernel(1);
+        event::set_aux_action(&mut attr, aux_action::START_PAUSED);
+        Event::open(&attr, Scope::THIS_THREAD, None).is_ok()
     };
+    let supported = version::is_at_least(6, 13) || Pmu::find("intel_pt").is_some_and(ask);
     if !supported {
         bail!(Unsupported(format!(
             "Linux {release} can't pause and resume a trace\n  boot Linux 6.13 or later"

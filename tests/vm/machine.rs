@@ -139,6 +139,7 @@ fn a_wrong_flag_is_named() {
         (["--disk", "missing"], "can't use missing as a disk"),
         (["--disk", "empty"], "no known file system"),
         (["--output", "missing/out"], "can't write missing/out"),
+        (["--steady", "--cpus=2"], "--steady needs one CPU"),
         (["--cpu", "Abacus"], "Abacus"),
         (["--softpt", "warp=9"], "warp"),
     ] {

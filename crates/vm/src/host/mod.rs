@@ -48,6 +48,10 @@ type Salvage<'a> = &'a mut dyn FnMut(&mut dyn StoppedGuest);
 /// An error means that no guest came up. [`Finished`] has all that happened after that.
 pub fn run(settings: &Settings, task: Task) -> Result<Finished> {
     ensure!(!in_guest(), "this is a guest already, and it can't start another");
+    ensure!(
+        !settings.is_steady || settings.cpus == 1,
+        "--steady needs one CPU: on one thread, QEMU doesn't tell a plugin which CPU runs"
+    );
     task.outputs.iter().try_for_each(|path| outputs::check(path))?;
     ptslice_system::output::survive_file_size_limit();
     let cache = Cache::open()?;

@@ -46,7 +46,7 @@ fn one_command_gives_the_views_their_lines_and_keeps_only_what_a_guest_can_run()
         command.arg(fixture("openat"));
         command
     };
-    let without = stderr_of(&mut view("export --format callgrind -o -"), 0);
+    let without = stderr_of(&mut view("show -w 2 --source"), 0);
     assert!(without.contains("`ptslice vm setup --source`"), "{without}");
 
     let said = stderr_of(&mut mirror.ptslice(SETUP), 0);

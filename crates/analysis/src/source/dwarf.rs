@@ -7,7 +7,8 @@ use super::units::{Reader, Units};
 use anyhow::{Result, anyhow, ensure};
 use gimli::LittleEndian;
 use object::{
-    Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget, SectionKind,
+    Object, ObjectKind, ObjectSection, ObjectSymbol, Relocation, RelocationKind, RelocationTarget,
+    SectionKind,
 };
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
@@ -126,8 +127,19 @@ fn section(elf: &Elf, name: &str) -> Result<Reader> {
     let mut bytes = section.uncompressed_data().map_err(|error| anyhow!("{name}: {error}"))?;
     // A vmlinux keeps its relocations too, but they are applied already, and take seconds to read.
     if elf.kind() == ObjectKind::Relocatable {
+        // A module has millions of them, against a few symbols.
+        let mut targets = FxHashMap::default();
+        let mut target_of = |index| {
+            let look_up = || Some(placed(elf, &elf.symbol_by_index(index).ok()?));
+            *targets.entry(index).or_insert_with(look_up)
+        };
         for (offset, relocation) in section.relocations() {
-            relocate(elf, bytes.to_mut(), offset as usize, &relocation);
+            if let (RelocationKind::Absolute, RelocationTarget::Symbol(index)) =
+                (relocation.kind(), relocation.target())
+                && let Some(target) = target_of(index)
+            {
+                relocate(bytes.to_mut(), offset as usize, &relocation, target);
+            }
         }
     }
     let bytes = match bytes {
@@ -137,13 +149,7 @@ fn section(elf: &Elf, name: &str) -> Result<Reader> {
     Ok(Reader::new(bytes, LittleEndian))
 }
 
-fn relocate(elf: &Elf, bytes: &mut [u8], at: usize, relocation: &object::Relocation) -> Option<()> {
-    let (RelocationKind::Absolute, RelocationTarget::Symbol(index)) =
-        (relocation.kind(), relocation.target())
-    else {
-        return None;
-    };
-    let target = placed(elf, &elf.symbol_by_index(index).ok()?);
+fn relocate(bytes: &mut [u8], at: usize, relocation: &Relocation, target: u64) -> Option<()> {
     let value = target.wrapping_add_signed(relocation.addend()).to_le_bytes();
     let value = value.get(..usize::from(relocation.size() / 8))?;
     bytes.get_mut(at..)?.get_mut(..value.len())?.copy_from_slice(value);
@@ -215,6 +221,19 @@ mod tests {
             assert_eq!(lines("first"), ["poke 2", "first 4"], "{flags}");
             assert_eq!([lines("second"), lines("other")], [["second 5"], ["other 1"]], "{flags}");
         }
+    }
+
+    /// Clang writes no `.debug_aranges` unless it is asked to.
+    #[test]
+    fn a_unit_that_the_table_of_ranges_leaves_out_is_found() {
+        let directory = tempfile::tempdir().unwrap();
+        let script = "printf '\\nint unlisted(void) { return 1; }' > u.c && cc -g -c u.c && \
+            objcopy --remove-section .debug_aranges u.o";
+        let mut shell = std::process::Command::new("sh");
+        assert!(shell.args(["-c", script]).current_dir(&directory).status().unwrap().success());
+        let flags = format!("-shared {}", directory.path().join("u.o").display());
+        let file = open(&flags, &[0x12, 0x34, 0x56, 0x78]).unwrap().unwrap();
+        assert_eq!(file.frames(file.address_of("unlisted").unwrap())[0].line, 2);
     }
 
     #[test]

@@ -5,10 +5,18 @@ use super::units::Reader;
 use gimli::{Dwarf, FileEntry, LineProgramHeader, Unit};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 /// For each line that has code, whether any of it lies in a function that ran.
-pub type Lines = BTreeMap<u32, bool>;
+pub type Lines = FxHashMap<u32, bool>;
+
+/// What one unit has of a file.
+struct FileRows {
+    path: String,
+    /// Each a line and an address of its code.
+    rows: Vec<(u32, u64)>,
+}
 
 /// Adds the line tables of the wanted files, by path. `ran` is in order.
 pub fn add_lines(
@@ -21,9 +29,10 @@ pub fn add_lines(
     while let Some(header) = headers.next()? {
         let mut unit = dwarf.unit(header)?;
         let Some(program) = unit.line_program.take() else { continue };
-        let mut by_index = FxHashMap::<u64, Lines>::default();
+        // `None` for a file that isn't wanted.
+        let mut by_index = FxHashMap::<u64, Option<FileRows>>::default();
         let (mut rows, mut sequence_start) = (program.rows(), None);
-        while let Some((_, row)) = rows.next_row()? {
+        while let Some((header, row)) = rows.next_row()? {
             // The linker leaves the functions that it dropped at 0.
             let is_linked = *sequence_start.get_or_insert(row.address()) != 0;
             if row.end_sequence() {
@@ -32,22 +41,33 @@ pub fn add_lines(
                 && row.is_stmt()
                 && is_linked
             {
-                let before = &ran[..ran.partition_point(|range| range.start <= row.address())];
-                let has_run = before.last().is_some_and(|range| range.contains(&row.address()));
-                let lines = by_index.entry(row.file_index()).or_default();
-                *lines.entry(line.get() as u32).or_default() |= has_run;
+                let file = match by_index.entry(row.file_index()) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => {
+                        let path = row.file(header).map(|file| path_of(dwarf, &unit, header, file));
+                        let wanted = path.transpose()?.filter(|path| is_wanted(path));
+                        new.insert(wanted.map(|path| FileRows { path, rows: Vec::new() }))
+                    }
+                };
+                if let Some(file) = file {
+                    file.rows.push((line.get() as u32, row.address()));
+                }
             }
         }
-        for (index, lines) in by_index {
-            let Some(file) = rows.header().file(index) else { continue };
-            let path = path_of(dwarf, &unit, rows.header(), file)?;
-            if is_wanted(&path) {
-                let known = files.entry(path).or_default();
-                lines.into_iter().for_each(|(line, ran)| *known.entry(line).or_default() |= ran);
+        for FileRows { path, rows } in by_index.into_values().flatten() {
+            let known = files.entry(path).or_default();
+            for (line, address) in rows {
+                let has_run = known.entry(line).or_default();
+                *has_run = *has_run || is_within(ran, address);
             }
         }
     }
     Ok(())
+}
+
+fn is_within(ranges: &[Range<u64>], address: u64) -> bool {
+    let before = &ranges[..ranges.partition_point(|range| range.start <= address)];
+    before.last().is_some_and(|range| range.contains(&address))
 }
 
 /// As addr2line joins it, so that it is the path that frames have.

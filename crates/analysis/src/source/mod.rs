@@ -139,7 +139,9 @@ impl<'a> Sources<'a> {
         let idle = files.into_iter().map(|(path, lines): (String, idle::Lines)| {
             let file = path.strip_prefix(&self.kernel_root).unwrap_or(&path).into();
             let lines = lines.into_iter().filter(|&(_, has_run)| !has_run).map(|(line, _)| line);
-            (Frame { function: None, file, path, line: 0 }, lines.collect())
+            let mut lines: Vec<_> = lines.collect();
+            lines.sort_unstable();
+            (Frame { function: None, file, path, line: 0 }, lines)
         });
         Ok(idle.collect())
     }

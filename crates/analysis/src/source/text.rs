@@ -16,14 +16,15 @@ pub struct Texts {
     built: FxHashMap<String, SystemTime>,
     /// The paths that programs name, as opposed to the kernel and its modules.
     of_programs: FxHashSet<String>,
-    files: FxHashMap<String, Option<Vec<String>>>,
+    paths: FxHashMap<String, Option<PathBuf>>,
+    files: FxHashMap<String, Option<Text>>,
     pub warnings: Vec<String>,
 }
 
 impl Texts {
     pub fn new(roots: Vec<PathBuf>) -> Self {
-        let (built, of_programs, files, warnings) = Default::default();
-        Self { given: roots.len(), roots, built, of_programs, files, warnings }
+        let (built, of_programs, paths, files, warnings) = Default::default();
+        Self { given: roots.len(), roots, built, of_programs, paths, files, warnings }
     }
 
     /// A kernel is built in its source tree, or has a link to it.
@@ -70,10 +71,10 @@ impl Texts {
     }
 
     pub fn line(&mut self, frame: &Frame) -> Option<&str> {
-        Some(self.file(frame)?.get(frame.line.checked_sub(1)? as usize)?)
+        self.file(frame)?.line(frame.line)
     }
 
-    fn file(&mut self, frame: &Frame) -> Option<&Vec<String>> {
+    fn file(&mut self, frame: &Frame) -> Option<&Text> {
         if !self.files.contains_key(&frame.path) {
             let file = self.read(frame);
             self.files.insert(frame.path.clone(), file);
@@ -81,8 +82,16 @@ impl Texts {
         self.files[&frame.path].as_ref()
     }
 
-    /// Warns if the file is newer than the build.
     pub fn path(&mut self, frame: &Frame) -> Option<PathBuf> {
+        if !self.paths.contains_key(&frame.path) {
+            let path = self.find(frame);
+            self.paths.insert(frame.path.clone(), path);
+        }
+        self.paths[&frame.path].clone()
+    }
+
+    /// Warns if the file is newer than the build.
+    fn find(&mut self, frame: &Frame) -> Option<PathBuf> {
         // A kernel's file has its place in the tree. Of any other, the longest tail that exists is it.
         let mut tails = vec![frame.file.trim_start_matches('/')];
         if frame.file == frame.path {
@@ -102,15 +111,56 @@ impl Texts {
         if is_original && self.built.get(&frame.path).is_some_and(|&built| changed > Some(built)) {
             let warning =
                 format!("{} changed after the build, so its text may not fit", path.display());
-            if !self.warnings.contains(&warning) {
-                self.warnings.push(warning);
-            }
+            self.warnings.push(warning);
         }
         Some(path)
     }
 
-    fn read(&mut self, frame: &Frame) -> Option<Vec<String>> {
+    fn read(&mut self, frame: &Frame) -> Option<Text> {
         let bytes = std::fs::read(self.path(frame)?).ok()?;
-        Some(String::from_utf8_lossy(&bytes).lines().map(Into::into).collect())
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        let breaks = memchr::memchr_iter(b'\n', text.as_bytes());
+        let starts = [0].into_iter().chain(breaks.map(|at| at + 1)).collect();
+        Some(Text { text, starts })
+    }
+}
+
+struct Text {
+    text: String,
+    /// Of each line.
+    starts: Vec<usize>,
+}
+
+impl Text {
+    /// They count from 1.
+    fn line(&self, number: u32) -> Option<&str> {
+        let start = *self.starts.get(number.checked_sub(1)? as usize)?;
+        self.text[start..].lines().next()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kernels_tree_has_text_for_a_module_but_not_for_a_program() {
+        let tree = tempfile::tempdir().unwrap();
+        std::fs::write(tree.path().join("Makefile"), "").unwrap();
+        std::fs::write(tree.path().join("sort.h"), "one\r\n\nthree\n").unwrap();
+        let mut texts = Texts::new(Vec::new());
+        texts.look_beside(&tree.path().join("vmlinux"));
+        let at =
+            |path: &str, line| Frame { function: None, file: path.into(), path: path.into(), line };
+
+        let lines =
+            [0, 1, 2, 3, 4].map(|n| texts.line(&at("/gone/module/sort.h", n)).map(String::from));
+        assert_eq!(
+            lines.each_ref().map(Option::as_deref),
+            [None, Some("one"), Some(""), Some("three"), None]
+        );
+        let of_program = at("/gone/program/sort.h", 1);
+        texts.note_program(&of_program);
+        assert_eq!(texts.line(&of_program), None);
     }
 }

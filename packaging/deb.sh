@@ -26,6 +26,7 @@ completion() { "$program" completions "$1" | install -Dm644 /dev/stdin "$share/$
 completion bash bash-completion/completions/ptslice
 completion zsh zsh/vendor-completions/_ptslice
 completion fish fish/vendor_completions.d/ptslice.fish
+"$program" vm config | install -Dm644 /dev/stdin "$share/ptslice/ptslice.config"
 
 install -Dm644 -t "$share/doc/ptslice" docs/*.md
 {

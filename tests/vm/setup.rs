@@ -1,5 +1,7 @@
 //! `ptslice vm setup`, against a mirror in a temporary directory.
 
+mod hosts;
+
 use crate::support::{ptslice, stdout_of};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -150,29 +152,8 @@ fn a_killed_setup_leaves_nothing_half_done_and_runs_no_hook_of_the_host_s() {
 }
 
 #[test]
-fn a_host_without_apt_is_told_its_choices() {
+fn a_wrong_setting_is_named() {
     let cache = tempfile::tempdir().unwrap();
-    let causes = ["needs apt", "PTSLICE_QEMU", "--kernel"];
-    assert_fails(setup(cache.path()).env("PATH", cache.path()), &causes);
     assert_fails(setup(cache.path()).env("PTSLICE_QEMU", "false"), &["plugin API 7"]);
     assert_fails(&mut setup(Path::new("/dev/null/cache")), &["PTSLICE_CACHE"]);
-}
-
-#[test]
-fn the_system_s_qemu_and_a_kernel_of_one_s_own_need_no_download() {
-    let place = tempfile::tempdir().unwrap();
-    let (qemu, kernel) =
-        (crate::support::set_up(&[], "qemu"), crate::support::set_up(&[], "kernel"));
-    let launcher = format!("exec '{}' \"$@\"", qemu.display());
-    write_program(&place.path().join("qemu-system-x86_64"), &launcher);
-    let mut command = ptslice();
-    command.args(["vm", "run", "--kernel"]).arg(kernel).args(["/bin/echo", "works"]);
-    command.env("PTSLICE_CACHE", place.path().join("cache")).env("PATH", place.path());
-    assert_eq!(stdout_of(&mut command), "works\n");
-
-    // A saved boot that is damaged is made again.
-    let saved = fs::read_dir(place.path().join("cache/boots")).unwrap().next().unwrap().unwrap();
-    fs::File::options().write(true).open(saved.path()).unwrap().set_len(1 << 20).unwrap();
-    assert_eq!(stdout_of(&mut command), "works\n");
-    assert!(saved.metadata().unwrap().len() > 1 << 20);
 }

@@ -20,10 +20,13 @@
 //!
 //! # The stash
 //!
-//! With `stash=DIR`, CPUID with EAX = 0x4f505453 writes a file. RDX points to four 64-bit words: a
+//! With `stash=DIR`, CPUID with EAX = 0x4f505453 and RCX = 0 writes a file. RDX points to four 64-bit words: a
 //! number N, an offset, an address and a length. The bytes at that address, whose pages must be
 //! present, go to that offset of `DIR/N`, and the file ends after them. Afterwards RAX is 1, or 2 for a
 //! failure; RCX holds CR4 and RDX holds CR3.
+//!
+//! With RCX = 1 it copies within the guest's memory, and the words are a value for CR3, a destination, a
+//! source and a length. A page of the source that is not present reads as zeros.
 //!
 //! When QEMU exits, each CPU ends any open trace and leaves `DIR/unstored.cpuN`: the
 //! physical address of its output region, the offset in it that comes next, and then the packets that

@@ -1,13 +1,18 @@
-//! Choosing the QEMU and the kernel to use, and fetching what is missing.
+//! Finding the QEMU and the kernel to use, and fetching what is missing.
+
+mod choice;
+pub mod distribution;
 
 use crate::cache::Cache;
 use crate::debian::{self, Flavour, Part, Refresh};
-use crate::kernel::Kernel;
-use crate::qemu;
-use anyhow::Result;
+use crate::kernel::{Kernel, installed};
+use anyhow::{Result, bail};
+use choice::Choice;
+use distribution::Distribution;
 use ptslice_system::Unsupported;
-use ptslice_system::process::{find_program, variable};
 use std::path::{Path, PathBuf};
+
+const STOCK_KERNEL: Part = Part::Kernel(Flavour::Generic);
 
 /// What to fetch ahead of its first use.
 pub struct Setup {
@@ -24,52 +29,125 @@ pub struct Installed {
     pub perf: Option<PathBuf>,
 }
 
+/// What a guest would use, or the cause and the cure of why there is none.
+pub struct Survey {
+    pub distribution: String,
+    pub qemu: Result<String>,
+    pub kernel: Result<String>,
+}
+
 impl Setup {
     pub fn run(&self) -> Result<Installed> {
         let cache = Cache::open()?;
-        let mut parts = Vec::new();
-        if find_qemu(&cache)?.is_none_or(|found| found == Part::Qemu.program(&cache)) {
-            parts.push(Part::Qemu);
-        }
-        parts.push(Part::Kernel(self.flavour));
+        let mut order = Order::default();
+        let qemu = order.add(Part::Qemu, choice::qemu(&cache)?);
+        let part = Part::Kernel(self.flavour);
+        let wants_newest = self.refresh == Refresh::All && debian::can_be_fetched();
+        let choice = if part != STOCK_KERNEL || wants_newest {
+            Choice::Debian
+        } else {
+            choice::kernel(&cache)
+        };
+        let kernel = order.add(part, choice);
         if self.with_perf {
-            parts.push(Part::Perf);
+            order.parts.push(Part::Perf);
         }
-        debian::provide(&cache, &parts, self.refresh)?;
-        let qemu = require_qemu(&cache)?;
-        let kernel = Kernel::at(&Part::Kernel(self.flavour).program(&cache))?;
-        let perf = if self.with_perf { Some(Part::Perf.program(&cache)) } else { None };
-        Ok(Installed { qemu, kernel: kernel.image, release: kernel.release, perf })
+        order.place(&cache, self.refresh)?;
+        let kernel = kernel.map_or_else(|| Kernel::at(&part.program(&cache)), Ok)?;
+        Ok(Installed {
+            qemu: qemu.unwrap_or_else(|| Part::Qemu.program(&cache)),
+            kernel: kernel.image,
+            release: kernel.release,
+            perf: if self.with_perf { Some(Part::Perf.program(&cache)) } else { None },
+        })
+    }
+
+    /// Tells what [`Setup::run`] would come to, and fetches nothing.
+    pub fn survey() -> Survey {
+        let qemu = || {
+            let cache = Cache::open()?;
+            describe(&cache, Part::Qemu, choice::qemu(&cache)?, |path| path.display().to_string())
+        };
+        let kernel = || {
+            let cache = Cache::open()?;
+            let name =
+                |kernel: Kernel| format!("Linux {}, {}", kernel.release, kernel.image.display());
+            describe(&cache, STOCK_KERNEL, choice::kernel(&cache), name)
+        };
+        Survey { distribution: Distribution::of_host().name, qemu: qemu(), kernel: kernel() }
     }
 }
 
-/// The QEMU that the user names, else the cache's, else the system's if it can run the guest.
-fn find_qemu(cache: &Cache) -> Result<Option<PathBuf>> {
-    if let Some(name) = variable("PTSLICE_QEMU") {
-        let unfit = |why| Unsupported(format!("PTSLICE_QEMU={}: {why}", name.display()));
-        let program = find_program(&name).ok_or_else(|| unfit("no such program".into()))?;
-        let program = std::path::absolute(program)?;
-        qemu::probe(cache, &program).map_err(|error| unfit(format!("{error:#}")))?;
-        return Ok(Some(program));
-    }
-    let cached = Part::Qemu.program(cache);
-    if cached.exists() {
-        return Ok(Some(cached));
-    }
-    Ok(find_program(qemu::PROGRAM.as_ref()).filter(|path| qemu::probe(cache, path).is_ok()))
+fn describe<T>(
+    cache: &Cache,
+    part: Part,
+    choice: Choice<T>,
+    name: fn(T) -> String,
+) -> Result<String> {
+    const TO_FETCH: &str = "Debian's will be fetched at the first use";
+    let cached = part.program(cache);
+    Ok(match choice {
+        Choice::Host(found) => name(found),
+        Choice::Debian if cached.exists() => format!("Debian's, {}", cached.display()),
+        Choice::Debian => TO_FETCH.into(),
+        Choice::DebianInstead(unfit) => format!("{TO_FETCH}, since\n{}", unfit.cause),
+        Choice::Nothing(unfit) => bail!("{unfit}"),
+    })
 }
 
-/// As `find_qemu`, and fetches Debian's if there is none.
+/// What to fetch from Debian. Fetching parts together downloads the package lists only once, and one
+/// error names all that the host lacks.
+#[derive(Default)]
+struct Order {
+    parts: Vec<Part>,
+    /// Why the host's own won't do, for those of the parts that stand in.
+    stand_ins: Vec<choice::Unfit>,
+    lacking: Vec<String>,
+}
+
+impl Order {
+    /// Returns the host's own, if that was chosen.
+    fn add<T>(&mut self, part: Part, choice: Choice<T>) -> Option<T> {
+        match choice {
+            Choice::Host(found) => return Some(found),
+            Choice::Debian => self.parts.push(part),
+            Choice::DebianInstead(unfit) => {
+                self.parts.push(part);
+                self.stand_ins.push(unfit);
+            }
+            Choice::Nothing(unfit) => self.lacking.push(unfit.to_string()),
+        }
+        None
+    }
+
+    fn place(self, cache: &Cache, refresh: Refresh) -> Result<()> {
+        if !self.lacking.is_empty() {
+            bail!(Unsupported(format!("can't set up the guest: {}", self.lacking.join("\n\n"))));
+        }
+        for unfit in &self.stand_ins {
+            log::info!("{}", unfit.cause);
+        }
+        debian::provide(cache, &self.parts, refresh).map_err(|error| {
+            let cures = self.stand_ins.iter().filter_map(|unfit| unfit.local_cure.clone());
+            let lines: Vec<_> = [format!("{error:#}")].into_iter().chain(cures).collect();
+            Unsupported(lines.join("\n")).into()
+        })
+    }
+}
+
+/// Fetches Debian's if there is no other.
 pub fn require_qemu(cache: &Cache) -> Result<PathBuf> {
-    if let Some(program) = find_qemu(cache)? {
-        return Ok(program);
-    }
-    debian::provide(cache, &[Part::Qemu], Refresh::Missing)?;
-    Ok(Part::Qemu.program(cache))
+    let mut order = Order::default();
+    let qemu = order.add(Part::Qemu, choice::qemu(cache)?);
+    order.place(cache, Refresh::Missing)?;
+    Ok(qemu.unwrap_or_else(|| Part::Qemu.program(cache)))
 }
 
 /// The kernel at `path`. A lone copy of a cached image gets that one's modules and configuration.
 pub fn own_kernel(cache: &Cache, path: &Path) -> Result<Kernel> {
+    if let Some(kernel) = installed::in_place_of_unreadable(cache, path)? {
+        return Ok(kernel);
+    }
     let kernel = Kernel::at(path)?;
     for flavour in [Flavour::Generic, Flavour::Rt] {
         if let Ok(cached) = Kernel::at(&Part::Kernel(flavour).program(cache))
@@ -81,11 +159,11 @@ pub fn own_kernel(cache: &Cache, path: &Path) -> Result<Kernel> {
     Ok(kernel)
 }
 
+/// The kernel for a guest without `--kernel`: Debian's, or the host's.
 pub fn debian_kernel(cache: &Cache) -> Result<Kernel> {
-    let kernel = Part::Kernel(Flavour::Generic);
-    // Fetching both at once downloads the package lists only once.
-    let parts: &[Part] =
-        if find_qemu(cache)?.is_none() { &[Part::Qemu, kernel] } else { &[kernel] };
-    debian::provide(cache, parts, Refresh::Missing)?;
-    Kernel::at(&kernel.program(cache))
+    let mut order = Order::default();
+    order.add(Part::Qemu, choice::qemu(cache)?);
+    let kernel = order.add(STOCK_KERNEL, choice::kernel(cache));
+    order.place(cache, Refresh::Missing)?;
+    kernel.map_or_else(|| Kernel::at(&STOCK_KERNEL.program(cache)), Ok)
 }

@@ -6,8 +6,9 @@ use crate::commands::vm::{self, VmOptions};
 use crate::exit::UNSUPPORTED;
 use crate::render::doctor::write_section;
 use anyhow::Result;
-use ptslice_live::doctor::findings::{self, Finding};
+use ptslice_live::doctor::findings::{self, Finding, Status};
 use ptslice_live::doctor::workload;
+use ptslice_system::guest::in_guest;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -45,6 +46,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let for_record = findings::for_record();
     write_section(out, "\nrecord", &for_record)?;
     write_section(out, "\nstat", &findings::for_stat())?;
+    let for_guest = if in_guest() { Vec::new() } else { findings_for_guest() };
+    if !for_guest.is_empty() {
+        write_section(out, "\n--vm", &for_guest)?;
+    }
 
     if for_record.iter().any(Finding::has_failed) {
         let next = if args.self_test {
@@ -52,9 +57,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         } else {
             "record --vm -s uname -- uname"
         };
+        let is_ready = for_guest.iter().all(|finding| finding.status != Status::Limited);
+        let when = if is_ready { "" } else { ", once it has the above" };
         writeln!(
             out,
-            "\nThis machine can't record as it is. An emulated guest can: ptslice {next}"
+            "\nThis machine can't record as it is. An emulated guest can{when}: ptslice {next}"
         )?;
         return Ok(UNSUPPORTED.into());
     }
@@ -65,4 +72,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let results = self_test::run()?;
     write_section(out, "\nself-test", &results)?;
     Ok(u8::from(results.iter().any(Finding::has_failed)).into())
+}
+
+fn findings_for_guest() -> Vec<Finding> {
+    let survey = ptslice_vm::Setup::survey();
+    vec![
+        Finding::fact("distribution", survey.distribution),
+        Finding::optional("QEMU", survey.qemu),
+        Finding::optional("guest kernel", survey.kernel),
+    ]
 }

@@ -33,7 +33,7 @@ impl Finding {
         Self::of(title, result, Status::Failed)
     }
 
-    fn optional(title: &'static str, result: Result<String>) -> Self {
+    pub fn optional(title: &'static str, result: Result<String>) -> Self {
         Self::of(title, result, Status::Limited)
     }
 

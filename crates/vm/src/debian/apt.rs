@@ -1,28 +1,18 @@
 //! apt with a state of its own: it needs no root, and neither reads nor changes what is installed.
 
+use super::mirrors::{has_apt, mirrors};
+use crate::setup::distribution::{Distribution, host_path};
 use crate::{cache, tether::Tethered};
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use ptslice_system::process::{find_program, variable};
+use ptslice_system::process::variable;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-const RELEASES: [&str; 10] = [
-    "bullseye",
-    "bookworm",
-    "trixie",
-    "forky",
-    "duke",
-    "sid",
-    "oldstable",
-    "stable",
-    "testing",
-    "unstable",
-];
+const KEYRING: &str = "usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// apt reads these after the host's settings. They keep the host's proxies, drop its hooks, and insist
 /// on signatures.
@@ -47,25 +37,20 @@ Dir::Cache::pkgcache "pkgcache.bin";
 pub struct Apt {
     state: PathBuf,
     suite: String,
+    downloaded_keys: Option<tempfile::TempDir>,
 }
 
 impl Apt {
     /// Fetches the suite's package lists from the first mirror that has them, signed by Debian.
     pub fn update(state: &Path, suite: &str) -> Result<Self> {
-        let has_apt = ["apt-get", "dpkg-deb"].iter().all(|p| find_program(p.as_ref()).is_some());
-        ensure!(has_apt, "fetching it from Debian needs apt and dpkg. Install them.");
-        let keyring = std::env::var("PTSLICE_DEBIAN_KEYRING").unwrap_or(KEYRING.into());
-        ensure!(
-            Path::new(&keyring).is_file(),
-            "Debian's signatures can't be checked without {keyring}. Install \
-             debian-archive-keyring, or name its file in PTSLICE_DEBIAN_KEYRING."
-        );
-        let apt = Self { state: state.join(suite), suite: suite.into() };
+        ensure!(has_apt(), "fetching it from Debian needs apt and dpkg. {}", how_to_install());
+        let mut apt = Self { state: state.join(suite), suite: suite.into(), downloaded_keys: None };
         for directory in ["lists/partial", "empty"] {
             fs::create_dir_all(apt.state.join(directory))?;
         }
         fs::write(apt.state.join("apt.conf"), SETTINGS)?;
         fs::write(apt.state.join("status"), "")?;
+        let keyring = apt.keyring()?.display().to_string();
         let mut failure = None;
         for mirror in mirrors() {
             let options = format!("[signed-by={keyring} target=Packages]");
@@ -79,6 +64,37 @@ impl Apt {
         }
         let failure = failure.unwrap_or("apt's sources name no Debian mirror.".into());
         Err(anyhow!("{failure}\nSet PTSLICE_DEBIAN_MIRROR to the URL of a Debian mirror."))
+    }
+
+    /// Debian's keys. A host that hasn't installed them may have them in its own signed archive.
+    fn keyring(&mut self) -> Result<PathBuf> {
+        const UNCHECKED: &str = "Debian's signatures can't be checked without";
+        if let Some(named) = variable("PTSLICE_DEBIAN_KEYRING") {
+            ensure!(
+                Path::new(&named).is_file(),
+                "{UNCHECKED} PTSLICE_DEBIAN_KEYRING={}",
+                named.display()
+            );
+            return Ok(named.into());
+        }
+        if host_path(KEYRING).is_file() {
+            return Ok(std::path::absolute(host_path(KEYRING))?);
+        }
+        // Not in the cache, whose path may have a space, at which apt would split it.
+        let place = self.downloaded_keys.insert(tempfile::tempdir()?).path().to_owned();
+        let mut download = Command::new("apt-get");
+        download.args([
+            "download",
+            "-o",
+            "APT::Get::AllowUnauthenticated=false",
+            "debian-archive-keyring",
+        ]);
+        let fetched = self.fetch(download.current_dir(&place), "Debian's keys");
+        fetched.and_then(|()| self.extract(&place, &place)).map_err(|error| {
+            let cure = how_to_install();
+            anyhow!("{UNCHECKED} /{KEYRING}: {error}\n{cure}\nOr name such a file in PTSLICE_DEBIAN_KEYRING.")
+        })?;
+        Ok(place.join(KEYRING))
     }
 
     /// The names that the suite's `package` depends on.
@@ -200,6 +216,13 @@ impl Apt {
     }
 }
 
+fn how_to_install() -> String {
+    match Distribution::of_host().command_for_fetching() {
+        Some(command) => format!("Install what is missing: {command}"),
+        None => "Install what is missing.".into(),
+    }
+}
+
 fn option(name: &str, path: &Path) -> [OsString; 2] {
     let mut setting = OsString::from(format!("{name}="));
     setting.push(path);
@@ -211,46 +234,4 @@ pub fn progress(what: &str, length: u64) -> ProgressBar {
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(length).with_style(style).with_message(what.to_owned());
     bar.with_finish(indicatif::ProgressFinish::AndClear)
-}
-
-/// `PTSLICE_DEBIAN_MIRROR`, or else those of the host's sources that look like Debian's. One that isn't
-/// fails the check of its signature later.
-fn mirrors() -> Vec<String> {
-    if let Some(mirror) = variable("PTSLICE_DEBIAN_MIRROR") {
-        return vec![mirror.to_string_lossy().into_owned()];
-    }
-    let format = "$(RELEASE) $(COMPONENT) $(REPO_URI)";
-    let mut command = Command::new("apt-get");
-    let listed = command.args(["indextargets", "--no-release-info", "--format", format]).output();
-    listed.map_or(Vec::new(), |listed| mirrors_in(&String::from_utf8_lossy(&listed.stdout)))
-}
-
-fn mirrors_in(targets: &str) -> Vec<String> {
-    let mut mirrors = Vec::new();
-    for line in targets.lines() {
-        if let [release, "main", uri] = line.split(' ').collect::<Vec<_>>()[..]
-            && RELEASES.contains(&release)
-            && !mirrors.contains(&uri.to_owned())
-        {
-            mirrors.push(uri.to_owned());
-        }
-    }
-    mirrors.sort_by_key(|uri| !uri.ends_with("/debian/"));
-    mirrors
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_sources_of_a_debian_release_are_taken_for_mirrors() {
-        let targets = "stable main file:/vendor/\n\
-                       noble main file:/ubuntu/\n\
-                       bookworm-security main file:/security/\n\
-                       bookworm stable file:/other/debian/\n\
-                       bookworm main file:/debian/\n\
-                       bookworm main file:/debian/\n";
-        assert_eq!(mirrors_in(targets), ["file:/debian/", "file:/vendor/"]);
-    }
 }

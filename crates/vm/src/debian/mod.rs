@@ -4,6 +4,9 @@
 //! download never replaces one that works.
 
 pub mod apt;
+mod mirrors;
+
+pub use mirrors::{can_be_fetched, is_configured};
 
 use crate::cache::Cache;
 use crate::kernel::{Kernel, modules::Modules};
@@ -148,7 +151,9 @@ pub fn suites() -> Vec<String> {
 fn explain(cache: &Cache, missing: &[Part], failures: &[String]) -> String {
     let cure = |part: &Part| match part {
         _ if part.program(cache).exists() => format!("The earlier {} is kept.", part.name()),
-        Part::Qemu => "Or install QEMU 11.1 with plugins, on the PATH or in PTSLICE_QEMU.".into(),
+        Part::Qemu => {
+            "Or install QEMU 10.2 to 11.1 with plugins, on the PATH or in PTSLICE_QEMU.".into()
+        }
         Part::Kernel(_) => "Or give a kernel of your own to --kernel (`ptslice vm config`).".into(),
         Part::Perf => "Or install perf 6.13 or later.".into(),
     };

@@ -51,6 +51,12 @@ impl Config {
         needed
     }
 
+    /// The drivers for the boot that it builds as modules.
+    pub fn boot_modules(&self) -> impl Iterator<Item = &'static str> {
+        let is_module = |driver: &&BootDriver| self.has(&format!("{}=m", driver.option));
+        BOOT_DRIVERS.iter().filter(is_module).map(|driver| driver.module)
+    }
+
     fn has(&self, wanted: &str) -> bool {
         self.text.lines().any(|line| line == wanted)
     }
@@ -59,6 +65,25 @@ impl Config {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_fragment_and_the_check_agree_on_each_option() {
+        let (needed, optional) = CONFIG_FRAGMENT.split_once("# Optional").unwrap();
+        let missed_without = |line: &str| {
+            let text = CONFIG_FRAGMENT.replace(&format!("\n{line}\n"), "\n");
+            Config { path: PathBuf::new(), text }.missing(None, 1)
+        };
+        for line in needed.lines().filter(|line| line.contains("CONFIG_")) {
+            assert_eq!(missed_without(line), [line]);
+        }
+        // merge_config.sh greps for an option's name, and would take a comment for its value.
+        for line in optional.lines().filter(|line| line.contains("CONFIG_")) {
+            assert!(line.starts_with("CONFIG_") && missed_without(line).is_empty(), "{line}");
+        }
+        assert!(BOOT_DRIVERS.iter().all(|driver| needed.contains(&format!("{}=y", driver.option))));
+        let empty = Config { path: PathBuf::new(), text: String::new() };
+        assert!(empty.missing(None, 2).iter().all(|line| CONFIG_FRAGMENT.contains(line)));
+    }
 
     #[test]
     fn only_what_is_needed_is_missed() {

@@ -2,6 +2,7 @@
 
 mod config;
 pub mod image;
+pub mod installed;
 pub mod modules;
 
 pub use config::CONFIG_FRAGMENT;

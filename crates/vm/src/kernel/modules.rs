@@ -115,7 +115,7 @@ impl Modules {
             .collect()
     }
 
-    fn file_of(&self, name: &str) -> Option<PathBuf> {
+    pub fn file_of(&self, name: &str) -> Option<PathBuf> {
         let stem = self.stems.get(name)?;
         let path = |suffix| self.directory.join(format!("{stem}.{suffix}"));
         ["ko", "ko.xz", "ko.zst", "ko.gz"].into_iter().map(path).find(|path| path.exists())
@@ -123,7 +123,10 @@ impl Modules {
 
     fn read(&self, name: &str) -> Result<Vec<u8>> {
         read_file(&self.file_of(name).with_context(|| {
-            format!("the module {name} is not in {}; run `make modules`", self.directory.display())
+            format!(
+                "the module {name} is not in {}; run `make modules`, or install its package",
+                self.directory.display()
+            )
         })?)
     }
 }
@@ -187,6 +190,23 @@ fn matches(pattern: &[u8], text: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_module_is_found_in_each_distribution_s_packing() {
+        let bytes = &b"a module"[..];
+        let (mut xz, mut gzip) = (Vec::new(), Vec::new());
+        lzma_rs::xz_compress(&mut { bytes }, &mut xz).unwrap();
+        flate2::read::GzEncoder::new(bytes, Default::default()).read_to_end(&mut gzip).unwrap();
+        for (suffix, packed) in
+            [("xz", xz), ("gz", gzip), ("zst", zstd::encode_all(bytes, 1).unwrap())]
+        {
+            let directory = tempfile::tempdir().unwrap();
+            fs::write(directory.path().join("modules.order"), "9p.ko\n").unwrap();
+            fs::write(directory.path().join(format!("9p.ko.{suffix}")), packed).unwrap();
+            let found = Modules::in_directory(directory.path()).for_boot().unwrap();
+            assert_eq!(found[0].bytes, bytes, "{suffix}");
+        }
+    }
 
     #[test]
     fn aliases_have_wildcards_and_either_dash() {

@@ -3,14 +3,16 @@
 set -euo pipefail
 ptslice=$(realpath "${1:-target/release/ptslice}")
 runs=${2:-3}
-perf=$("$ptslice" vm setup --perf | awk '$1 == "perf" {print $2}')
+fetched() { "$ptslice" vm setup --perf | awk -v part="$1" '$1 == part {print $2}'; }
+perf=$(fetched perf)
+kernel=$(fetched kernel)
 place=$(mktemp -d)
 trap 'rm -rf "$place"' EXIT
 cd "$place"
 paused=intel_pt/mtc_period=9,aux-action=start-paused/k
 window() { echo "syscalls:sys_enter_$1/aux-action=resume/,syscalls:sys_exit_$1/aux-action=pause/"; }
 median() { sort -n | awk '{all[NR] = $1} END {print all[int((NR + 1) / 2)]}'; }
-seconds() { local TIMEFORMAT=%R; { time "$@" > /dev/null 2>&1; } 2>&1; }
+seconds() { local TIMEFORMAT=%R; { time "$@" < /dev/null > /dev/null 2>&1; } 2>&1; }
 
 # Removing the guest's link to its modules spares perf a slow walk over them.
 stock() {
@@ -20,14 +22,29 @@ stock() {
         "$perf" record -o perf.data --kcore -e "$paused,$(window newuname)" uname
 }
 
+ratio() { awk -v ours="$(median < "$1")" -v theirs="$(median < "$2")" \
+    'BEGIN {printf "ptslice %.2f s, perf %.2f s, %.1f times as fast", ours, theirs, theirs / ours}'; }
+one_uname() { "$ptslice" record --vm "$@" -s newuname -- uname; }
+
+# A cache without saved boots makes the kernel as new as one that was just built.
+first_boot() {
+    rm -rf cache/boots
+    PTSLICE_CACHE=$place/cache one_uname --kernel "$kernel" "$@"
+}
+mkdir cache
+ln -s "$(dirname "$(fetched qemu)")" cache/qemu
+
 "$ptslice" vm run -- true
 for _ in $(seq "$runs"); do
-    seconds "$ptslice" record --vm -s newuname -- uname >> ours
-    seconds stock --fresh-boot >> booted
+    seconds one_uname >> ours
     seconds stock >> resumed
+    seconds first_boot >> first
+    seconds first_boot --append nokaslr >> first-nokaslr
+    seconds stock --fresh-boot >> booted
 done
-echo "one uname from start to finish, seconds: ptslice $(median < ours)," \
-    "booting and perf $(median < booted), perf in a saved boot $(median < resumed)"
+echo "one uname from a saved boot: $(ratio ours resumed)"
+echo "one uname on a new kernel, against booting and perf: $(ratio first booted)"
+echo "the same, with nokaslr for ptslice: $(ratio first-nokaslr booted)"
 
 # The load prints the CPU time that its parent, the recorder, used meanwhile.
 cat > load <<'LOAD'

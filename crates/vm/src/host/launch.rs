@@ -5,11 +5,12 @@
 
 use super::tsc;
 use crate::cache::{self, Cache, Scratch};
-use crate::kernel::{Kernel, modules::Modules};
+use crate::kernel::{Kernel, image, modules::Modules};
 use crate::qemu::{self, PLUGIN_FILE};
 use crate::settings::Settings;
 use crate::stamp::Stamp;
 use anyhow::{Context, Result, ensure};
+use object::{Object, ObjectSection};
 use std::fs::{self, File};
 use std::io::{Seek, SeekFrom, Write};
 use std::os::unix::fs::symlink;
@@ -126,7 +127,16 @@ impl<'a> Launch<'a> {
     pub fn boot_arguments(&self) -> Result<Vec<String>> {
         write_initramfs(&self.path("initramfs"), self.kernel, self.settings)?;
         let parameters = format!("tsc_early_khz={} {}", self.tsc_khz, self.kernel_parameters());
-        let words = ["-kernel", "kernel", "-initrd", "initramfs", "-append", &parameters];
+        let mut image = "kernel";
+        // Unpacking itself takes the kernel two seconds, but KASLR needs that step.
+        if parameters.split(' ').any(|parameter| parameter == "nokaslr")
+            && let Some(unpacked) =
+                image::unpacked(&self.kernel.image).filter(|elf| has_pvh_entry(elf))
+        {
+            image = "unpacked";
+            fs::write(self.path(image), unpacked)?;
+        }
+        let words = ["-kernel", image, "-initrd", "initramfs", "-append", &parameters];
         Ok(words.map(String::from).into())
     }
 
@@ -159,6 +169,15 @@ impl<'a> Launch<'a> {
         let cpu = format!("{},check=off,min-level=0x16", self.settings.cpu_model);
         line.split(' ').chain(["-cpu", &cpu]).map(String::from).collect()
     }
+}
+
+/// Whether the kernel has CONFIG_PVH, with which QEMU can start it as an ELF file.
+fn has_pvh_entry(elf: &[u8]) -> bool {
+    /// The end of a note's header: its type, XEN_ELFNOTE_PHYS32_ENTRY, and its name.
+    const NOTE: &[u8] = b"\x12\0\0\0Xen\0";
+    let file = object::File::parse(elf).ok();
+    let notes = file.and_then(|file| file.section_by_name(".notes")?.data().ok());
+    notes.is_some_and(|notes| memchr::memmem::find(notes, NOTE).is_some())
 }
 
 fn write_initramfs(path: &Path, kernel: &Kernel, settings: &Settings) -> Result<()> {

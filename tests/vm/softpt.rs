@@ -23,6 +23,8 @@ static RUN: LazyLock<GuestRun> = LazyLock::new(|| {
         for rounds in 1000000 3000000; do
             step count$rounds setarch -R perf stat -x, -e instructions:u,branches:u,cycles counted_loop $rounds
         done
+        # An emulated interrupt is so slow that the kernel would throttle the sampling.
+        echo 0 > /proc/sys/kernel/perf_cpu_time_max_percent
         step samples $record -o samples.data -e instructions:u -c 100000 counted_loop 1000000
         "#,
     )

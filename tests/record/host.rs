@@ -28,6 +28,15 @@ fn the_first_command_records_and_reports() {
 }
 
 #[test]
+fn a_recorder_that_is_killed_in_guest_leaves_a_recording_that_says_so() {
+    let place = tempfile::tempdir().unwrap();
+    std::fs::write(place.path().join("script"), "kill -9 $PPID").unwrap();
+    let (status, _, stderr) = run(place.path(), "record --vm -s newuname -- sh script");
+    assert_eq!(status, 128 + 9, "{stderr}");
+    assert_says(&stderr, &["kept what was recorded", "the recorder was killed"]);
+}
+
+#[test]
 fn bad_usage_is_refused_before_anything_starts() {
     let place = tempfile::tempdir().unwrap();
     std::fs::write(place.path().join("notes"), "precious").unwrap();

@@ -25,7 +25,7 @@ impl VmOptions {
 
 #[derive(clap::Args, Debug, Clone, Default)]
 pub struct GuestOptions {
-    /// Kernel to boot: a bzImage or a build tree [default: Debian's]
+    /// Kernel to boot: a bzImage or a build tree [default: Debian's, or the host's]
     #[arg(long, value_name = "FILE")]
     pub kernel: Option<PathBuf>,
     /// Number of CPUs [default: 1]

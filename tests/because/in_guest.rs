@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use tempfile::TempDir;
 
-const CALLS: &str = "pwrite64,chdir,sysinfo,sendto,io_uring_enter,ppoll,dup3,bind,finit_module";
+const CALLS: &str = "pwrite64,chdir,sysinfo,sendto,io_uring_enter,ppoll,dup3,bind,init_module";
 /// `xor %eax,%eax; push %rax; pop %rcx; mov 0x18(%rcx),%eax`
 const READ_THROUGH_NULL: &[u8] = b"\x31\xc0\x50\x59\x8b\x41\x18";
 
@@ -16,6 +16,8 @@ struct Recorded {
     directory: TempDir,
     /// What the workload got in its extended ACK.
     netlink_message: String,
+    /// What `why --vm` said of each call, the last first.
+    told: Vec<String>,
     /// Of the harmful code in the module's init function.
     offset: u64,
     windows: Vec<Value>,
@@ -25,8 +27,7 @@ static RECORDED: LazyLock<Recorded> = LazyLock::new(|| {
     let directory = tempfile::Builder::new().prefix("ptslice-test").tempdir().unwrap();
     let offset = patched_module(&directory.path().join("bad.ko"), READ_THROUGH_NULL);
     let script = format!("{} && /usr/sbin/insmod bad.ko", workload("because").display());
-    let record =
-        ["record", "--vm", "--values", "--no-report", "-s", CALLS, "--", "sh", "-c", &script];
+    let record = ["why", "--vm", "-s", CALLS, "--", "sh", "-c", &script];
     let recorded = run(ptslice().args(record).current_dir(&directory));
     assert_eq!(recorded.status, 3, "{}{}", recorded.stdout, recorded.stderr);
     let report =
@@ -36,6 +37,7 @@ static RECORDED: LazyLock<Recorded> = LazyLock::new(|| {
     Recorded {
         directory,
         netlink_message,
+        told: recorded.stdout.split("\n#").skip(1).map(String::from).collect(),
         offset,
         windows: serde_json::from_value(windows).unwrap(),
     }
@@ -139,9 +141,18 @@ fn a_failed_copy_names_the_address() {
 
 #[test]
 fn a_call_too_long_to_keep_is_answered_from_its_end() {
-    let answer = answer("ppoll", &[]);
-    assert!(answer["window"]["instructions"]["own"].as_u64() > Some(1_500_000), "{answer:#}");
-    assert!(answer["errno"] == "EFAULT" && answer["faulted_in"].is_string(), "{answer:#}");
+    let window = RECORDED.windows.iter().find(|window| window["name"] == "ppoll").unwrap();
+    assert!(window["instructions"]["own"].as_u64() > Some(1_500_000), "{window:#}");
+    let told = RECORDED.told.iter().find(|told| told.contains(" ppoll(")).unwrap();
+    assert_says(told, &["EFAULT was made in ", "the access to ", " faulted"]);
+}
+
+#[test]
+fn a_run_that_crashes_is_explained_from_the_crash_back() {
+    assert_says(&RECORDED.told[0], &[" init_module(", "the call ended in "]);
+    assert_says(RECORDED.told.last().unwrap(), &[" pwrite64(", "EBADF was made in "]);
+    let is_named = |window: &Value| CALLS.split(',').any(|call| window["name"] == call);
+    assert!(RECORDED.windows.iter().all(is_named));
 }
 
 #[test]
@@ -163,7 +174,7 @@ fn only_the_completion_that_failed_is_explained() {
 
 #[test]
 fn a_crash_leads_to_where_its_pointer_was_made() {
-    let answer = answer("finit_module", &[]);
+    let answer = answer("init_module", &[]);
     let [access, pointer] = reasons(&answer) else { panic!("{answer:#}") };
     assert_eq!(answer["subject"], "crash");
     assert_eq!([&access["offset"], &pointer["offset"]], [RECORDED.offset + 4, RECORDED.offset]);

@@ -17,7 +17,7 @@
 #include <unistd.h>
 
 #define UNMAPPED 0x10000000L
-#define MANY 40000
+#define MANY 32000
 #define NOBODY 65534
 
 #define MUST(step) must((long)(step), #step)

@@ -21,6 +21,7 @@
 #include "failures/security.c"
 #include "failures/settings.c"
 #include "failures/sockets.c"
+#include "failures/waits.c"
 
 static bool is_named(const char *name, char **names) {
     for (; *names; names++)

@@ -162,7 +162,9 @@ fn notes_on(failures: &Failures) -> Vec<String> {
     if !failures.routine.is_empty() {
         let files = counted(failures.routine.len() as u64, "routine lookup");
         let ids = named(&failures.routine);
-        notes.push(format!("folded {files} of missing libraries, programs and locales: {ids}"));
+        notes.push(format!(
+            "folded {files} of missing libraries, programs, locales and caches: {ids}"
+        ));
     }
     if failures.unexamined > 0 {
         let calls = counted(failures.unexamined as u64, "earlier call");

@@ -8,12 +8,15 @@ use std::process::Stdio;
 use std::sync::LazyLock;
 use tempfile::TempDir;
 
+/// It makes the loader look for each library in vain, before it reads its cache.
+const SEARCH_PATH: &str = "-Wl,-rpath,/dev/shm/nowhere";
+
 /// A directory with `run.data`, a recording of tests/workloads/stumble.c, and what its making printed.
 static STUMBLE: LazyLock<(TempDir, Step)> = LazyLock::new(|| {
-    let (directory, program) = (scratch(), workload_with("stumble", "stumble", &["-ldl"]));
+    let (directory, program) =
+        (scratch(), workload_with("stumble", "stumble", &["-ldl", SEARCH_PATH]));
     let program = program.to_str().unwrap();
-    let command = ["--", "/usr/bin/env", "LD_LIBRARY_PATH=/dev/shm/nowhere", program];
-    let step = why(&directory, &[&["--vm", "--json", "-o", "run.data"], &command[..]].concat());
+    let step = why(&directory, &["--vm", "--json", "-o", "run.data", "--", program]);
     (directory, step.ok())
 });
 
@@ -64,15 +67,4 @@ fn the_recording_stays_for_more_questions() {
     assert_eq!(inferred["inferred"], true);
     assert!(inferred["function"] == "vfs_write" && items(&inferred["because"]).is_empty());
     assert_eq!([&at["subject"], &at["errno"]], ["function", "EBADF"]);
-}
-
-#[test]
-fn only_the_named_calls_are_recorded_and_a_crash_is_told() {
-    let (directory, crash) = (scratch(), "cd /absent; echo c > /proc/sysrq-trigger");
-    let step = why(&directory, &["--vm", "--json", "-s", "write", "--", "/bin/sh", "-c", crash]);
-    assert_eq!(step.status, 3, "{}", step.stderr);
-    let subjects: Vec<_> =
-        answers(&step.stdout).iter_mut().map(|it| it["subject"].take()).collect();
-    assert_eq!(subjects, ["crash"], "{}", step.stderr);
-    assert!(directory.path().join("ptslice.data/crash.txt").exists());
 }

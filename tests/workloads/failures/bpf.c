@@ -141,7 +141,7 @@ static long load_program(int type, const struct bpf_insn *code, int length, cons
     return (long)&load;
 }
 
-CASE(bpf_writes_frame_pointer, EACCES, "__check_reg_arg check_reg_arg", "user") {
+CASE(bpf_writes_frame_pointer, EACCES, "check_reg_arg check_alu_op", "user") {
     struct bpf_insn code[] = {{BPF_ALU64 | BPF_MOV | BPF_K, BPF_REG_10}, {BPF_JMP | BPF_EXIT}};
     FAIL(bpf, BPF_PROG_LOAD, load_program(BPF_PROG_TYPE_SOCKET_FILTER, code, 2, "GPL"), sizeof(union bpf_attr));
 }

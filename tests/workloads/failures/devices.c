@@ -82,3 +82,5 @@ CASE(open_disk_exclusively_twice, EBUSY, "bd_prepare_to_claim", "block_device.bd
     MUST(open("device", O_RDWR | O_EXCL));
     FAIL(openat, AT_FDCWD, "device", O_RDWR | O_EXCL);
 }
+
+CASE(write_to_full_device, ENOSPC, "write_full", "file_operations.write") { FAIL(write, open_device(S_IFCHR, 1, 7), buffer, 1); }

@@ -229,3 +229,7 @@ CASE(lease_on_written_file, EAGAIN, "lease_open_conflict generic_add_lease gener
     open_file(O_WRONLY);
     FAIL(fcntl, MUST(open("file", O_RDONLY)), F_SETLEASE, F_RDLCK);
 }
+
+CASE(write_from_unmapped, EFAULT, "generic_perform_write", "fault") { FAIL(write, open_file(O_WRONLY), UNMAPPED, 100); }
+
+CASE(seek_data_past_end, ENXIO, "shmem_file_llseek mapping_seek_hole_data", "inode.i_size") { FAIL(lseek, open_file(O_RDONLY), 100, SEEK_DATA); }

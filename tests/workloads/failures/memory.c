@@ -154,3 +154,7 @@ CASE(swap_on_tmpfs, EINVAL, "sys_swapon", "address_space_operations.read_folio")
 CASE(bind_memory_to_absent_node, EINVAL, "mpol_new_nodemask mpol_set_nodemask", "user|task_struct.mems_allowed") {
     FAIL(set_mempolicy, 2 /* MPOL_BIND */, &(long){1 << 5}, 64);
 }
+
+CASE(sync_unmapped, ENOMEM, "sys_msync", "vm_area_struct.vm_start") { FAIL(msync, UNMAPPED, PAGE, MS_SYNC); }
+
+CASE(protect_unmapped, ENOMEM, "do_mprotect_pkey", "arg1|mm_struct.mm_mt") { FAIL(mprotect, UNMAPPED, PAGE, PROT_READ); }

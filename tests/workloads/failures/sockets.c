@@ -280,3 +280,15 @@ CASE(claim_credentials_of_others, EPERM, "scm_check_creds __scm_send", NO_CAPABI
     become_nobody();
     FAIL(sendmsg, ends[0], &message);
 }
+
+CASE(connect_without_route, ENETUNREACH, "fib_lookup ip_route_output_key_hash_rcu", "netns_ipv4.fib_default|netns_ipv4.fib_main") {
+    struct sockaddr_in to = {AF_INET, htons(9), {htonl(0xc0000201)}};
+    FAIL(connect, udp_socket(), &to, sizeof to);
+}
+
+CASE(too_many_descriptors_in_message, EINVAL, "scm_fp_copy __scm_send", "user") {
+    int ends[2];
+    MUST(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends));
+    *(struct cmsghdr *)buffer = (struct cmsghdr){CMSG_LEN(300 * 4), SOL_SOCKET, SCM_RIGHTS};
+    FAIL(sendmsg, ends[0], &(struct msghdr){.msg_control = buffer, .msg_controllen = CMSG_LEN(300 * 4)});
+}

@@ -37,7 +37,14 @@ pub(super) fn read(
         let (ids, unread) = Default::default();
         let mut reader = UnitReader { unit, table, definitions, ids, unread };
         let mut entries = unit.entries_tree(None)?;
-        let mut children = entries.root()?.children();
+        let root = entries.root()?;
+        // Rust's bindings repeat the kernel's structs with other members, which would make each name ambiguous.
+        if root.entry().attr_value(dw::DW_AT_language)
+            == Some(AttributeValue::Language(dw::DW_LANG_Rust))
+        {
+            continue;
+        }
+        let mut children = root.children();
         while let Some(child) = children.next()? {
             reader.declare(child.entry(), &mut declarations)?;
         }

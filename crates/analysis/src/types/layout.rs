@@ -58,9 +58,29 @@ pub(super) fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
 /// The routes to all the numbers that have some of these bits. An array counts as one number if
 /// several of its elements do.
 pub(super) fn routes(table: &Table, root: TypeId, bits: Range<u64>) -> Vec<Route<'_>> {
-    let mut search = Search { table, bits, route: Vec::new(), found: Vec::new(), visits: 0 };
+    let mut search = Search {
+        table,
+        bits,
+        route: Vec::new(),
+        found: Vec::new(),
+        visits: 0,
+        may_be_in_open_array: false,
+    };
     search.descend(root, 0);
-    if search.visits > MAX_VISITS { Vec::new() } else { search.found }
+    if search.visits > MAX_VISITS || search.may_be_in_open_array {
+        Vec::new()
+    } else {
+        search.found
+    }
+}
+
+fn ends_in_open_array(table: &Table, id: TypeId) -> bool {
+    let last = table.as_struct(id).and_then(|found| found.members.last());
+    // `DECLARE_FLEX_ARRAY` wraps one in a struct of no size, as another view of a whole union.
+    table.size_of(id) != Some(0)
+        && last.is_some_and(|last| {
+            matches!(table.resolved(last.type_id), Type::Array { length: 0, .. })
+        })
 }
 
 struct Search<'t> {
@@ -69,6 +89,8 @@ struct Search<'t> {
     route: Route<'t>,
     found: Vec<Route<'t>>,
     visits: usize,
+    /// A shorter member of a union ends in an array without a length, which may reach the bits.
+    may_be_in_open_array: bool,
 }
 
 impl<'t> Search<'t> {
@@ -85,6 +107,9 @@ impl<'t> Search<'t> {
                         continue;
                     }
                     let size = member.bits.unwrap_or_else(|| bit_size(member.type_id));
+                    if holder.is_union && first + size <= self.bits.start {
+                        self.may_be_in_open_array |= ends_in_open_array(self.table, member.type_id);
+                    }
                     self.enter(Level {
                         selector: match &*member.name {
                             "" => Selector::Anonymous,

@@ -66,7 +66,12 @@ pub fn failures(
     let mut candidates = last_of_each_path(candidates);
     let left_out = candidates.split_off(candidates.len().min(MAX_EXAMINED));
     let unexamined = left_out.iter().map(|candidate| 1 + candidate.repeats.len()).sum();
-    let explained = explain(recording, explainer, sources, &candidates)?;
+    let mut explained = explain(recording, explainer, sources, &candidates)?;
+    for miss in explained.extract_if(.., |failure| routine::is_miss_of_name_cache(&failure.answer))
+    {
+        routine.extend(miss.repeats.iter().chain([&miss.answer.window.id]));
+    }
+    routine.sort_unstable();
     Ok(Failures { explained, routine, unexamined, report })
 }
 
@@ -78,10 +83,16 @@ fn may_have_failed(window: &Window, explainer: &Explainer<'_>) -> bool {
 
 /// The calls that may have failed, and those that may have ended a search for a file, in order.
 fn gather(recording: &Recording, explainer: &Explainer<'_>) -> Result<(Vec<Window>, Report)> {
-    let (mut windows, mut is_searching) = (Vec::new(), FxHashMap::default());
+    // The loader may read its cache between a miss and its next try.
+    const TRIES: u32 = 2;
+    let (mut windows, mut tries_left) = (Vec::new(), FxHashMap::<_, u32>::default());
     let report = recording.scan(|window| {
-        let follows_miss = routine::can_search(&window.name)
-            && is_searching.insert(window.tid, window.errno() == Some(ENOENT)) == Some(true);
+        let mut follows_miss = false;
+        if routine::can_search(&window.name) {
+            let left = tries_left.entry(window.tid).or_default();
+            follows_miss = *left > 0;
+            *left = if window.errno() == Some(ENOENT) { TRIES } else { left.saturating_sub(1) };
+        }
         if follows_miss || may_have_failed(&window, explainer) {
             windows.push(window);
         }

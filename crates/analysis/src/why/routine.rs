@@ -1,5 +1,6 @@
 //! Misses that every program has: the dynamic loader and the C library try many files that need not exist.
 
+use super::Answer;
 use rustc_hash::FxHashMap;
 use std::path::Path;
 
@@ -34,6 +35,13 @@ pub fn can_search(call: &str) -> bool {
     matches!(call, "open" | "openat" | "execve")
 }
 
+/// Before it looks up a user or a host, the C library tries the socket of a cache that is seldom there.
+/// The path is no string argument, so only the answer has it.
+pub fn is_miss_of_name_cache(answer: &Answer) -> bool {
+    &*answer.window.name == "connect"
+        && answer.because.first().is_some_and(|decision| decision.text.contains("of \"nscd\""))
+}
+
 /// The ids of the routine misses among lookups that are in order of time. The last try of a search that
 /// finds nothing is not routine.
 pub fn misses(lookups: &[Lookup<'_>]) -> Vec<u64> {
@@ -44,7 +52,7 @@ pub fn misses(lookups: &[Lookup<'_>]) -> Vec<u64> {
         let follows_try = latest_try.is_some_and(|tried| lookup.checks_directory_of(tried));
         if lookup.is_miss && (lookup.is_optional() || follows_try) {
             routine.push(lookup.id);
-        } else if can_search(lookup.call) {
+        } else if can_search(lookup.call) && !lookup.is_optional() {
             if let Some(tried) = latest_tries.remove(&lookup.tid)
                 && lookup.goes_on_from(tried)
             {
@@ -75,9 +83,7 @@ impl Lookup<'_> {
     }
 
     fn goes_on_from(&self, tried: &Self) -> bool {
-        self.call == tried.call
-            && self.path != tried.path
-            && self.path.file_name() == tried.path.file_name()
+        self.call == tried.call && self.path.file_name() == tried.path.file_name()
     }
 }
 
@@ -107,10 +113,11 @@ mod tests {
             "7 openat !/opt/lib/libc.so.6",
             "8 openat !notes.txt",
             "7 newfstatat !/opt/lib",
+            "7 openat /etc/ld.so.cache",
             "7 openat /lib/libc.so.6",
             "7 openat !/usr/share/locale/en/LC_MESSAGES/libc.mo",
         ];
-        assert_eq!(routine_among(&calls), [1, 3, 4, 6, 8]);
+        assert_eq!(routine_among(&calls), [1, 3, 4, 6, 9]);
     }
 
     #[test]

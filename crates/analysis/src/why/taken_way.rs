@@ -152,19 +152,22 @@ impl TakenWay {
         self.machine.assume(if was_met { condition } else { opposite(condition) });
     }
 
+    fn note_spill(&mut self, address: u64) {
+        if address < self.lowest_variable && !self.spills.contains(&address) {
+            self.spills.push(address);
+        }
+    }
+
     /// `address` is that of the instruction's memory operand.
     fn note_addresses(&mut self, instruction: &Instruction, address: Option<u64>) {
         let stack = (number_of(Register::RSP) as u64 + 1) * ADDRESS_SPACING;
         let is_on_stack = |address: u64| address.abs_diff(stack) < ADDRESS_SPACING / 2;
         match (instruction.mnemonic(), instruction.op0_kind(), address) {
-            (Mnemonic::Mov, OpKind::Memory, Some(address)) if !is_on_stack(address) => {
-                if self.ends_with_errno_in(Cell::memory(address, 4)) {
-                    self.stored_at = Some(address);
-                }
-            }
             (Mnemonic::Mov, OpKind::Memory, Some(address)) => {
-                if address < self.lowest_variable && !self.spills.contains(&address) {
-                    self.spills.push(address);
+                if is_on_stack(address) {
+                    self.note_spill(address);
+                } else if self.ends_with_errno_in(Cell::memory(address, 4)) {
+                    self.stored_at = Some(address);
                 }
             }
             (Mnemonic::Lea | Mnemonic::Mov, OpKind::Register, _)

@@ -20,6 +20,8 @@ const KERNEL: &str = "
     struct base { long family; };
     struct derived { struct base base; struct cred *owner; };
     struct mount { long mnt_id; struct list_head mnt_mounts, mnt_child; long mnt_count; };
+    struct domain { union { struct cred dying; struct { long count; long layers[]; }; }; };
+    void take_domain(struct domain *d) {}
     void take_mount(struct mount *m) {}
     void take_file(struct file *f) {}
     void take_cred(struct cred *c) {}
@@ -33,7 +35,7 @@ const KERNEL: &str = "
     void *__kmalloc(unsigned long size) {}
     void kfree(void *p) {}
 ";
-const SYMBOLS: &str = "take_mount take_file take_cred take_base take_derived take_queue take_packet take_socket \
+const SYMBOLS: &str = "take_domain take_mount take_file take_cred take_base take_derived take_queue take_packet take_socket \
     twice twice take_cred.isra.0 fdget __kmalloc kfree plain socket_file_ops sysctl_limit \
     __per_cpu_start current_task __per_cpu_end";
 
@@ -234,6 +236,11 @@ fn what_is_not_certain_has_no_name() {
     run.call("take_cred", A + 1, 0);
     let unknown = run.load(A + 8, 0);
     assert_eq!(run.names([unknown]), ["?"]);
+
+    // It may be the first of `layers` as well as `dying.gid`.
+    run.call("take_domain", C + 0x1000, 0);
+    let layer = run.load(C + 0x1008, 0);
+    assert_eq!(run.names([layer]), ["?"]);
 
     // An empty queue points to itself as if it were a packet.
     run.call("take_queue", A, 0);

@@ -168,6 +168,10 @@ impl Answerer<'_, '_> {
                 is_root: line.is_root,
             });
         }
+        let mut operands = answer.because.iter().flat_map(|reason| &reason.operands);
+        if self.names.tape.is_cut && operands.any(reasons::is_nameless) {
+            answer.doubt = answer.doubt.or(Some(CUT));
+        }
         let decided = choice.conditions.first().map_or(choice.made, |first| first.step);
         answer.last_decisions =
             lead_up::lines(self.sources, self.names.tape.branches_up_to(decided))?;

@@ -23,8 +23,12 @@ impl Term {
     /// The address that it was read from, if it is memory.
     pub fn address(&self, tape: &Tape<'_>) -> Option<Self> {
         let step = self.trail.as_ref()?.first().read;
-        let is_read = matches!(self.shape, Shape::Memory) && step < tape.steps.len();
-        is_read.then(|| Builder::new(tape).address(step))
+        if !matches!(self.shape, Shape::Memory) || step >= tape.steps.len() {
+            return None;
+        }
+        // `pop` and `movs` name no address.
+        let is_named = tape.instruction(step).op_kinds().any(|kind| kind == OpKind::Memory);
+        is_named.then(|| Builder::new(tape).address(step))
     }
 }
 

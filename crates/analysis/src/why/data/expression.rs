@@ -8,6 +8,7 @@ use iced_x86::Mnemonic;
 
 /// A longer expression is told by what went into it.
 const MAX_EXPRESSION: usize = 90;
+const COMPUTED: &str = "a computed value";
 /// How deep addresses, and conditions that were turned into numbers, are spelled out.
 const MAX_NESTING: u32 = 2;
 
@@ -34,16 +35,25 @@ impl<'s> Speller<'s> {
         self.names.of(term, mask).or_else(parameter).or_else(|| self.unnamed_memory(term))
     }
 
-    /// `*(file->private_data + 40)`
+    /// `*(file->private_data + 40)`, or as much as is known of where it lay.
     fn unnamed_memory(&self, term: &Term) -> Option<Named> {
-        let address = term.address(self.names.tape)?;
+        let tape = self.names.tape;
+        let first = term.trail.as_ref().filter(|_| matches!(term.shape, Shape::Memory))?.first();
+        let (address, start) =
+            (term.address(tape).filter(|_| self.nesting == 0), first.cell.start());
         let mut inner =
             Speller { nesting: self.nesting + 1, ..Speller::new(self.names, self.frame) };
-        let place = (self.nesting == 0).then(|| inner.expression(&address));
-        let place =
-            place.filter(|text| text.len() <= MAX_EXPRESSION / 2 && !text.contains("0xffff"));
-        let start = term.trail.as_ref()?.first().cell.start();
-        let label = format!("*({})", place.unwrap_or_else(|| self.names.plain(start, 8)));
+        let is_readable = |text: &String| {
+            text.len() <= MAX_EXPRESSION / 2 && !text.contains("0xffff") && !text.contains(COMPUTED)
+        };
+        let place = address.as_ref().map(|address| inner.expression(address)).filter(is_readable);
+        let base = address.as_ref().and_then(|address| self.names.base_of(address));
+        let label = match (place, base.and_then(|base| self.names.of(base, u64::MAX))) {
+            _ if tape.is_on_stack(start, first.read) => "a variable on the stack".into(),
+            (Some(place), _) => format!("*({place})"),
+            (None, Some(base)) => format!("*({} + ..)", base.label),
+            (None, None) => format!("*({})", self.names.plain(start, 8)),
+        };
         Some(Named { label, value: term.value, style: Style::Plain, remark: None })
     }
 
@@ -109,7 +119,7 @@ impl<'s> Speller<'s> {
     /// A whole expression.
     pub fn side(&mut self, term: &Term) -> String {
         let text = self.expression(term);
-        if text.len() > MAX_EXPRESSION { "a computed value".into() } else { text }
+        if text.len() > MAX_EXPRESSION { COMPUTED.into() } else { text }
     }
 
     /// An operand of an operator.
@@ -163,7 +173,7 @@ impl<'s> Speller<'s> {
         match (operator, operands) {
             (Operator::Add, [left, right])
                 if right.is_immediate()
-                    && (-4096..0).contains(&signed(right.value, right.size)) =>
+                    && (-65536..0).contains(&signed(right.value, right.size)) =>
             {
                 format!("{} - {}", self.grouped(left), -signed(right.value, right.size))
             }

@@ -88,6 +88,15 @@ impl Names<'_> {
         Some(Named { label, value: term.value, style: self.result_style(callee), remark: None })
     }
 
+    /// The named pointer that an address was computed from.
+    pub fn base_of<'t>(&self, address: &'t Term) -> Option<&'t Term> {
+        if is_kernel(address.value) && self.of(address, u64::MAX).is_some() {
+            return Some(address);
+        }
+        let mut pointers = address.operands().iter().filter(|operand| is_kernel(operand.value));
+        pointers.find_map(|pointer| self.base_of(pointer))
+    }
+
     /// The parameter of a frame that a term came in by.
     pub fn parameter(&self, term: &Term, frame: usize) -> Option<Named> {
         let cell = term.trail.as_ref()?.holder(self.tape.frames[frame].steps.start)?;

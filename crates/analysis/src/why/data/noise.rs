@@ -4,14 +4,13 @@ use super::comparison::{Comparison, Relation};
 use super::condition::{Condition, Finding};
 use super::tape::Tape;
 use super::term::{Shape, Term};
-use super::trail::is_kernel;
 use crate::why::walk::arithmetic::{Operator, signed};
 
 const PAGE: u64 = 4096;
 
 /// How the names begin, after any underscores, of functions whose tests are about their own data
-/// structure: strings, bitmaps, trees, locks and allocators.
-const LIBRARY: [&str; 24] = [
+/// structure: strings, bitmaps, trees, references and allocators.
+const LIBRARY: [&str; 27] = [
     "alloc_frozen_pages",
     "alloc_pages",
     "allocate_slab",
@@ -21,6 +20,7 @@ const LIBRARY: [&str; 24] = [
     "idr_",
     "kmalloc",
     "kmem_cache_",
+    "legitimize_",
     "lockref_",
     "mas_",
     "memchr",
@@ -29,11 +29,13 @@ const LIBRARY: [&str; 24] = [
     "mtree_",
     "radix_tree_",
     "rb_",
+    "static_key_",
     "strchr",
     "strcmp",
     "strlen",
     "strncmp",
     "strnlen",
+    "try_to_unlazy",
     "xa_",
     "xas_",
 ];
@@ -53,7 +55,12 @@ pub fn is_noise(tape: &Tape<'_>, part: &Condition) -> bool {
 /// Whether a part says no more than what its one value is, which another line may have said.
 pub fn only_states_value(part: &Condition) -> bool {
     let Finding::Compared(test) = &part.finding else { return false };
-    let is_masked = |layer: &Term| matches!(layer.shape, Shape::Operation(Operator::And, _));
+    // A switch tests `(1 << value) & cases`.
+    let is_one_bit = |term: &Term| matches!(term.shape, Shape::Operation(Operator::ShiftLeft, _));
+    let is_masked = |layer: &Term| {
+        matches!(layer.shape, Shape::Operation(Operator::And, _))
+            && !layer.operands().iter().any(is_one_bit)
+    };
     let is_special = matches!(signed(test.right.value, test.left.size), 0 | -1);
     let is_plain = match test.relation {
         Relation::Equal => true,
@@ -69,11 +76,15 @@ fn is_in_library(tape: &Tape<'_>, frame: usize) -> bool {
 }
 
 /// Whether an object was found or allocated, an id was mapped, a sum fitted, or two pointers are to the
-/// same object.
+/// same object or in order, as in a loop or a tree.
 fn is_routine(tape: &Tape<'_>, test: &Comparison) -> bool {
     let (left, right) = (&test.left, &test.right);
     match test.relation {
         Relation::Fits => true,
+        Relation::Less(_) | Relation::AtMost(_) | Relation::Greater(_) | Relation::AtLeast(_) => {
+            let is_error_bound = right.is_immediate() && right.value >= PAGE.wrapping_neg();
+            is_pointer(left) && (is_error_bound || is_pointer(right) && !right.is_constant())
+        }
         // As after `container_of`, where a null pointer has moved too.
         Relation::Unequal if is_pointer(left) && right.is_immediate() && right.value < PAGE => {
             right.value != 0 || !left.operands().is_empty() || left.callee(tape).is_some()
@@ -99,5 +110,6 @@ fn is_absent_or_present(test: &Comparison) -> bool {
 }
 
 fn is_pointer(term: &Term) -> bool {
-    is_kernel(term.value) && term.errno().is_none()
+    // Small negative numbers lie above these.
+    (0xff00_0000_0000_0000..0xffff_ffff_ff00_0000).contains(&term.value)
 }

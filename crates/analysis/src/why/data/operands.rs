@@ -35,6 +35,12 @@ impl Operands {
         // What picked an entry of a table counts as much as the entry.
         if let Some(address) = term.address(names.tape) {
             address.indexes().into_iter().for_each(|index| self.add(names, index, u64::MAX));
+            // Memory without a name is known by the pointer that led to it.
+            if names.of(term, mask).is_none()
+                && let Some(base) = names.base_of(&address)
+            {
+                names.operands(base, u64::MAX).into_iter().for_each(|operand| self.push(operand));
+            }
         }
         self.nesting -= 1;
     }

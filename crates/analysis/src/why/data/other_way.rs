@@ -7,7 +7,7 @@ use crate::values::AccessKind;
 use crate::why::walk::arithmetic::{condition_of, cut, opposite};
 use crate::why::walk::cell::{Cell, Home};
 use crate::why::walk::machine::{Data, Fact, Machine, Value};
-use crate::why::walk::{Observer, Walk};
+use crate::why::walk::{Observer, Walk, is_sleep};
 use iced_x86::{FlowControl, InstructionInfoFactory, Register};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
@@ -213,6 +213,17 @@ impl Observer for Judge<'_> {
             }
             _ => self.judge(trail, cell, machine),
         }
+    }
+
+    fn sleeps(&mut self) {
+        let Watch { tape, frame, is_error, .. } = *self.watch;
+        let slept_later = || {
+            let later = tape.frames.iter().skip_while(|callee| callee.steps.start <= self.start);
+            let mut later =
+                later.take_while(|callee| callee.steps.start < tape.frames[frame].steps.end);
+            later.any(|callee| callee.parent == Some(frame) && is_sleep(&callee.function.name))
+        };
+        self.outcomes.different |= is_error && !slept_later();
     }
 
     fn is_done(&self) -> bool {

@@ -34,7 +34,7 @@ impl Line {
     }
 }
 
-fn is_nameless(operand: &Operand) -> bool {
+pub fn is_nameless(operand: &Operand) -> bool {
     is_data(operand) && operand.name.is_none()
 }
 

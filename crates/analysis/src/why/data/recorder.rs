@@ -104,6 +104,11 @@ impl<'a> Recorder<'a> {
         }
     }
 
+    /// Whether the running function goes on the tape.
+    pub fn is_keeping(&self) -> bool {
+        self.stack.last().is_some_and(|open| open.is_kept)
+    }
+
     fn keeps(&self, function: &Function, entry: Entry, class: Class) -> bool {
         let caller = self.stack.last().filter(|_| entry != Entry::Interrupt);
         // A softirq that the call runs itself is kept: it answers a packet on the loopback.

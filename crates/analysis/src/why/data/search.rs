@@ -21,7 +21,7 @@ const MAX_CONDITIONS: usize = 400;
 pub const MAX_DISTANCE: u32 = 6;
 /// What the checks that were passed add to the distance of the parts before them, at most.
 const CHECK_DISTANCE: u32 = 2;
-/// The distance of a condition that only let an error stand, or picked it from several.
+/// The distance of a condition that picked an error from several, and between those that let it stand.
 const SIDE_DISTANCE: u32 = 3;
 
 const GIVEN_UP: &str = "the function has too many ways through it to try them all";
@@ -84,8 +84,6 @@ impl<'t> Search<'t> {
             return std::mem::take(&mut self.between_errors);
         }
         let mut conditions = without_cases(std::mem::take(&mut self.conditions));
-        // A callee whose failure would have replaced this error is no cause of it.
-        self.between_errors.retain(|chooser| chooser.subject(self.watch.tape).is_none());
         let aside = |chooser| Condition { distance: SIDE_DISTANCE, ..chooser };
         conditions.extend(self.between_errors.drain(..).map(aside));
         conditions.append(&mut self.afterwards);
@@ -222,7 +220,7 @@ impl<'t> Search<'t> {
             !outcomes.rejoins && (outcomes.same || outcomes.other_error || outcomes.passed_error);
         if step >= self.decides_before {
             if outcomes.different {
-                self.afterwards.extend(at(SIDE_DISTANCE + self.afterwards.len() as u32));
+                self.afterwards.extend(at(1 + SIDE_DISTANCE * self.afterwards.len() as u32));
             }
         } else if outcomes.different {
             self.distance += u32::from(!self.conditions.is_empty());

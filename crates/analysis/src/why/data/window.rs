@@ -12,7 +12,7 @@ use crate::values::{Event, Memory, Missing, Values};
 use crate::why::answer::{Answer, Subject};
 use anyhow::{Context, Result, bail};
 use iced_x86::Register;
-use ptslice_decoder::{FoldedSteps, Step, Trace, Window};
+use ptslice_decoder::{Class, FoldedSteps, Step, Trace, Window};
 
 /// How many instructions of a window are kept, of all classes. Each takes about 100 bytes.
 const MAX_INSTRUCTIONS: u64 = 1_500_000;
@@ -39,7 +39,13 @@ impl<'a> Replayed<'a> {
         let mut recorder = Recorder::new(trace, end - MAX_INSTRUCTIONS, focus);
         let (mut replay, mut labels) = (values.replay(window, steps), Labels::new(types));
         while let Some(event) = replay.advance()? {
-            labels.observe(&event, &replay);
+            // Most of a window is often interrupts, and an answer should not depend on them.
+            let is_aside = matches!(event, Event::Instruction)
+                && matches!(replay.current().class, Class::Irq | Class::Tracer)
+                && !recorder.is_keeping();
+            if !is_aside {
+                labels.observe(&event, &replay);
+            }
             match event {
                 Event::Step(step) => {
                     recorder.step(step, replay.registers().get(Register::RDI).unwrap_or_default())
@@ -94,7 +100,7 @@ impl<'a> Replayed<'a> {
         let (names, id) = (self.names(), self.window.id);
         let (frame, term) = subject::function_result(&names, function).with_context(|| {
             format!(
-                "{function} did not return in window {id}; `ptslice show -w {id}` lists what ran"
+                "{function} did not return in window {id}, or is inlined; `ptslice show -w {id}` lists what ran"
             )
         })?;
         if names.signature(frame).is_some_and(|signature| signature.result.is_none()) {

@@ -297,7 +297,11 @@ impl<'w> Writer<'w> {
         match self.speller.name(term, u64::MAX) {
             Some(named) => self.named_statement(&named, term.size),
             None if term.is_count() => format!("a loop's count is {value}"),
-            None if term.is_constant() => format!("a variable of the function is {value}"),
+            None if term.is_constant() => {
+                let errno = term.errno().filter(|&errno| errno > 1).and_then(syscall::errno_name);
+                let value = errno.map_or(value, |name| format!("-{name}"));
+                format!("a variable of the function is {value}")
+            }
             None => format!("{} is {value}", self.speller.side(term)),
         }
     }

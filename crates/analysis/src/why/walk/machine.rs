@@ -105,6 +105,8 @@ impl Machine {
     pub fn digest(&self) -> u64 {
         let mut hasher = FxHasher::default();
         for value in self.registers.iter().chain(self.memory.iter().map(|entry| &entry.1)) {
+            // With its variant, or a known 0 would be taken for data that is no failure.
+            std::mem::discriminant(value).hash(&mut hasher);
             match value {
                 Value::Known(value) => value.hash(&mut hasher),
                 Value::Data(data) => (data.fact == Fact::Failure).hash(&mut hasher),

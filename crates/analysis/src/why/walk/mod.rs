@@ -23,6 +23,8 @@ pub trait Observer {
     fn arrives(&mut self, address: u64, machine: &Machine) -> bool;
     /// A way returns from the function.
     fn returns(&mut self, machine: &Machine);
+    /// A way waits, and others may change anything meanwhile.
+    fn sleeps(&mut self) {}
     /// Whether the other ways no longer matter.
     fn is_done(&self) -> bool;
 }
@@ -115,6 +117,9 @@ impl<'w> Walk<'w> {
                 if never_returns(callee) || self.family_at(next) != self.family {
                     return;
                 }
+                if is_sleep(callee) {
+                    self.observer.sleeps();
+                }
                 if !keeps_registers(callee) {
                     machine.call(self.watched);
                 }
@@ -153,6 +158,13 @@ impl<'w> Walk<'w> {
 fn never_returns(function: &str) -> bool {
     let known = ["__stack_chk_fail", "panic", "usercopy_abort", "do_exit", "make_task_dead"];
     known.contains(&function) || function.ends_with("fortify_panic")
+}
+
+pub fn is_sleep(function: &str) -> bool {
+    let name = function.strip_prefix("io_").unwrap_or(function);
+    name == "schedule"
+        || name.starts_with("schedule_timeout")
+        || name.starts_with("schedule_hrtimeout")
 }
 
 /// Inline assembly calls these in the middle of a function, which may have its result in RAX.

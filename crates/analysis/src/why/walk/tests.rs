@@ -54,6 +54,12 @@ fn a_test_of_a_constant_has_one_way_and_a_test_of_data_has_two() {
 }
 
 #[test]
+fn a_way_that_brings_a_zero_does_not_hide_one_that_brings_data() {
+    // test %edi,%edi; je 1f; xor %eax,%eax; 1: ret
+    assert_eq!(results(b"\x85\xff\x74\x02\x31\xc0\xc3"), ["0", "Nothing"]);
+}
+
+#[test]
 fn flag_arithmetic_goes_both_ways() {
     // cmp $1,%edi; sbb %eax,%eax; and $-13,%eax; ret
     assert_eq!(results(b"\x83\xff\x01\x19\xc0\x83\xe0\xf3\xc3"), ["-13", "0"]);

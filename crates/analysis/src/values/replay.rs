@@ -108,12 +108,20 @@ impl<'a> Replay<'a> {
     /// The next event, or `None` at the window's end. After an error the replay is over, and what came
     /// before it is right.
     pub fn advance(&mut self) -> Result<Option<Event<'a>>, Missing> {
+        self.advance_with(|_| ())
+    }
+
+    /// As [`Self::advance`], and `observe` gets each record of the log that goes into the event.
+    pub fn advance_with(
+        &mut self,
+        observe: impl FnMut(Record<'_>),
+    ) -> Result<Option<Event<'a>>, Missing> {
         if self.has_failed {
             return Ok(None);
         }
         let event = match self.block.get(self.done_in_block) {
-            Some(&instruction) => self.next_instruction(instruction),
-            None => self.next_step(),
+            Some(&instruction) => self.next_instruction(instruction, observe),
+            None => self.next_step(observe),
         };
         self.has_failed = event.is_err();
         event
@@ -135,7 +143,7 @@ impl<'a> Replay<'a> {
         &self.memory
     }
 
-    fn next_step(&mut self) -> Result<Option<Event<'a>>, Missing> {
+    fn next_step(&mut self, observe: impl FnMut(Record<'_>)) -> Result<Option<Event<'a>>, Missing> {
         let Some(&step) = self.steps.peek() else { return Ok(None) };
         match step {
             Step::Block(block) => {
@@ -145,7 +153,7 @@ impl<'a> Replay<'a> {
             Step::Enter { entry, .. } if self.position().is_some() => {
                 self.seek()?;
                 if *entry == Entry::Interrupt && !self.peek()?.is_retired {
-                    return self.unfinished().map(Some);
+                    return self.unfinished(observe).map(Some);
                 }
             }
             Step::Pause | Step::Gap(_) => {
@@ -178,19 +186,23 @@ impl<'a> Replay<'a> {
         if self.block.len() == usize::from(instructions) { Ok(()) } else { Err(mismatch(address)) }
     }
 
-    fn next_instruction(&mut self, instruction: Instruction) -> Result<Option<Event<'a>>, Missing> {
+    fn next_instruction(
+        &mut self,
+        instruction: Instruction,
+        observe: impl FnMut(Record<'_>),
+    ) -> Result<Option<Event<'a>>, Missing> {
         if self.crash_index == Some(self.retired) {
             let Ending { address, is_retired } = self.peek()?;
             if address != instruction.ip() {
                 // It could not even be fetched.
                 self.done_in_block += 1;
-                return self.next_step();
+                return self.next_step(observe);
             } else if !is_retired {
                 self.done_in_block += 1;
-                return self.unfinished().map(Some);
+                return self.unfinished(observe).map(Some);
             }
         }
-        let Ending { address, is_retired } = self.run(instruction)?;
+        let Ending { address, is_retired } = self.run(instruction, observe)?;
         if address != instruction.ip() || !is_retired {
             return Err(mismatch(instruction.ip()));
         }
@@ -198,9 +210,9 @@ impl<'a> Replay<'a> {
         Ok(Some(Event::Instruction))
     }
 
-    fn unfinished(&mut self) -> Result<Event<'a>, Missing> {
+    fn unfinished(&mut self, observe: impl FnMut(Record<'_>)) -> Result<Event<'a>, Missing> {
         let address = self.peek()?.address;
-        self.run(crate::code::instruction_at(self.trace, self.current.view, address))?;
+        self.run(crate::code::instruction_at(self.trace, self.current.view, address), observe)?;
         Ok(Event::Unfinished)
     }
 
@@ -214,13 +226,19 @@ impl<'a> Replay<'a> {
     }
 
     /// Applies the log's records up to the end of its next instruction.
-    fn run(&mut self, instruction: Instruction) -> Result<Ending, Missing> {
+    fn run(
+        &mut self,
+        instruction: Instruction,
+        mut observe: impl FnMut(Record<'_>),
+    ) -> Result<Ending, Missing> {
         let Self { current, memory, registers, .. } = self;
         let cursor = self.cursor.as_mut().expect("the stretch was sought");
         let repeats = instruction.is_string_instruction();
         current.accesses.clear();
         let ending = loop {
-            match cursor.read()? {
+            let record = cursor.read()?;
+            observe(record);
+            match record {
                 Record::Instruction { address, is_retired } => {
                     break Ending { address, is_retired };
                 }

@@ -1,0 +1,49 @@
+//! The names of the traced kernel and of what else ran, by address.
+
+use ptslice_decoder::{Block, Trace, values};
+use ptslice_kernel::kallsyms::Entry;
+use std::collections::BTreeMap;
+
+/// Nothing tells where the last symbol before a hole ends.
+const MAX_SIZE: u64 = 1 << 16;
+
+pub struct Symbol<'a> {
+    pub name: &'a str,
+    pub module: Option<&'a str>,
+    pub address: u64,
+    /// 0 for an alias, so that gdb calls a function what the other views call it.
+    pub size: u64,
+    pub is_code: bool,
+}
+
+/// In order of address. kallsyms lacks what is gone by the end, such as a module's init code.
+pub fn all<'a>(trace: &'a Trace, ran: &'a BTreeMap<u64, Block>) -> Vec<Symbol<'a>> {
+    let named = ran.values().filter(|block| trace.symbol(block.view, block.address).is_some());
+    let executed = named.map(|block| Entry {
+        address: block.symbol_start,
+        kind: 't',
+        name: &block.symbol.name,
+        module: block.symbol.module.as_deref(),
+    });
+    let listed = values::kallsyms(trace).split(|&byte| byte == b'\n').filter_map(Entry::parse);
+    // Each function has one of these for the padding before it.
+    let mut entries: Vec<_> =
+        executed.chain(listed.filter(|entry| !entry.name.starts_with("__pfx_"))).collect();
+    entries.sort_by_key(|entry| entry.address);
+
+    let mut symbols = Vec::with_capacity(entries.len());
+    let mut groups = entries.chunk_by(|a, b| a.address == b.address).peekable();
+    while let Some([first, aliases @ ..]) = groups.next() {
+        let end = groups.peek().map_or(u64::MAX, |next| next[0].address);
+        let symbol = |&Entry { name, module, address, .. }: &Entry<'a>, size| Symbol {
+            name,
+            module,
+            address,
+            size,
+            is_code: first.is_code(),
+        };
+        symbols.push(symbol(first, MAX_SIZE.min(end - first.address)));
+        symbols.extend(aliases.iter().filter(|it| it.name != first.name).map(|it| symbol(it, 0)));
+    }
+    symbols
+}

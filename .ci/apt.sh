@@ -27,3 +27,9 @@ apt_install_for_tests() {
     apt_install binutils debian-archive-keyring e2fsprogs gpg gpg-agent iproute2 man-db xz-utils zsh fish \
         chromium diff-cover fonts-dejavu-core gdb git lcov libxml2-utils protobuf-compiler valgrind
 }
+
+apt_install_linters() {
+    apt_install shellcheck
+    # Many have Node.js from elsewhere.
+    command -v npm > /dev/null || apt_install npm
+}

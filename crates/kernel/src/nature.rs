@@ -37,7 +37,8 @@ const RULES: &[(Nature, &str)] = &[
 ];
 
 const ALLOCATORS_SLOW_PATHS: &str = "__pcs_replace_* ___slab_alloc __slab_alloc __slab_free \
-    __kfree_rcu_sheaf __refill_objects* rmqueue_bulk rmqueue_buddy free_pcppages_bulk free_one_page \
+    __kfree_rcu_sheaf __refill_objects* refill_sheaf* barn_* \
+    rmqueue_bulk rmqueue_buddy free_pcppages_bulk free_one_page \
     __alloc_pages_slowpath pcpu_alloc_area pcpu_free_area __vmalloc_node* find_vm_area vfree \
     radix_tree_node_alloc skb_page_frag_refill __sk_mem_schedule __sk_mem_reclaim";
 

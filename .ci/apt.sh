@@ -29,7 +29,7 @@ apt_install_for_tests() {
 }
 
 apt_install_linters() {
-    apt_install shellcheck
+    apt_install python3-venv shellcheck
     # Many have Node.js from elsewhere.
     command -v npm > /dev/null || apt_install npm
 }

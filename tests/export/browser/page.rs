@@ -52,6 +52,8 @@ fn windows_are_sorted_filtered_and_opened_by_keyboard() {
     let (mut browser, windows) = (open(&case, ""), case.list("windows"));
     assert_eq!(ids(&mut browser), [1, 2, 3, 4]);
     assert!(browser.text("#notes").contains("emulated"));
+    assert!(!browser.text("#windows-card").contains("time"), "emulated times mean nothing");
+    assert_eq!(browser.texts("#measure option"), ["own instructions"]);
     assert_eq!(browser.texts("#legend li"), ["own"]);
     assert_eq!(numbers(&mut browser, "tree", "inclusive")[0], case.instructions());
     assert_eq!(numbers(&mut browser, "shapes", "calls"), field(case.list("shapes"), "/count"));
@@ -282,9 +284,8 @@ fn the_figures_cover_all_of_over_20_000_windows() {
     browser.press(&["f", "Shift+Tab", "i"]);
     let ioctls: Vec<_> = windows.iter().filter(|window| window["name"] == "ioctl").collect();
     assert_eq!(browser.text("#windows-count"), format!("{} of {all}", ioctls.len()));
-    tab_to(&mut browser, "time");
+    tab_to(&mut browser, "own");
     browser.press(&["Enter"]);
-    let time =
-        |window: &&Value| window["end_ns"].as_u64().unwrap() - window["start_ns"].as_u64().unwrap();
-    assert_eq!(ids(&mut browser)[0], ioctls.into_iter().max_by_key(time).unwrap()["id"]);
+    let own = |window: &&Value| window["instructions"]["own"].as_u64().unwrap();
+    assert_eq!(numbers(&mut browser, "windows", "own")[0], ioctls.iter().map(own).max().unwrap());
 }

@@ -29,13 +29,14 @@ export function textColumn(heading, text, more = {}) {
 }
 
 /**
+ * None in an emulated recording, whose times mean nothing.
  * @template Row
  * @param {string} heading
  * @param {(row: Row) => number?} ns
  */
-function timeColumn(heading, ns) {
-  const kind = `number optional ${data.emulated ? "dim" : ""}`;
-  return numberColumn(heading, ns, { text: (row) => duration(ns(row)), width: 8, kind });
+function timeColumns(heading, ns) {
+  if (data.emulated) return [];
+  return [numberColumn(heading, ns, { text: (row) => duration(ns(row)), width: 8, kind: "number optional" })];
 }
 
 /** @param {number} count */
@@ -59,7 +60,7 @@ export const WINDOW_COLUMNS = [
   }),
   textColumn("thread", thread, { width: 9, kind: "extra dim" }),
   numberColumn("own", (row) => row.own, { width: 7 }),
-  timeColumn("time", (row) => row.time),
+  ...timeColumns("time", (/** @type {WindowRow} */ row) => row.time),
   textColumn("shape", (row) => (row.shape ? shortId(row.shape) : "incomplete"), {
     width: 10,
     kind: "extra dim",
@@ -82,7 +83,7 @@ export const CALL_COLUMNS = [
   numberColumn("min own", (row) => row.least, { width: 8, kind: "number extra" }),
   numberColumn("median", (row) => row.median, { width: 8 }),
   numberColumn("max", (row) => row.greatest, { width: 8 }),
-  timeColumn("slowest", (row) => row.slowest),
+  ...timeColumns("slowest", (/** @type {CallRow} */ row) => row.slowest),
 ];
 
 /**

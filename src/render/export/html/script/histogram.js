@@ -19,6 +19,7 @@ export class Histogram {
   /** @param {(change: Partial<Filter>) => void} narrow */
   constructor(narrow) {
     this.#narrow = narrow;
+    if (data.emulated) control("measure").querySelector("[value=time]")?.remove();
     control("measure").onchange = () => this.#choose(null);
     bindKeys(this.#host, { ArrowRight: () => this.#step(1), ArrowLeft: () => this.#step(-1) });
   }
@@ -84,7 +85,6 @@ export class Histogram {
     const widths = bins.map(([least, greatest]) => greatest - least);
     const remarks = [this.#chosen ? this.#describe(this.#chosen) : `tallest bar ${grouped(tallest)}`];
     if (widths[widths.length - 2] > widths[0]) remarks.push("logarithmic");
-    if (this.#measure === "time" && data.emulated) remarks.push("emulated");
     return [this.#spell(bins[0][0]), remarks.join(" · "), this.#spell(bins[bins.length - 1][1])];
   }
 

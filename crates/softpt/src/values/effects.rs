@@ -89,10 +89,11 @@ impl<'a> Encoding<'a> {
                 RSP
             }
             (0x58..=0x5f, _) => RSP | self.register(opcode, self.rex & 1, Width::Wider),
-            (0x63 | 0x69 | 0x6b | 0x8a | 0x8b | 0x8d, _) => reg,
+            (0x69 | 0x6b | 0x8a | 0x8b | 0x8d, _) => reg,
             (0x80 | 0x81 | 0x83 | 0x88 | 0x89 | 0xc0 | 0xc1 | 0xd0..=0xd3, _) => rm,
             (0xc6 | 0xc7, 0) | (0xf6 | 0xf7, 2 | 3) | (0xfe | 0xff, 0 | 1) => rm,
-            (0x86 | 0x87, _) => reg | rm,
+            // In 32-bit code, 0x63 is ARPL, which writes its other operand.
+            (0x63 | 0x86 | 0x87, _) => reg | rm,
             (0x98 | 0x99 | 0xf6 | 0xf7, _) => RAX | RDX,
             (0xa4..=0xa7 | 0xaa..=0xaf, _) => RAX | RCX | RSI | RDI,
             (0xb0..=0xb7, _) => self.register(opcode, self.rex & 1, Width::Byte),
@@ -206,6 +207,7 @@ mod tests {
                 }
             }
         }
-        assert!(narrowed > 100_000, "{narrowed}");
+        // Saying that everything is written would pass too.
+        assert!(narrowed > 90_000, "{narrowed}");
     }
 }

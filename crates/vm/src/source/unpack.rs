@@ -13,6 +13,7 @@ use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 pub const VMLINUX: &str = "vmlinux";
 /// It tells the views that the directory is a kernel's tree, and of which version.
@@ -42,6 +43,8 @@ pub fn all(build: &Build, downloads: &Path, directory: &Path) -> Result<Summary>
     draft.take_debug_information(&debug?)?;
     draft.take_source(&source?)?;
     draft.take_generated_headers(&headers?)?;
+    // gdb warns of each source file that is newer than the program.
+    File::open(directory.join(VMLINUX))?.set_modified(SystemTime::now())?;
     Ok(draft.summary)
 }
 

@@ -18,13 +18,15 @@ struct Recorded {
 
 fn record(flags: &str, script: &str) -> Recorded {
     let directory = tempfile::tempdir().unwrap();
+    // Each gets another name, which must make no difference to a steady guest.
+    let name = directory.path().file_name().unwrap();
     let mut command = ptslice();
-    command.args("record --vm --values --no-report --hang-timeout 900 -o o".split(' '));
+    command.args("record --vm --values --no-report --hang-timeout 900 -o".split(' ')).arg(name);
     command.args(flags.split(' ')).args(["--", "sh", "-ec", script]);
     let output = command.current_dir(&directory).stdin(Stdio::null()).output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
     assert!(output.status.success() && !stderr.contains("softpt:"), "{stderr}");
-    Recorded { path: directory.path().join("o"), directory, stderr }
+    Recorded { path: directory.path().join(name), directory, stderr }
 }
 
 #[test]

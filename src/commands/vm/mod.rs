@@ -51,8 +51,12 @@ pub fn record_in_guest(settings: &Settings, output: &Path) -> Result<Recorded> {
         });
         salvaged = Some(directory.unwrap_or_default());
     };
-    let task =
-        Task { command: own_command_line()?, outputs: &[output], salvage: Some(&mut rescue) };
+    let (mut command, mut outputs) = (own_command_line()?, vec![output]);
+    if settings.is_steady {
+        hide_output(&mut command, output);
+        outputs.clear();
+    }
+    let task = Task { command, outputs: &outputs, salvage: Some(&mut rescue) };
     let finished = ptslice_vm::run(settings, task)?;
     let written = match salvaged {
         Some(directory) => directory,
@@ -99,6 +103,25 @@ fn add_values(log: &Path, recording: &Path) -> io::Result<()> {
         terminal::warn(early_end);
     }
     fs::remove_file(log)
+}
+
+/// The name of the output, and an earlier recording there, would make a steady guest take other
+/// paths. The recording comes back through the stash, so the guest may write it anywhere.
+fn hide_output(command: &mut Vec<OsString>, output: &Path) {
+    let is_joined = |word: &OsString| {
+        let flag = word.as_encoded_bytes().strip_suffix(output.as_os_str().as_encoded_bytes());
+        matches!(flag, Some(b"-o" | b"-o=" | b"--output="))
+    };
+    let is_apart =
+        |pair: &[OsString]| (pair[0] == "-o" || pair[0] == "--output") && pair[1] == output;
+    let ours = &command[..command.iter().position(|word| word == "--").unwrap_or(command.len())];
+    if let Some(index) = ours.windows(2).position(is_apart) {
+        command.drain(index..index + 2);
+    } else if let Some(index) = ours.iter().position(is_joined) {
+        command.remove(index);
+    }
+    let subcommand = command.iter().position(|word| word == "record" || word == "why");
+    command.insert(subcommand.map_or(1, |index| index + 1), "--output=/ptslice.data".into());
 }
 
 fn own_command_line() -> Result<Vec<OsString>> {

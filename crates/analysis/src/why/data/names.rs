@@ -311,7 +311,9 @@ impl Names<'_> {
     }
 
     pub fn plain(&self, value: u64, size: u64) -> String {
-        match (self.types.symbol(value), signed(value, size.max(4))) {
+        // Older kernels count their per-CPU symbols from 0.
+        let symbol = self.types.symbol(value).filter(|_| is_kernel(value));
+        match (symbol, signed(value, size.max(4))) {
             (Some(symbol), _) => symbol.to_string(),
             (_, small @ -4096..=65536) => small.to_string(),
             _ => format!("{value:#x}"),

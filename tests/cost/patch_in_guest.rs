@@ -1,7 +1,8 @@
 //! Did the test run the patch? diff-cover answers from the lcov export and a git diff.
 
 use crate::module;
-use crate::support::{Guest, ptslice, stdout_of};
+use crate::support::{ptslice, stdout_of};
+use crate::values_in_guest::recording;
 use serde_json::Value;
 use std::fs;
 use std::path::Path;
@@ -17,7 +18,7 @@ __attribute__((noipa)) static void never_called(void) {
 REQUEST(nothing) {
     table[2][0] = 1; // run
     spin(2); // run
-    if (mailbox[0]) { // run
+    if (mailbox[9]) { // run
         table[3][0] = 1; // missed
         never_called(); // missed
     }
@@ -31,23 +32,36 @@ fn git(tree: &Path, words: &str) {
     stdout_of(git.args(identity).args(words.split(' ')));
 }
 
-/// As a kernel's: built in another directory, which has a link to it.
-fn make_tree(directory: &Path) {
-    let tree = directory.join("linux");
-    fs::create_dir_all(tree.join("drivers")).unwrap();
-    let original = fs::read_to_string(module::workloads().join("priced.c")).unwrap();
-    fs::write(tree.join("drivers/priced.c"), &original).unwrap();
-    for words in ["init -q -b base", "add .", "commit -qm Base", "checkout -qb patch"] {
-        git(&tree, words);
-    }
-    fs::write(tree.join("drivers/priced.c"), original.replace("REQUEST(nothing) {}", PATCH))
-        .unwrap();
+fn original() -> String {
+    fs::read_to_string(module::workloads().join("priced.c")).unwrap()
+}
+
+fn write_patch(tree: &Path) {
+    let patched = original().replace("REQUEST(nothing) {}", PATCH);
+    fs::write(tree.join("drivers/priced.c"), patched).unwrap();
     fs::write(tree.join("drivers/idle.c"), IDLE_FILE).unwrap();
-    git(&tree, "add .");
-    git(&tree, "commit -qm Patch");
+}
+
+/// Makes build/priced.ko as a kernel is built: beside the sources, with a link to them.
+pub fn build_patched_module(directory: &Path) {
+    fs::create_dir_all(directory.join("linux/drivers")).unwrap();
+    write_patch(&directory.join("linux"));
     let build = directory.join("build");
     module::build_from("../linux/drivers/priced.c".as_ref(), &build, &["../linux/drivers/idle.c"]);
     std::os::unix::fs::symlink("../linux", build.join("source")).unwrap();
+}
+
+/// Leaves the files as they were built, with the patch as the last commit.
+fn make_history(tree: &Path) {
+    fs::write(tree.join("drivers/priced.c"), original()).unwrap();
+    for words in
+        ["init -q -b base", "add drivers/priced.c", "commit -qm Base", "checkout -qb patch"]
+    {
+        git(tree, words);
+    }
+    write_patch(tree);
+    git(tree, "add .");
+    git(tree, "commit -qm Patch");
 }
 
 /// What diff-cover says of each file, after an export with these flags.
@@ -79,12 +93,8 @@ fn assert_as_commented(tree: &Path, files: &Value, file: &str) {
 #[test]
 #[ignore = "needs diff-cover"]
 fn diff_cover_finds_the_lines_of_a_patch_that_never_ran() {
-    let guest = Guest::new().workloads(&["priced_load"]);
-    make_tree(guest.directory());
-    let run = guest.run(
-        "insmod build/priced.ko; ptslice record --no-report -s ioctl -o o.data -- priced_load nothing 1",
-    );
-    let tree = run.path("linux");
+    let tree = recording().with_file_name("linux");
+    make_history(&tree);
     assert_as_commented(&tree, &judge(&tree, &[]), "drivers/priced.c");
     let files = judge(&tree, &["--all-files"]);
     assert_as_commented(&tree, &files, "drivers/priced.c");

@@ -3,21 +3,21 @@
 use crate::priced::{Priced, sums_by};
 use crate::support::recording::assert_says;
 use crate::support::{ptslice, stdout_of, workload};
-use crate::{json_of, module, rows};
+use crate::{json_of, patch_in_guest, rows};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use tempfile::TempDir;
 
-const SCRIPT: &str = r#"/sbin/insmod priced.ko
+const SCRIPT: &str = r#"/sbin/insmod build/priced.ko
     taskset -c 0 "$0" data_lines 1 named_locks 1 allocations 1 slab 1 publish 1
-    taskset -c 1 "$0" consume 1 data_lines 1"#;
+    taskset -c 1 "$0" consume 1 data_lines 1 nothing 1"#;
 
-fn recording() -> PathBuf {
+/// The test of diff-cover shares it, so the module has that test's patch.
+pub fn recording() -> PathBuf {
     static DIRECTORY: LazyLock<TempDir> = LazyLock::new(|| {
         let directory = tempfile::Builder::new().prefix("ptslice-test").tempdir().unwrap();
-        module::build(directory.path(), &[]);
-        let flags =
-            "record --vm --values --entry --cpus 2 --no-report -s ioctl -o o.data -- sh -ec";
+        patch_in_guest::build_patched_module(directory.path());
+        let flags = "record --vm --values --entry --cpus 2 --hang-timeout 900 --no-report -s ioctl -o o.data -- sh -ec";
         let mut record = ptslice();
         record.args(flags.split(' ')).arg(SCRIPT).arg(workload("priced_load"));
         stdout_of(record.current_dir(&directory));
@@ -74,6 +74,26 @@ fn a_line_is_shared_if_one_cpu_wrote_it_and_another_touched_it() {
     assert_says(&text, &["that one CPU wrote and another touched", "priced_consume"]);
 }
 
+/// Call 5 writes one line. Call 2 takes a descriptor, and call 3 allocates many pages.
+#[test]
+fn both_kinds_of_diff_tell_whose_lines_were_added() {
+    let trace = recording();
+    for traces in [&[&trace][..], &[&trace, &trace]] {
+        let diff = |windows: &str| {
+            let mut diff = ptslice();
+            diff.arg("diff").args(traces).args(windows.split(' '));
+            diff.args(["--top", "99", "--fail-on", "data_lines_written"]).output().unwrap()
+        };
+        assert_eq!(
+            ["-w 5 -w 3", "-w 3 -w 5"].map(|pair| diff(pair).status.code()),
+            [1, 0].map(Some)
+        );
+        let text = String::from_utf8(diff("-w 5 -w 2").stdout).unwrap();
+        let is_it = |line: &str| line.contains(" of struct files_struct written");
+        assert!(text.lines().any(|line| line.starts_with("  +") && is_it(line)), "{text}");
+    }
+}
+
 #[test]
 fn with_the_entry_code_a_call_begins_and_ends_with_interrupts_off() {
     let report = json_of("cost -w 5 --include entry,dispatch", &recording());
@@ -97,7 +117,7 @@ fn without_its_values_a_window_has_the_same_other_items() {
     let [whole, damaged] =
         [recording(), damaged_copy(directory.path())].map(|trace| json_of("cost", &trace));
     assert_says(&damaged["warnings"].to_string(), &["values"]);
-    assert_eq!(rows(&damaged, "windows").len(), 7);
+    assert_eq!(rows(&damaged, "windows").len(), 8);
     for (whole, damaged) in rows(&whole, "windows").iter().zip(rows(&damaged, "windows")) {
         let mut expected = whole["cost"].clone();
         for item in ["data_lines_read", "data_lines_written", "bytes_allocated"] {

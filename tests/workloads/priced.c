@@ -159,28 +159,32 @@ REQUEST(consume) {
     (void)mailbox[8];
 }
 
-#ifdef ADD_WORK
+// The next three do the same work in every call. The patched build adds to each.
+REQUEST(gains_atomic) {
+    spin(1000);
+#ifdef PATCHED
+    asm volatile("lock incq %0" : "+m"(counter));
+#endif
+}
+
 __attribute__((noipa)) static void added_work(void) {
     spin(60);
 }
-#endif
 
-#ifdef ADD_SLOW_CALLS
+REQUEST(gains_work) {
+    spin(1000);
+#ifdef PATCHED
+    added_work();
+#endif
+}
+
 __attribute__((noipa)) static void slow_path(void) {
     spin(10000);
 }
-#endif
 
-// The same work in every call, unless the build adds to it.
-REQUEST(work) {
+REQUEST(gains_slow_calls) {
     spin(1000);
-#ifdef ADD_ATOMIC
-    asm volatile("lock incq %0" : "+m"(counter));
-#endif
-#ifdef ADD_WORK
-    added_work();
-#endif
-#ifdef ADD_SLOW_CALLS
+#ifdef PATCHED
     if (++counter % 5 == 0)
         slow_path();
 #endif

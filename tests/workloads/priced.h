@@ -2,7 +2,8 @@
 #define REQUESTS(X) \
     X(nothing) X(atomics) X(fences) X(serializing) X(irqs_off) X(popf) X(indirect_calls) \
     X(user_copies) X(fault) X(locks) X(named_locks) X(allocations) X(slab) \
-    X(code_lines) X(data_lines) X(publish) X(consume) X(work)
+    X(code_lines) X(data_lines) X(publish) X(consume) \
+    X(gains_atomic) X(gains_work) X(gains_slow_calls)
 
 // Clear of the numbers that the kernel handles itself.
 #define AS_NUMBER(name) REQUEST_##name,

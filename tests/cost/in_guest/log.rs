@@ -68,7 +68,7 @@ pub fn every_window_has_what_the_emulator_ran(run: &GuestRun) {
     let code = disassemble(run, &log.addresses().into_iter().collect());
     let times = json_of("decode --clock tsc", &path);
     let report = json_of("cost --include all", &path);
-    let (mut in_windows, mut compared) = (Vec::new(), 0);
+    let (mut in_windows, mut compared) = (Vec::new(), Vec::new());
     for (window, priced) in rows(&times, "windows").iter().zip(rows(&report, "windows")) {
         if window["complete"] == false {
             continue;
@@ -97,13 +97,14 @@ pub fn every_window_has_what_the_emulator_ran(run: &GuestRun) {
             assert_eq!(priced["cost"][item], expected, "{item} of {window}");
         }
         in_windows.extend(ran);
-        compared += 1;
+        compared.push(window["id"].to_string());
     }
-    assert!(compared > rows(&report, "windows").len() / 2, "{}", times["totals"]);
+    assert!(compared.len() > rows(&report, "windows").len() / 2, "{}", times["totals"]);
 
     let entries = ["down_write", "down_write_killable"].map(|name| extent_of(&path, name).start);
     let entered = in_windows.iter().filter(|address| entries.contains(address)).count() as u64;
     assert!(entered > 0);
+    let report = json_of(&format!("cost --include all -w {}", compared.join(",")), &path);
     assert_eq!(count_of(rows(&report, "places"), "locks", "rwsem write"), entered);
 }
 

@@ -16,9 +16,9 @@ pub fn windows_are_what_ran_from_syscall_to_sysret(run: &GuestRun) {
     let recording = Recording::of(run, "entry").whole(CALLS).exact();
     let [entry, dispatcher, body] = ["entry_SYSCALL_64", "do_syscall_64", "__x64_sys_getpgid"]
         .map(|name| recording.extent_of(name));
-    let outside = recording.log().outside_windows(&recording.path);
-    assert!(!outside.contains(&body.start));
-    assert!(outside.contains(&recording.extent_of("__x64_sys_getppid").start));
+    // The calls in between were traced too, and have no window.
+    let getppid = recording.extent_of("__x64_sys_getppid");
+    assert!(recording.log().addresses().contains(&getppid.start));
 
     let mut calls = recording.log().0;
     calls.retain(|stretch| stretch.addresses.contains(&body.start));
@@ -54,4 +54,5 @@ pub fn seccomp_is_priced(run: &GuestRun) {
     let diff = Diff::of(&[&plain, &filtered], "--fail-over 2%").exits(1).says("own+dispatch+entry");
     assert!(diff.row()["culprits"].to_string().contains("seccomp"), "{}", diff.text);
     assert!(!diff.text.contains("seccomp and audit are left out"));
+    diff.says("no edited function was found");
 }

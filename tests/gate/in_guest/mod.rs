@@ -1,4 +1,4 @@
-//! One guest records four builds of a module, and some calls with and without their entry code.
+//! One guest records two builds of a module, and some calls with and without their entry code.
 
 mod builds;
 mod entry;
@@ -8,12 +8,13 @@ use crate::support::Guest;
 use crate::support::recording::check_all;
 
 const SCRIPT: &str = r#"
-    for build in plain atomic work slow; do
-        insmod $build/priced.ko
-        rec $build -s ioctl -- priced_load work 15
-        rmmod priced
-    done
+    calls='gains_atomic 15 gains_work 15 gains_slow_calls 15'
+    insmod plain/priced.ko
+    rec plain -s ioctl -- priced_load $calls
+    rmmod priced
+    insmod patched/priced.ko
     freeze_symbols
+    rec patched -s ioctl -- priced_load $calls
     rec without -s getpgid -- gate_load plain 60
     rec entry --entry -s getpgid -- gate_load plain 60
     rec filtered --entry -s getpgid -- gate_load filtered 60
@@ -22,14 +23,8 @@ const SCRIPT: &str = r#"
 #[test]
 fn changes_are_caught_and_entry_code_is_priced() {
     let guest = Guest::new().workloads(&["priced_load", "gate_load"]).with_log();
-    for (build, flags) in [
-        ("plain", &[][..]),
-        ("atomic", &["-DADD_ATOMIC"]),
-        ("work", &["-DADD_WORK"]),
-        ("slow", &["-DADD_SLOW_CALLS"]),
-    ] {
-        module::build(&guest.directory().join(build), flags);
-    }
+    module::build(&guest.directory().join("plain"), &[]);
+    module::build(&guest.directory().join("patched"), &["-DPATCHED"]);
     let checks = [
         builds::one_more_atomic,
         builds::five_percent_in_every_call,

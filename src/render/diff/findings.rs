@@ -15,6 +15,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 const SHAPES: usize = 6;
+const NO_EDIT: &str = "no edited function was found: look for a changed constant or workload, or \
+    rule out ASLR with `record --vm --steady`";
 
 pub fn write(row: &Row, findings: &Findings, top: usize, out: &mut dyn Write) -> io::Result<()> {
     let Findings { instructions, counted: without_incidental, examined, .. } = *findings;
@@ -48,6 +50,9 @@ pub fn write(row: &Row, findings: &Findings, top: usize, out: &mut dyn Write) ->
         out,
     )?;
     ledger::write(&findings.changes, top, out)?;
+    if findings.fails() && !findings.has_edits {
+        writeln!(out, "  {DIM}{NO_EDIT}{DIM:#}")?;
+    }
     write_shapes(row, out)
 }
 
@@ -133,7 +138,10 @@ fn write_shapes(row: &Row, out: &mut dyn Write) -> io::Result<()> {
 /// Adds to a row's object.
 pub fn add_json(row: &Row, findings: &Findings, value: &mut Value) {
     let before = findings.instructions[0];
-    let growth = |Growth { at_least, cause }| json!({"at_least": at_least, "percent": at_least * 100.0 / before, "cause": cause_words(cause).0});
+    let growth = |Growth { at_least, cause }| {
+        let percent = at_least * 100.0 / before;
+        json!({"at_least": at_least, "percent": percent, "cause": cause_words(cause).0})
+    };
     let shape = |(id, sides): &(u64, [Option<&ShapeSummary>; 2])| {
         json!({
             "id": objects::path_id(*id),

@@ -19,10 +19,8 @@ pub fn write(
     if coverage.files.is_empty() {
         subject.tell();
         ensure!(coverage.without_lines > 0, "no instruction is selected, so there is no coverage");
-        anyhow::bail!(
-            "coverage needs source lines, and no debug information was found; name it with --vmlinux \
-             or --debug-dir"
-        );
+        let cure = Sources::CURE;
+        anyhow::bail!("coverage needs source lines, and no debug information was found; {cure}");
     }
     explain(subject, files, &coverage);
     // diff-cover refuses comments, so the test's name is the only place for a remark.
@@ -36,10 +34,10 @@ pub fn write(
 
 fn explain(subject: &mut Subject<'_>, files: Files, coverage: &Coverage) {
     if coverage.lacks_idle_lines {
-        subject.warn(
-            "only functions that ran are listed, since a pack has no other lines; name the debug \
-             information with --vmlinux or --debug-dir",
-        );
+        let cure = Sources::CURE;
+        subject.warn(format!(
+            "only functions that ran are listed, since a pack has no other lines; {cure}"
+        ));
     } else if files == Files::Reached {
         subject.note("files in which nothing ran are not listed; --all-files adds them");
     }

@@ -38,6 +38,13 @@ struct Look {
     callee: Option<String>,
 }
 
+impl Look {
+    /// These change with any edit, and their line is the function's first or last.
+    fn is_housekeeping(&self) -> bool {
+        matches!(self.mnemonic, Mnemonic::Push | Mnemonic::Pop | Mnemonic::Endbr64 | Mnemonic::Nop)
+    }
+}
+
 impl<'a, 's> Locator<'a, 's> {
     pub fn new(recordings: [&'a Recording; 2], sources: &'a mut Sources<'s>, scope: Scope) -> Self {
         Self { recordings, sources, scope, calls: Default::default() }
@@ -45,7 +52,8 @@ impl<'a, 's> Locator<'a, 's> {
 
     /// The busiest instruction of the stretch that has gained most from one window to the other.
     pub fn of_instructions(&mut self, windows: [u64; 2], function: &str) -> Result<Option<Place>> {
-        let gains = self.gains(windows, function)?;
+        let mut gains = self.gains(windows, function)?;
+        gains.retain(|(one, _)| !one.look.is_housekeeping());
         let stretches = gains.split(|(_, gain)| *gain == 0);
         let best = stretches.min_by_key(|all| Reverse(all.iter().map(|one| one.1).sum::<u64>()));
         self.place_of_greatest(best.unwrap_or_default().iter())
@@ -72,7 +80,9 @@ impl<'a, 's> Locator<'a, 's> {
         &mut self,
         gains: impl Iterator<Item = &'e (Executed, u64)>,
     ) -> Result<Option<Place>> {
-        let greatest = gains.filter(|(_, gain)| *gain > 0).min_by_key(|(_, gain)| Reverse(*gain));
+        // Of equals, a call says most.
+        let rank = |(one, gain): &&(Executed, u64)| Reverse((*gain, one.look.callee.is_some()));
+        let greatest = gains.filter(|(_, gain)| *gain > 0).min_by_key(rank);
         let Some((Executed { block, address, .. }, _)) = greatest else { return Ok(None) };
         Place::new(&self.recordings[1].trace, self.sources, block, *address).map(Some)
     }

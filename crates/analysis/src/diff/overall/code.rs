@@ -127,6 +127,12 @@ impl Code {
         code
     }
 
+    /// Whether the function of this name was edited, or ran in only one of the recordings.
+    pub fn differs_in(&self, function: &str) -> bool {
+        let family = self.by_name.get(function).map(|&id| &self.families[id]);
+        family.is_some_and(|family| family.is_edited || family.ran[0] != family.ran[1])
+    }
+
     pub fn id_of(&mut self, function: &Arc<Function>) -> FamilyId {
         if let Some(&id) = self.by_function.get(function) {
             return id;

@@ -4,10 +4,10 @@ use super::blame::Locator;
 use super::code::FamilyId;
 use super::judge::{Cause, Doubt, Growth, Judge};
 use super::matching::{Matching, Weighing};
-use super::profile::{Part, Profile, Profiler, is_footprint};
+use super::profile::{AccountId, Part, Profile, Profiler, is_footprint};
 use super::sample::Observed;
 use crate::Place;
-use crate::cost::{Change, Item, Owner};
+use crate::cost::{Account, Change, Item, Owner};
 use crate::diff::gate::Gate;
 use anyhow::Result;
 use std::cmp::Reverse;
@@ -16,6 +16,10 @@ use std::cmp::Reverse;
 const CULPRITS: usize = 3;
 /// An account that changed by less per call is not listed.
 const LEAST_LISTED: f64 = 0.01;
+/// An account that gained this much per call has one more in most calls.
+const ONE_MORE: f64 = 0.75;
+/// The share by which an account may grow since ASLR has moved the bounds of its loop.
+const ALLOWANCE_FOR_ACCOUNTS: f64 = 0.1;
 
 /// The numbers are means per call.
 pub struct Findings {
@@ -24,6 +28,8 @@ pub struct Findings {
     pub instructions: [f64; 2],
     /// Those of them that are not incidental.
     pub counted: [f64; 2],
+    /// Whether any of the calls ran a function whose code differs between the recordings.
+    pub has_edits: bool,
     pub growth: Option<Growth>,
     /// Whether that is more than the gate allows.
     pub is_over: bool,
@@ -91,16 +97,18 @@ impl Examiner<'_, '_> {
             Some(Growth { cause: Cause::Mix, .. }) => Weighing::Equal,
             _ => Weighing::LikeForLike,
         };
+        let changed = self.changed(matching, &judge, weighing);
         Ok(Findings {
             examined: matching.counts(),
             instructions,
             counted: matching.series(|profile| profile.instructions.sum(Part::COUNTED)).means(),
+            has_edits: judge.has_edits,
             growth,
             is_over,
             doubt: if is_over { None } else { allowed.and_then(|allowed| judge.doubt(allowed)) },
             culprits: if growth.is_some() { self.culprits(matching, weighing)? } else { vec![] },
-            items: self.items(matching, &judge),
-            changes: self.changes(matching, &judge, weighing)?,
+            items: self.items(matching, &judge, &changed),
+            changes: self.with_places(matching, changed)?,
         })
     }
 
@@ -134,28 +142,53 @@ impl Examiner<'_, '_> {
         Ok(culprits)
     }
 
-    fn items(&self, matching: &Matching<'_>, judge: &Judge<'_>) -> Vec<ItemFindings> {
+    fn items(
+        &self,
+        matching: &Matching<'_>,
+        judge: &Judge<'_>,
+        changed: &[(AccountId, Change)],
+    ) -> Vec<ItemFindings> {
+        // A few calls that drain a batch can raise the mean by one too.
+        let is_general = |(id, change): &&(AccountId, Change)| {
+            change.difference() < 0.0 || matching.series(amount(*id)).gain_of_most_calls() >= 0.5
+        };
+        let has_grown = |item| {
+            let of_item = changed.iter().filter(|(_, change)| change.account.item == item);
+            let per_call: Vec<_> = of_item.filter(is_general).map(|one| one.1.per_call).collect();
+            judge.item(item).is_some()
+                || !judge.has_few_calls() && !is_footprint(item) && one_has_more(&per_call)
+        };
         let findings = |item| ItemFindings {
             item,
             counted: matching.series(|p| p.items[item as usize].sum(Part::COUNTED)).means(),
-            is_over: self.gate.items.contains(&item) && judge.item(item).is_some(),
+            is_over: self.gate.items.contains(&item) && has_grown(item),
         };
         Item::ALL.into_iter().filter(|&item| is_known(item, matching)).map(findings).collect()
     }
 
-    fn changes(
-        &mut self,
+    /// A rebuild moves every function, and with it the lines and pages that it covers.
+    fn may_be_shift(&self, Account { item, owner }: &Account) -> bool {
+        let is_in_patch =
+            matches!(owner, Owner::Function(name) if self.profiler.code.differs_in(name));
+        matches!(item, Item::CodeLines | Item::CodePages)
+            && !is_in_patch
+            && !self.gate.items.contains(item)
+    }
+
+    /// The accounts that surely changed, those that the gate has first.
+    fn changed(
+        &self,
         matching: &Matching<'_>,
         judge: &Judge<'_>,
         weighing: Weighing,
-    ) -> Result<Vec<ItemChange>> {
-        let amount = |id| move |p: &Profile| p.accounts.get(&id).copied().unwrap_or(0.0);
+    ) -> Vec<(AccountId, Change)> {
         let mut changed = Vec::new();
         for (id, per_call) in matching.means(weighing, |profile| &profile.accounts) {
             let account = self.profiler.accounts[id].clone();
             let change = Change { account, per_call, site: None };
             if change.difference().abs() >= LEAST_LISTED
                 && is_known(change.account.item, matching)
+                && !self.may_be_shift(&change.account)
                 && judge.has_changed(amount(id))
             {
                 changed.push((id, change));
@@ -166,6 +199,14 @@ impl Examiner<'_, '_> {
                 (change.account.clone(), change.difference().abs() / LEAST_LISTED);
             (!self.gate.items.contains(&account.item), account.item, Reverse(size as u64), account)
         });
+        changed
+    }
+
+    fn with_places(
+        &mut self,
+        matching: &Matching<'_>,
+        changed: Vec<(AccountId, Change)>,
+    ) -> Result<Vec<ItemChange>> {
         let (mut changes, mut places_left) = (Vec::new(), CULPRITS);
         for (id, change) in changed {
             let mut place = None;
@@ -183,6 +224,31 @@ impl Examiner<'_, '_> {
     }
 }
 
+fn amount(id: AccountId) -> impl Fn(&Profile) -> f64 {
+    move |profile| profile.accounts.get(&id).copied().unwrap_or(0.0)
+}
+
 fn is_known(item: Item, matching: &Matching<'_>) -> bool {
     matching.profiles().all(|profile| profile.totals.get(item).is_some())
+}
+
+/// One more atomic is lost in the noise of a fork's 150, but not among the few of one function.
+/// `accounts` are those of an item that surely changed. What only moved between them is no growth.
+fn one_has_more(accounts: &[[f64; 2]]) -> bool {
+    let gain = |&[before, after]: &[f64; 2]| after - before;
+    let has_more = |one: &[f64; 2]| gain(one) >= ONE_MORE.max(ALLOWANCE_FOR_ACCOUNTS * one[0]);
+    accounts.iter().any(has_more) && accounts.iter().map(gain).sum::<f64>() >= ONE_MORE
+}
+
+#[cfg(test)]
+mod tests {
+    use super::one_has_more;
+
+    #[test]
+    fn one_more_counts_unless_it_has_moved_or_is_one_of_many() {
+        assert!(one_has_more(&[[3.0, 4.0]]) && one_has_more(&[[0.0, 1.0]]));
+        assert!(!one_has_more(&[[0.0, 1.0], [1.0, 0.0]]));
+        assert!(!one_has_more(&[[40.0, 41.0]]));
+        assert!(!one_has_more(&[[0.0, 0.2]]));
+    }
 }

@@ -1,7 +1,7 @@
 //! Which of the statistics may be believed for which calls, and with what allowance.
 
 use super::matching::Matching;
-use super::profile::{ByPart, Part, Profile};
+use super::profile::{ByPart, Exchange, Part, Profile};
 use super::statistics::Series;
 use crate::cost::Item;
 
@@ -49,32 +49,44 @@ pub enum Doubt {
 }
 
 /// How far a measure is free of the timing of other tasks.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Trust {
-    /// That decides which shapes occur, and how much some calls find to do.
-    Low,
+    /// That decides which shapes occur, and how much a call finds waiting for it.
+    Receiving,
+    /// It decides which shapes occur, and which call sends what earlier ones have queued.
+    Sending,
     /// It decides only how common each shape is.
     LikeForLike,
     Full,
 }
 
+impl Trust {
+    fn of(profile: &Profile) -> Self {
+        match profile.exchange {
+            Some(Exchange::Receives) => Self::Receiving,
+            Some(Exchange::Sends) => Self::Sending,
+            None => Self::Full,
+        }
+    }
+}
+
 pub(super) struct Judge<'a> {
     matching: &'a Matching<'a>,
+    /// The least of any call.
     trust: Trust,
-    has_edits: bool,
+    pub has_edits: bool,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(matching: &'a Matching<'a>) -> Self {
-        let is_exchange = matching.profiles().any(|profile| profile.is_exchange);
         Self {
             matching,
-            trust: if is_exchange { Trust::Low } else { Trust::Full },
+            trust: matching.profiles().map(Trust::of).min().unwrap_or(Trust::Full),
             has_edits: matching.profiles().any(|profile| profile.instructions[Part::Patched] > 0.0),
         }
     }
 
-    fn has_few_calls(&self) -> bool {
+    pub fn has_few_calls(&self) -> bool {
         self.matching.counts().iter().all(|&count| count < ENOUGH_CALLS)
     }
 
@@ -82,12 +94,23 @@ impl<'a> Judge<'a> {
         self.matching.series(|profile| of(profile).sum(parts))
     }
 
+    /// One write to a pipe must not hide what happened to a hundred writes to a file.
+    fn growth(&self, measure: impl Fn(&Profile) -> f64) -> Option<Growth> {
+        let of_all = growth(&self.matching.series(&measure), self.trust);
+        let is_alone = |profile: &Profile| profile.exchange.is_none();
+        if self.trust == Trust::Full || !self.matching.both_have(is_alone) {
+            return of_all;
+        }
+        let alone = self.matching.series(|one| if is_alone(one) { measure(one) } else { 0.0 });
+        greatest(of_all.into_iter().chain(growth(&alone, Trust::LikeForLike)))
+    }
+
     pub fn instructions(&self) -> Option<Growth> {
         use Part::*;
         let series = |parts: &[Part]| self.series(|profile| &profile.instructions, parts);
         let all = series(&[Patched, Steady, PageTables, Incidental]);
         let for_aslr = ALLOWANCE_FOR_ASLR * series(&[PageTables]).means()[0];
-        let with_tables = growth(&series(&[Patched, Steady, PageTables]), self.trust);
+        let with_tables = self.growth(|one| one.instructions.sum(&[Patched, Steady, PageTables]));
         let mut found = vec![
             self.counted(|profile| &profile.instructions),
             with_tables.and_then(|growth| growth.less(for_aslr)),
@@ -110,7 +133,7 @@ impl<'a> Judge<'a> {
         let negated = self.matching.series(|profile| -measure(profile));
         negated.gain_of_most_calls() > NOTHING
             || self.trust == Trust::Full && negated.with_mix().low > NOTHING
-            || growth(&self.matching.series(measure), self.trust).is_some()
+            || self.growth(measure).is_some()
     }
 
     /// Whether the instructions may have grown by more than `allowed` all the same.
@@ -123,7 +146,7 @@ impl<'a> Judge<'a> {
         };
         if self.has_few_calls() {
             Some(Doubt::FewCalls)
-        } else if self.trust == Trust::Low && after - before > allowed {
+        } else if self.trust != Trust::Full && after - before > allowed {
             Some(Doubt::Timing(after - before))
         } else if at_most > allowed {
             Some(Doubt::Spread(at_most))
@@ -140,7 +163,7 @@ impl<'a> Judge<'a> {
         let capped = patched.and_then(|Growth { at_least, cause }| {
             Growth { at_least: at_least.min(whole.like_for_like().high), cause }.beyond(0.0)
         });
-        greatest(growth(&whole, self.trust).into_iter().chain(capped))
+        greatest(self.growth(|profile| of(profile).sum(Part::COUNTED)).into_iter().chain(capped))
     }
 
     /// What a measure of this size may grow by. With enough calls, that is a `share` of it.
@@ -165,16 +188,11 @@ impl Growth {
 }
 
 fn growth(series: &Series<'_>, trust: Trust) -> Option<Growth> {
-    let much_longer: fn(f64) -> f64 = match trust {
-        // A call may just have found more waiting for it.
-        Trust::Low => |usual| 10.0 * usual.max(1.0),
-        _ => |usual| 2.0 * usual,
-    };
     let mut gains = vec![
         (Cause::MostCalls, series.gain_of_most_calls()),
-        (Cause::LongCalls, series.gain_from_long_calls(much_longer)),
+        (Cause::LongCalls, gain_from_long_calls(series, trust)),
     ];
-    if trust != Trust::Low {
+    if trust >= Trust::LikeForLike {
         gains.push((Cause::Mean, series.like_for_like().low));
     }
     if trust == Trust::Full {
@@ -183,7 +201,44 @@ fn growth(series: &Series<'_>, trust: Trust) -> Option<Growth> {
     greatest(gains.into_iter().map(|(cause, at_least)| Growth { at_least, cause }))?.beyond(0.0)
 }
 
+fn gain_from_long_calls(series: &Series<'_>, trust: Trust) -> f64 {
+    if trust >= Trust::LikeForLike {
+        return series.gain_from_long_calls(|usual| 2.0 * usual);
+    }
+    let beyond_timing = series.gain_from_long_calls(|usual| 10.0 * usual.max(1.0));
+    if trust == Trust::Receiving {
+        return beyond_timing;
+    }
+    // What one call sends for others, those have saved. So the plain mean must have grown too.
+    let ([before, after], longest) = (series.means(), series.greatest_before().max(1.0));
+    beyond_timing.max(series.gain_from_long_calls(|_| 2.0 * longest).min(after - before))
+}
+
 /// A later one must be clearly greater, since the earlier causes say more.
 fn greatest(all: impl Iterator<Item = Growth>) -> Option<Growth> {
     all.reduce(|best, next| next.beyond(best.at_least).unwrap_or(best))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Both runs repeat these calls three times, all of one shape.
+    fn grows(before: [f64; 5], after: [f64; 5], trust: Trust) -> bool {
+        let groups = [vec![0; 15], vec![0; 15]];
+        growth(&Series::new([before.repeat(3), after.repeat(3)], &groups), trust).is_some()
+    }
+
+    #[test]
+    fn a_long_call_may_have_found_more_to_receive_but_not_more_to_send() {
+        let (even, some_long) = ([100.0; 5], [100.0, 100.0, 400.0, 100.0, 100.0]);
+        assert!(!grows(even, some_long, Trust::Receiving));
+        assert!(grows(even, some_long, Trust::Sending));
+        assert!(grows(even, [100.0, 100.0, 3000.0, 100.0, 100.0], Trust::Receiving));
+    }
+
+    #[test]
+    fn a_call_that_sends_what_others_queued_is_no_growth() {
+        assert!(!grows([100.0; 5], [25.0, 25.0, 25.0, 25.0, 400.0], Trust::Sending));
+    }
 }

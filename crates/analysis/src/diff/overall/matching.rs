@@ -80,6 +80,11 @@ impl<'a> Matching<'a> {
         self.calls.iter().flatten().map(|&(_, profile)| profile)
     }
 
+    /// Whether each recording has such a call.
+    pub fn both_have(&self, is_such: impl Fn(&Profile) -> bool) -> bool {
+        self.calls.iter().all(|calls| calls.iter().any(|&(_, profile)| is_such(profile)))
+    }
+
     pub fn series(&self, measure: impl Fn(&Profile) -> f64) -> Series<'_> {
         let values = |calls: &Vec<(u64, &Profile)>| calls.iter().map(|c| measure(c.1)).collect();
         Series::new(self.calls.each_ref().map(values), &self.groups)

@@ -83,8 +83,25 @@ pub(super) struct Profile {
     pub items: [ByPart; Item::ALL.len()],
     /// As far as they are counted.
     pub accounts: FxHashMap<AccountId, f64>,
-    /// Whether it takes something from another task or hands something over.
-    pub is_exchange: bool,
+    pub exchange: Option<Exchange>,
+}
+
+/// How a call deals with another task.
+#[derive(Clone, Copy)]
+pub(super) enum Exchange {
+    Sends,
+    /// Or waits, or does anything else.
+    Receives,
+}
+
+impl Exchange {
+    fn of(call: &str) -> Self {
+        if call.starts_with("send") || call.contains("write") {
+            Self::Sends
+        } else {
+            Self::Receives
+        }
+    }
 }
 
 /// Makes the profiles of both recordings, so that their ids agree.
@@ -145,7 +162,9 @@ impl Profiler {
                 let not_incidental = runs.sum(Part::COUNTED) + runs[Part::PageTables];
                 profile.instructions.add(&runs, instructions);
                 *profile.functions.entry(id).or_default() += instructions * not_incidental;
-                profile.is_exchange |= self.code.families[id].nature == Nature::Exchange;
+                if self.code.families[id].nature == Nature::Exchange {
+                    profile.exchange = Some(Exchange::of(&call.window.name));
+                }
             }
         }
         runs_by_function

@@ -54,6 +54,11 @@ impl<'a> Series<'a> {
         self.values.each_ref().map(|values| mean(values))
     }
 
+    /// The greatest value in the first recording.
+    pub fn greatest_before(&self) -> f64 {
+        self.values[0].iter().copied().fold(0.0, f64::max)
+    }
+
     /// Of each call of the second recording.
     pub fn excess_after(&self) -> &[f64] {
         &self.excess[1]
@@ -84,7 +89,7 @@ impl<'a> Series<'a> {
     /// What the long calls add, if there are many more of them. `limit` is told what few calls of a
     /// group used to exceed, and says above what a call is long. Three in fifteen are too few for
     /// any test of significance, so this relies on the incidental work being left out of the values.
-    pub fn gain_from_long_calls(&self, limit: fn(f64) -> f64) -> f64 {
+    pub fn gain_from_long_calls(&self, limit: impl Fn(f64) -> f64) -> f64 {
         // An odd call of the first recording must not make up for one that is far longer still.
         let gain_beyond = |scale: f64| {
             let [before, after] = [0, 1].map(|side| self.long_calls(side, |c| scale * limit(c)));

@@ -1,4 +1,5 @@
 //! `cargo bench --bench values`: what `--values` costs, and how well `--steady` repeats.
+//! `-- inside`, `outside`, `memory` or `steady` runs only that part.
 //!
 //! Times are the CPU time of ptslice and QEMU together, each the least of several interleaved runs.
 
@@ -21,17 +22,28 @@ fn main() {
     let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let bench = Bench { place: scratch.path().into() };
     let mixed = |rounds| format!("{} {rounds}", workload("steady_load").display());
+    let parts: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let is_wanted = |name: &str| parts.is_empty() || parts.iter().any(|part| part == name);
+    // The first recording may have to boot the guest.
     bench.record("-s newuname", "true");
-    println!("| windows | instructions | added time each | stored each | replay each |");
-    println!("|---|--:|--:|--:|--:|");
-    bench.inside("files, pipes and TCP", "-s all", &mixed(400));
-    bench.inside("short", "-s read,write", "dd if=/dev/zero of=/dev/null bs=1 count=4000");
-    bench.inside("programs starting", "-s all", "for i in 1 2 3; do ls -l /usr/share; done");
-    println!();
-    bench.outside(&mixed(20_000));
-    bench.memory(&mixed);
-    bench.steadiness("", &mixed(400));
-    bench.steadiness("--steady", &mixed(400));
+    if is_wanted("inside") {
+        println!("| windows | instructions | added time each | stored each | replay each |");
+        println!("|---|--:|--:|--:|--:|");
+        bench.inside("short", "-s read,write", "dd if=/dev/zero of=/dev/null bs=1 count=4000");
+        bench.inside("files, pipes and TCP", "-s all", &mixed(400));
+        bench.inside("programs starting", "-s all", "for i in 1 2 3; do ls -l /usr/share; done");
+        println!();
+    }
+    if is_wanted("outside") {
+        bench.outside(&mixed(20_000));
+    }
+    if is_wanted("memory") {
+        bench.memory(&mixed);
+    }
+    if is_wanted("steady") {
+        bench.steadiness("--steady", &mixed(400));
+        bench.steadiness("", &mixed(400));
+    }
 }
 
 struct Bench {
@@ -122,8 +134,9 @@ impl Bench {
             counts
         });
         let same = first.iter().zip(&second).filter(|(a, b)| a == b).count();
-        let share = 100.0 * same as f64 / first.len().max(second.len()) as f64;
-        println!("record --vm {flags}: the same own count in {same} windows, {share:.2}%");
+        let all = first.len().max(second.len());
+        let share = 100.0 * same as f64 / all as f64;
+        println!("record --vm {flags}: the same own count in {same} of {all} windows, {share:.2}%");
     }
 }
 

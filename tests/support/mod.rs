@@ -5,6 +5,7 @@ mod captures;
 pub mod exercise;
 mod guest;
 mod log;
+pub mod mirror;
 mod module;
 pub mod recording;
 

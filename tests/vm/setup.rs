@@ -2,45 +2,22 @@
 
 mod hosts;
 
-use crate::support::{ptslice, stdout_of};
+use crate::support::{mirror, ptslice, stdout_of};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
 
-/// Makes a signed suite whose QEMU and kernel are stand-ins. $1 is QEMU's exit status.
-const PUBLISH: &str = r#"
-export GNUPGHOME=$PWD/keys
-if ! [ -d keys ]; then
-    mkdir -m 700 keys
-    for name in archive stranger; do
-        gpg -q --batch --passphrase '' --quick-generate-key $name ed25519 sign never
-        gpg --export $name > $name.gpg
-    done
-fi
-rm -rf tree mirror; mkdir -p mirror/dists/test/main/binary-amd64
-put() { mkdir -p "$(dirname "tree/$1")"; cat > "tree/$1"; chmod 755 "tree/$1"; }
+/// Lays out stand-ins for QEMU and a kernel. $1 is QEMU's exit status.
+const LAY_OUT: &str = r#"
+put() { mkdir -p "$(dirname "packages/$1")"; cat > "packages/$1"; chmod 755 "packages/$1"; }
 printf '#!/bin/sh\necho "build %s" >&2; exit %s\n' $1 $1 |
     put qemu-system-x86/usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2
 put linux-binary-9/usr/lib/modules/9/vmlinuz < vmlinuz
 "$PTSLICE" vm config | put linux-base-9/usr/lib/modules/9/config
 : | put linux-modules-9/usr/lib/modules/9/modules.order
-for package in qemu-system-x86 linux-image-amd64 linux-binary-9 linux-base-9 linux-modules-9; do
-    { printf 'Package: %s\nVersion: 1.%s\nArchitecture: amd64\n' $package $1
-      printf 'Maintainer: none\nDescription: a stand-in\n'
-      [ $package != linux-image-amd64 ] || echo 'Depends: linux-image-9'
-    } | put $package/DEBIAN/control
-    dpkg-deb --build tree/$package mirror/$package.deb > /dev/null
-    cat tree/$package/DEBIAN/control
-    printf 'Filename: %s\nSize: %s\nSHA256: %s\n\n' $package.deb \
-        $(wc -c < mirror/$package.deb) $(sha256sum < mirror/$package.deb | cut -c-64)
-done > mirror/dists/test/main/binary-amd64/Packages
-cd mirror/dists/test; list=main/binary-amd64/Packages
-printf 'Suite: test\nDate: %s\nComponents: main\nArchitectures: amd64\nSHA256:\n %s %s %s\n' \
-    "$(date -Ru)" $(sha256sum < $list | cut -c-64) $(wc -c < $list) $list > Release
-gpg -q -u archive --clearsign -o InRelease Release
-gpgconf --kill gpg-agent
+echo 'Depends: linux-image-9' | put linux-image-amd64/DEBIAN/control
 "#;
 
 struct Mirror(TempDir);
@@ -59,15 +36,14 @@ impl Mirror {
 
     fn publish(&self, qemu_status: u8) {
         let mut shell = Command::new("sh");
-        shell.args(["-ec", PUBLISH, "sh", &qemu_status.to_string()]).current_dir(&self.0);
+        shell.args(["-ec", LAY_OUT, "sh", &qemu_status.to_string()]).current_dir(&self.0);
         stdout_of(shell.env("PTSLICE", crate::support::PTSLICE));
+        mirror::publish(self.0.path(), &format!("1.{qemu_status}"));
     }
 
     fn setup(&self) -> Command {
         let mut command = setup(&self.path("cache"));
-        command.arg("--update").env("PTSLICE_DEBIAN_SUITE", "test");
-        command.env("PTSLICE_DEBIAN_MIRROR", format!("file:{}", self.path("mirror").display()));
-        command.env("PTSLICE_DEBIAN_KEYRING", self.path("archive.gpg"));
+        mirror::fetch_from(self.0.path(), command.arg("--update"));
         // A QEMU of the system's would be taken instead.
         fs::create_dir_all(self.path("bin")).unwrap();
         write_program(&self.path("bin/qemu-system-x86_64"), "exit 1");

@@ -1,7 +1,7 @@
 //! Finding the windows that a view is about, and decoding them in full.
 
 use crate::call::Call;
-use crate::select::Selection;
+use crate::select::{LISTING, Selection};
 use anyhow::{Result, bail, ensure};
 use ptslice_decoder::{Classes, FoldedSteps, Report, Verdict, Window};
 use rustc_hash::FxHashMap;
@@ -44,7 +44,7 @@ pub fn each<T: Clone>(
     for id in ids {
         let Some(result) = found.get(id) else {
             selection.check_ids(&report)?;
-            bail!("there is no window {id}; `ptslice decode --windows` lists them all");
+            bail!("there is no window {id}; {LISTING}");
         };
         results.push(result.clone());
     }
@@ -111,6 +111,6 @@ pub(crate) fn nothing_selected(report: &Report, what: &str) -> anyhow::Error {
         0 => {
             anyhow::anyhow!("the trace has no windows; to cut some from a plain trace, add -s NAME")
         }
-        _ => anyhow::anyhow!("no {what} is selected; `ptslice decode --windows` lists them all"),
+        _ => anyhow::anyhow!("no {what} is selected; {LISTING}"),
     }
 }

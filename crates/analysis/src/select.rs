@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-const LISTING: &str = "`ptslice decode --windows` lists them all";
+pub(crate) const LISTING: &str = "`ptslice decode --windows` lists them all";
 
 /// Which calls are wanted. An empty list allows all.
 #[derive(Clone, Debug, Default)]

@@ -2,7 +2,6 @@
 
 mod fixtures;
 mod in_guest;
-mod module;
 mod patch_in_guest;
 mod priced;
 #[path = "../support/mod.rs"]

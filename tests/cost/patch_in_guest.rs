@@ -1,6 +1,6 @@
 //! Did the test run the patch? diff-cover answers from the lcov export and a git diff.
 
-use crate::module;
+use crate::support::module;
 use crate::support::{ptslice, stdout_of};
 use crate::values_in_guest::recording;
 use serde_json::Value;

@@ -1,8 +1,6 @@
 //! `ptslice diff` as a gate, and `record --entry`.
 
 mod in_guest;
-#[path = "../cost/module.rs"]
-mod module;
 mod noise;
 #[path = "../support/mod.rs"]
 mod support;

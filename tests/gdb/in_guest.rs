@@ -1,7 +1,7 @@
 //! Source lines, locals, faults, interrupts and sleep, on the module tests/workloads/teller.c.
 
-use crate::module;
 use crate::session::{converse, started};
+use crate::support::module;
 use crate::support::{ptslice, stdout_of, workload};
 use std::fs::File;
 use std::path::Path;

@@ -6,7 +6,7 @@ pub mod exercise;
 mod guest;
 mod log;
 pub mod mirror;
-mod module;
+pub mod module;
 pub mod recording;
 
 pub use captures::capture;

@@ -3,8 +3,8 @@
 mod known;
 mod log;
 
-use crate::module;
 use crate::support::Guest;
+use crate::support::module;
 use crate::support::recording::check_all;
 
 const SCRIPT: &str = "

@@ -3,8 +3,8 @@
 mod builds;
 mod entry;
 
-use crate::module;
 use crate::support::Guest;
+use crate::support::module;
 use crate::support::recording::check_all;
 
 const SCRIPT: &str = r#"

@@ -2,9 +2,9 @@
 
 use super::styled::{self, Lines};
 use crate::render::terminal::{HEADING, NAME};
+use crossterm::event::KeyCode::{self, *};
 use ptslice_analysis::browse::find::Direction::{self, Backward, Forward};
 use ptslice_analysis::show::flow::Detail;
-use ratatui::crossterm::event::KeyCode::{self, *};
 
 #[derive(Clone, Copy)]
 pub enum Action {

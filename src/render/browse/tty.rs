@@ -1,12 +1,12 @@
 //! Taking the terminal over, and giving it back on every way out.
 
 use anyhow::{Context, Result};
+use crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
+use crossterm::{cursor, event, execute};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::dup2_stderr;
 use ratatui::backend::CrosstermBackend;
-use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
-use ratatui::crossterm::{cursor, event, execute};
 use ratatui::{Frame, Terminal};
 use rustc_hash::FxHashSet;
 use signal_hook::consts::*;

@@ -6,16 +6,18 @@ use super::styled::{self, Lines};
 use super::tty::Tty;
 use crate::render::terminal::{CAUTION, DIM, HEADING, NAME};
 use anyhow::Result;
+use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use ptslice_analysis::Recording;
 use ptslice_text::{counted, printable};
 use ratatui::Frame;
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 use std::time::{Duration, Instant};
 
 /// Work that is done within this time is never seen undone.
 const INSTANT: Duration = Duration::from_millis(30);
+/// crossterm doesn't look for keys if it is given no time at all.
+const GLANCE: Duration = Duration::from_micros(100);
 
 pub trait Screen {
     fn keys(&self) -> &'static Keys;
@@ -160,7 +162,7 @@ impl Ui {
 
 /// A key ends it too.
 fn work_while(screen: &mut dyn Screen, has_time: impl Fn() -> bool) -> Result<()> {
-    while screen.has_work() && has_time() && !event::poll(Duration::ZERO)? {
+    while screen.has_work() && has_time() && !event::poll(GLANCE)? {
         screen.work();
     }
     Ok(())

@@ -88,7 +88,7 @@ impl Shapes {
                 sum = sum.wrapping_add(name.hash);
             }
         };
-        let settled = counters.settled_contexts().into_iter();
+        let settled = counters.settled_contexts();
         settled.filter_map(|node| name_at(&self.parts, node)).for_each(&mut add_once);
         for &id in counters.applied() {
             let (start, end) = (self.name_bounds[id as usize], self.name_bounds[id as usize + 1]);
@@ -151,12 +151,16 @@ impl Shapes {
         })
     }
 
-    /// Each of a window's names is told by the first context that it ran in.
+    /// Each of a window's names is told by the oldest context that it ran in. The order in which
+    /// they ran is lost when the cache is emptied, so it must not matter.
     fn describe(&self, counters: &Counters, cache: &TransitionCache) -> Shape {
         let StackMachine { tree, symbolizer, .. } = &cache.machine;
         let mut members = Vec::new();
         let mut member_of_name = FxHashMap::default();
-        for id in cache.contexts_of(counters) {
+        let mut contexts: Vec<_> = cache.contexts_of(counters).collect();
+        contexts.sort_unstable();
+        contexts.dedup();
+        for id in contexts {
             if let Some((name, node)) = name_at(&self.parts, id).zip(tree.node(id))
                 && !member_of_name.contains_key(&name)
             {

@@ -56,11 +56,9 @@ impl Counters {
         &self.applied
     }
 
-    /// The calling contexts of the other transitions, each after its parent.
-    pub fn settled_contexts(&self) -> Vec<NodeId> {
-        let mut contexts: Vec<_> = self.settled.keys().copied().collect();
-        contexts.sort_unstable();
-        contexts
+    /// The calling contexts of the other transitions.
+    pub fn settled_contexts(&self) -> impl Iterator<Item = NodeId> {
+        self.settled.keys().copied()
     }
 }
 
@@ -316,7 +314,7 @@ impl TransitionCache {
     /// The calling contexts that a window has run in, each at least once.
     pub fn contexts_of(&self, counters: &Counters) -> impl Iterator<Item = NodeId> {
         let applied = counters.applied().iter().flat_map(|&id| self.contexts_in(id));
-        counters.settled_contexts().into_iter().chain(applied)
+        counters.settled_contexts().chain(applied)
     }
 
     /// The calling contexts that a transition runs in.

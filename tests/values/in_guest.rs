@@ -18,15 +18,19 @@ struct Recorded {
 
 fn record(flags: &str, script: &str) -> Recorded {
     let directory = tempfile::tempdir().unwrap();
-    // Each gets another name, which must make no difference to a steady guest.
-    let name = directory.path().file_name().unwrap();
+    let path = directory.path().join("o");
+    Recorded { stderr: record_to(&path, flags, script), path, directory }
+}
+
+/// Runs in the recording's directory, and returns what was said on stderr.
+fn record_to(path: &Path, flags: &str, script: &str) -> String {
     let mut command = ptslice();
-    command.args("record --vm --values --no-report --hang-timeout 900 -o".split(' ')).arg(name);
+    command.args("record --vm --values --no-report --hang-timeout 900 -o".split(' ')).arg(path);
     command.args(flags.split(' ')).args(["--", "sh", "-ec", script]);
-    let output = command.current_dir(&directory).stdin(Stdio::null()).output().unwrap();
+    let output = command.current_dir(path.parent().unwrap()).stdin(Stdio::null()).output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
     assert!(output.status.success() && !stderr.contains("softpt:"), "{stderr}");
-    Recorded { path: directory.path().join(name), directory, stderr }
+    stderr
 }
 
 #[test]
@@ -140,19 +144,19 @@ fn plain_loads_through_rdi(path: &Path) -> Vec<u64> {
 fn two_steady_recordings_give_the_same_own_counts() {
     let script = format!("exec {} 60", workload("steady_load").display());
     let flags = "--steady -s openat,write,read,mmap,munmap,newfstatat,close,unlink";
-    let [first, second] = std::thread::scope(|scope| {
-        [(); 2].map(|()| scope.spawn(|| record(flags, &script))).map(|run| run.join().unwrap())
-    });
-    let own_counts = |recorded: &Recorded| {
+    let directory = tempfile::tempdir().unwrap();
+    let own_counts = |name: &str| {
+        let path = directory.path().join(name);
+        record_to(&path, flags, &script);
         let mut counts = Vec::new();
-        for_each_window(&recorded.path, |window, mut replay| {
+        for_each_window(&path, |window, mut replay| {
             // The values are joined to the trace by a clock that only this guest has.
             while replay.advance().unwrap().is_some() {}
             counts.push(window.instructions.of(Class::Own).expect("it is complete"));
         });
         counts
     };
-    let (first, second) = (own_counts(&first), own_counts(&second));
+    let (first, second) = (own_counts("before.data"), own_counts("after"));
     assert!(first.len() == second.len() && first.len() > 600, "{} {}", first.len(), second.len());
     let differing = first.iter().zip(&second).filter(|(a, b)| a != b).count();
     assert!(differing * 100 <= first.len(), "{differing} of {} differ", first.len());

@@ -160,7 +160,7 @@ pub fn own_kernel(cache: &Cache, path: &Path) -> Result<Kernel> {
 }
 
 /// The kernel for a guest without `--kernel`: Debian's, or the host's.
-pub fn debian_kernel(cache: &Cache) -> Result<Kernel> {
+pub fn default_kernel(cache: &Cache) -> Result<Kernel> {
     let mut order = Order::default();
     order.add(Part::Qemu, choice::qemu(cache)?);
     let kernel = order.add(STOCK_KERNEL, choice::kernel(cache));

@@ -57,7 +57,7 @@ pub fn run(settings: &Settings, task: Task) -> Result<Finished> {
     let cache = Cache::open()?;
     let kernel = match &settings.kernel {
         Some(path) => setup::own_kernel(&cache, path)?,
-        None => setup::debian_kernel(&cache)?,
+        None => setup::default_kernel(&cache)?,
     };
     kernel.check(settings.cpus)?;
     if kernel.is_stale() {

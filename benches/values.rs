@@ -114,7 +114,7 @@ impl Bench {
     }
 
     fn memory(&self, script: &dyn Fn(u32) -> String) {
-        for rounds in [200, 2000] {
+        for rounds in [60, 600] {
             let qemu = self.record("-s all --values --buffer 64M", &script(rounds)).memory;
             let millions = replay_all(&self.path()) / 1_000_000;
             let replay = heap_of("self");

@@ -1,6 +1,6 @@
 //! The browser on a pseudo-terminal, with an emulator for its screen.
 
-use crate::support::{PTSLICE, stdout_of};
+use crate::support::{PTSLICE, launcher, stdout_of};
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::pty::{PtyMaster, grantpt, posix_openpt, ptsname_r, unlockpt};
@@ -54,9 +54,9 @@ impl Browser {
         let modes_before = tcgetattr(&slave).unwrap();
         let end = || slave.try_clone().unwrap();
         // setsid makes it the controlling terminal, which sends the signals.
-        let mut command = Command::new("setsid");
+        let mut command = launcher("setsid");
         command.args(["--ctty", PTSLICE, "browse"]).arg(trace).args(flags.split_whitespace());
-        command.env("TERM", "xterm").env("PTSLICE_IGNORE_SOURCE", "1").env_remove("NO_COLOR");
+        command.env("TERM", "xterm").env_remove("NO_COLOR");
         let child = command.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
         let emulator = vt100::Parser::new(ROOM.0, ROOM.1, 0);
         Self { child, master, slave, modes_before, emulator }

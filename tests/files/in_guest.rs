@@ -1,7 +1,7 @@
 //! Whole recordings, made in a guest: as people pass them, and beside their packs.
 
 use super::pack::{VIEWS, assert_same_views, pack};
-use super::support::{Guest, GuestRun, PTSLICE, ptslice, stdout_of};
+use super::support::{Guest, GuestRun, PTSLICE, launcher, ptslice, stdout_of};
 use super::{assert_refused, decode, json_of};
 use std::ffi::OsStr;
 use std::fs;
@@ -74,7 +74,7 @@ fn every_way_to_name_a_recording_gives_the_same_report() {
     // Root ignores permissions, so the place is mounted read-only.
     let script =
         r#"mount -o bind,ro "$1" "$1" && cd "$1" && ! touch x 2>&- && "$0" decode --json ."#;
-    let mut read_only = Command::new("unshare");
+    let mut read_only = launcher("unshare");
     assert_eq!(json_of(read_only.args(["-rm", "sh", "-c", script, PTSLICE]).arg(&odd)), expected);
 }
 

@@ -1,6 +1,6 @@
 //! Small files that ask for much. The command runs under a cap on memory and on CPU time.
 
-use super::support::PTSLICE;
+use super::support::{PTSLICE, launcher};
 use super::{assert_refused, json_of, open};
 use bytemuck::{Pod, bytes_of};
 use ptslice_decoder::format::layout::{
@@ -18,7 +18,7 @@ const CAPS: &str = r#"ulimit -d 1000000 && ulimit -t 30 && exec "$0" "$@""#;
 fn capped(files: &[(&str, &[u8])], arguments: &str) -> (Command, TempDir) {
     let directory = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, bytes)| fs::write(directory.path().join(name), bytes).unwrap());
-    let mut command = Command::new("sh");
+    let mut command = launcher("sh");
     command.args(["-c", CAPS, PTSLICE]).args(arguments.split(' ')).current_dir(&directory);
     (command, directory)
 }

@@ -1,12 +1,12 @@
 //! Sessions on the fixture, without debug information. tests/workloads/values_load.c made its calls.
 
 use crate::session::{answers, converse, ptslice_gdb, set_up, started};
-use crate::support::{PTSLICE, fixture};
+use crate::support::{PTSLICE, fixture, launcher};
 use ptslice_analysis::Recording;
 use ptslice_decoder::{Class, Entry, Step};
 use std::io::Write;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 #[test]
 #[ignore = "needs gdb"]
@@ -121,7 +121,7 @@ fn steps_and_backtraces_are_the_call_tree_s_in_both_directions() {
 #[test]
 #[ignore = "needs gdb"]
 fn a_bare_gdb_can_use_the_server_alone() {
-    let mut gdb = Command::new("gdb");
+    let mut gdb = launcher("gdb");
     let trace = fixture("values");
     gdb.args([
         "-ex",

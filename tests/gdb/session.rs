@@ -1,6 +1,6 @@
 //! Typing commands into gdb.
 
-use crate::support::{ptslice, stdout_of};
+use crate::support::{launcher, ptslice, stdout_of};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -55,7 +55,7 @@ pub fn started(trace: &Path, flags: &[&str]) -> Command {
 /// A gdb that runs the script which `--setup` wrote.
 pub fn set_up(trace: &Path, flags: &[&str], directory: &Path) -> Command {
     let script = stdout_of(ptslice_gdb(trace, flags).arg("--setup").arg(directory));
-    let mut gdb = Command::new("gdb");
-    gdb.env("PTSLICE_IGNORE_SOURCE", "1").args(["-x", script.trim_end()]);
+    let mut gdb = launcher("gdb");
+    gdb.args(["-x", script.trim_end()]);
     gdb
 }

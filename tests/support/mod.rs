@@ -19,12 +19,17 @@ use sha2::{Digest, Sha256};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
-/// The program under test.
+/// The program under test. Start it with [`ptslice`], or through a [`launcher`].
 pub const PTSLICE: &str = env!("CARGO_BIN_EXE_ptslice");
 
-/// It ignores what `vm setup --source` fetched, so that its output is the same on every machine.
 pub fn ptslice() -> Command {
-    let mut command = Command::new(PTSLICE);
+    launcher(PTSLICE)
+}
+
+/// A program that runs ptslice. That then ignores what `vm setup --source` fetched, so that its
+/// output is the same on every machine.
+pub fn launcher(program: &str) -> Command {
+    let mut command = Command::new(program);
     command.env("PTSLICE_IGNORE_SOURCE", "1");
     command
 }

@@ -1,13 +1,12 @@
 //! Calls of over ten million instructions, which would take gigabytes if each step were kept.
 
 use super::RUN;
-use crate::support::PTSLICE;
+use crate::support::{PTSLICE, launcher};
 use crate::{Run, covered, run, windows};
-use std::process::Command;
 
 /// The limit leaves about 200 MB beside the program and the stack that it reserves.
 fn in_little_memory(command: &str, flags: &str) -> Run {
-    let mut limited = Command::new("prlimit");
+    let mut limited = launcher("prlimit");
     limited.args(["--data=480000000", PTSLICE, command, "-j1"]).arg(RUN.path("long.data"));
     Run::of(limited.args(flags.split_whitespace()))
 }

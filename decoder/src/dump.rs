@@ -92,7 +92,7 @@ impl Lines {
 pub(crate) fn for_each_address(run: Run, blocks: &mut BlockCache, mut visit: impl FnMut(u64)) {
     let mut replay = Replay::new(run);
     while replay.left > 0
-        && let Some(block) = blocks.at(replay.address)
+        && let Some(block) = blocks.along(replay.edge).copied()
     {
         let block = blocks.head(&block, replay.instructions_in(&block));
         blocks.addresses(&block).for_each(&mut visit);

@@ -8,13 +8,22 @@ use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 use std::hash::{BuildHasher, Hash};
 
+/// How many wrong guesses in a row it takes at most for another successor to become the likely one.
+const PATIENCE: i32 = 3;
+
 pub(crate) struct Memo<K, V = ()> {
     entries: Vec<Entry<K, V>>,
     table: HashTable<Bucket>,
+    pub trail: Trail,
+}
+
+/// Where the lookups have got to. An inner loop keeps a copy of it in registers.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Trail {
     /// The entry that was last found or added.
-    last: u32,
-    /// A copy of its likelier successor, so that a right guess reads only one entry.
-    likely: u32,
+    pub last: u32,
+    /// The one that is expected next, so that a right guess reads only one entry.
+    next: u32,
 }
 
 struct Bucket {
@@ -24,16 +33,28 @@ struct Bucket {
 }
 
 #[repr(C)]
-struct Entry<K, V> {
-    key: K,
-    /// Entries that were looked up right after this one, the likelier first.
-    successors: [u32; 2],
-    value: V,
+pub(crate) struct Entry<K, V> {
+    pub key: K,
+    /// The entries that usually and that sometimes are looked up right after this one.
+    likely: u32,
+    other: u32,
+    /// Rises each time that the entry is found, and falls by more when `likely` is then wrong.
+    credit: i32,
+    pub value: V,
+}
+
+impl<K, V> Entry<K, V> {
+    /// Takes the entry that `trail` expected, and returns the trail past it.
+    #[inline(always)]
+    pub fn take(&mut self, trail: Trail) -> Trail {
+        self.credit = self.credit.wrapping_add(1);
+        Trail { last: trail.next, next: self.likely }
+    }
 }
 
 impl<K, V> Default for Memo<K, V> {
     fn default() -> Self {
-        Self { entries: Vec::new(), table: HashTable::new(), last: 0, likely: 0 }
+        Self { entries: Vec::new(), table: HashTable::new(), trail: Trail::default() }
     }
 }
 
@@ -41,79 +62,82 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
     /// The index of a key's entry.
     #[inline(always)]
     pub fn find(&mut self, key: &K) -> Option<u32> {
-        self.find_likely(key).map(|(index, _)| index).or_else(|| self.find_unlikely(*key))
-    }
-
-    /// The first half of `find`, for inner loops: the entry that usually comes next, if it is the key's.
-    #[inline(always)]
-    pub fn find_likely(&mut self, key: &K) -> Option<(u32, &V)> {
-        let entry = self.entries.get(self.likely as usize).filter(|entry| entry.key == *key)?;
-        (self.last, self.likely) = (self.likely, entry.successors[0]);
-        Some((self.last, &entry.value))
-    }
-
-    /// As `find`, for the key that a branch led to. Taken and not taken each have their own
-    /// successor, so nothing is left for the CPU to mispredict.
-    #[inline(always)]
-    pub fn find_after_branch(&mut self, taken: bool, key: &K) -> Option<u32> {
-        let way = usize::from(taken);
-        let mut found = self.entries.get(self.last as usize)?.successors[way];
-        if !self.holds(found, key) {
-            found = self.link_successor(way, *key)?;
+        let mut trail = self.trail;
+        if self.expected(trail).is_none_or(|entry| entry.key != *key) {
+            trail = self.correct(trail, key, |entry| entry.key == *key)?;
         }
-        Some(self.move_to(found))
+        Some(self.take(trail))
     }
 
-    #[inline(never)]
-    fn link_successor(&mut self, way: usize, key: K) -> Option<u32> {
-        let found = self.look_up(key)?;
-        self.entries[self.last as usize].successors[way] = found;
-        Some(found)
+    /// For inner loops, the parts of `find`. This is the entry that a trail expects.
+    #[inline(always)]
+    pub fn expected(&mut self, trail: Trail) -> Option<&mut Entry<K, V>> {
+        self.entries.get_mut(trail.next as usize)
+    }
+
+    /// Makes a trail expect the key's entry, or one that `serves` as well and is quicker to find.
+    #[inline]
+    pub fn correct(
+        &mut self,
+        trail: Trail,
+        key: &K,
+        serves: impl Fn(&Entry<K, V>) -> bool,
+    ) -> Option<Trail> {
+        self.trail = trail;
+        let other = self.entries.get(trail.last as usize)?.other;
+        let found = match self.entries.get(other as usize) {
+            Some(entry) if serves(entry) => other,
+            _ => self.look_up(key)?,
+        };
+        Some(self.link(found))
+    }
+
+    /// Goes on past the entry that a trail expects, and returns its index.
+    #[inline(always)]
+    pub fn take(&mut self, trail: Trail) -> u32 {
+        self.trail = self.entries[trail.next as usize].take(trail);
+        trail.next
     }
 
     #[inline]
-    fn look_up(&self, key: K) -> Option<u32> {
-        let hash = hash_of(&key);
-        let matches = |bucket: &Bucket| bucket.hash == hash && self.holds(bucket.index, &key);
+    fn look_up(&self, key: &K) -> Option<u32> {
+        let hash = hash_of(key);
+        let matches = |bucket: &Bucket| bucket.hash == hash && self.key(bucket.index) == key;
         Some(self.table.find(spread(hash), matches)?.index)
     }
 
-    /// The second half of `find`.
-    #[inline(never)]
-    pub fn find_unlikely(&mut self, key: K) -> Option<u32> {
-        let [likely, other] = self.entries.get(self.last as usize)?.successors;
-        let (found, successors) = if self.holds(other, &key) {
-            (other, [other, likely])
-        } else {
-            let found = self.look_up(key)?;
-            // A successor that is seen once doesn't displace the usual one.
-            (found, [likely, found])
-        };
-        self.entries[self.last as usize].successors = successors;
-        Some(self.move_to(found))
-    }
-
-    #[inline(always)]
-    fn move_to(&mut self, index: u32) -> u32 {
-        (self.last, self.likely) = (index, self.entries[index as usize].successors[0]);
-        index
-    }
-
-    #[inline(always)]
-    fn holds(&self, index: u32, key: &K) -> bool {
-        self.entries.get(index as usize).is_some_and(|entry| entry.key == *key)
+    /// Notes that an entry came after the last one, and was not the likely one.
+    #[inline]
+    fn link(&mut self, next: u32) -> Trail {
+        if let Some(last) = self.entries.get_mut(self.trail.last as usize) {
+            last.credit = last.credit.clamp(0, PATIENCE) - 2;
+            if last.credit < 0 {
+                (last.likely, last.other, last.credit) = (next, last.likely, 0);
+            } else {
+                last.other = next;
+            }
+        }
+        Trail { next, ..self.trail }
     }
 
     /// Adds an entry, and returns its index. If its key is there already, either may be found.
     pub fn add(&mut self, key: K, value: V) -> u32 {
+        let trail = self.add_expected(key, value);
+        self.take(trail)
+    }
+
+    /// The same, but returns a trail that expects it.
+    pub fn add_expected(&mut self, key: K, value: V) -> Trail {
         let (index, hash) = (self.entries.len() as u32, hash_of(&key));
-        self.table
-            .insert_unique(spread(hash), Bucket { hash, index }, |bucket| spread(bucket.hash));
-        if let Some(last) = self.entries.get_mut(self.last as usize) {
-            last.successors[1] = index;
+        let rehash = |bucket: &Bucket| spread(bucket.hash);
+        if self.table.len() == self.table.capacity() && self.table.len() < ROOMY / 2 {
+            self.table.reserve(3 * self.table.len(), rehash);
         }
-        self.entries.push(Entry { key, successors: [index + 1; 2], value });
-        self.move_to(index)
+        self.table.insert_unique(spread(hash), Bucket { hash, index }, rehash);
+        let trail = self.link(index);
+        make_room(&mut self.entries);
+        self.entries.push(Entry { key, likely: index, other: index, credit: 0, value });
+        trail
     }
 
     #[inline(always)]
@@ -133,7 +157,7 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
     pub fn clear(&mut self) {
         self.entries.clear();
         self.table.clear();
-        (self.last, self.likely) = (0, 0);
+        self.trail = Trail::default();
     }
 }
 
@@ -150,6 +174,18 @@ impl<K: Copy + Eq + Hash> std::ops::Index<u32> for Memo<K> {
 
     fn index(&self, id: u32) -> &K {
         self.key(id)
+    }
+}
+
+/// How many entries most traces need at most.
+const ROOMY: usize = 1 << 17;
+
+/// Lets a list that has become long grow in one step. Each step copies it to new pages, which the
+/// kernel must first clear, while pages that stay untouched cost nothing.
+#[inline]
+pub(crate) fn make_room<T>(list: &mut Vec<T>) {
+    if list.len() == list.capacity() && list.len() >= ROOMY / 128 {
+        list.reserve(ROOMY);
     }
 }
 

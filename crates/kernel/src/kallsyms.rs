@@ -48,9 +48,11 @@ struct Line<'a> {
 }
 
 impl Line<'_> {
+    /// Each search reads some twenty addresses, so this takes no branch on a digit.
     fn address(&self) -> u64 {
-        let digits = self.text.iter().map_while(|&byte| char::from(byte).to_digit(16));
-        digits.fold(0, |address, digit| address << 4 | u64::from(digit))
+        let value = |digit: u8| u64::from((digit & 0xf) + 9 * (digit >> 6));
+        let digits = self.text.iter().take_while(|&&byte| byte > b' ');
+        digits.fold(0, |address, &digit| address << 4 | value(digit))
     }
 }
 

@@ -1,11 +1,11 @@
-//! Blocks: instructions up to the next branch, decoded once and cached.
+//! Blocks: instructions up to the next branch, decoded once and linked to those that follow them.
 
 use crate::code::Code;
 use crate::code::change::LINE_BITS;
 use crate::code::elf::READ_SIZE;
 use crate::disassembly::{Decoded, Disassembler};
-use crate::memo::Memo;
-use crate::model::{Branch, View};
+use crate::memo::{Memo, make_room};
+use crate::model::{Branch, View, is_kernel};
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
@@ -20,8 +20,48 @@ pub(crate) struct CodeBlock {
     pub bytes: u16,
     pub instructions: u8,
     pub branch: Branch,
-    /// Where the cache keeps its instructions' lengths.
-    lengths: u32,
+    /// [`NO_BLOCK`] unless it is in the cache.
+    pub id: BlockId,
+}
+
+pub(crate) type BlockId = u32;
+const NO_BLOCK: BlockId = BlockId::MAX;
+
+/// The way to an address from the block before it, along which the cache needs no search.
+#[derive(Clone, Copy)]
+pub(crate) struct Edge {
+    pub to: u64,
+    from: BlockId,
+    taken: bool,
+}
+
+impl Edge {
+    /// From anywhere.
+    pub fn to(address: u64) -> Self {
+        Self { to: address, from: NO_BLOCK, taken: false }
+    }
+
+    /// To a block's direct target, or else to its end, which is also where a call returns to.
+    #[inline]
+    pub fn from(block: &CodeBlock, taken: bool) -> Self {
+        Self { to: block.next(taken), from: block.id, taken }
+    }
+}
+
+/// A block in the cache. `extra` is what the cache's user has to say about it.
+pub(crate) struct LinkedBlock<Extra> {
+    pub block: CodeBlock,
+    /// The blocks at its end and at its target, once the flow has gone there.
+    next: [BlockId; 2],
+    pub extra: Extra,
+}
+
+impl<Extra> LinkedBlock<Extra> {
+    /// The cache has no block with this id if the flow has yet to go that way.
+    #[inline(always)]
+    pub fn next(&self, taken: bool) -> BlockId {
+        self.next[usize::from(taken)]
+    }
 }
 
 impl CodeBlock {
@@ -50,23 +90,42 @@ pub(crate) struct CodeAddress {
     pub address: u64,
 }
 
-pub(crate) struct BlockCache {
+/// Decoding an instruction costs a hundred times what looking up its block does.
+pub(crate) struct BlockCache<Extra = ()> {
     code: Arc<Code>,
     view: View,
-    /// Decoding an instruction costs a hundred times what looking up its block does.
-    known: Memo<CodeAddress, CodeBlock>,
+    ids: Memo<CodeAddress>,
+    /// By id.
+    known: Vec<LinkedBlock<Extra>>,
+    /// The lengths of all instructions, and by id where those of a block start.
     lengths: Vec<u8>,
+    first_lengths: Vec<u32>,
     /// The lines of kernel text that `known` was decoded from. Only kept if there are text pokes.
     lines: FxHashSet<u64>,
 }
 
 impl BlockCache {
+    /// The block at an address; `None` if no instruction is known there.
+    pub fn at(&mut self, address: u64) -> Option<CodeBlock> {
+        self.along(Edge::to(address)).copied()
+    }
+
+    #[inline(always)]
+    pub fn along(&mut self, edge: Edge) -> Option<&CodeBlock> {
+        let id = self.find(edge).or_else(|| self.add(edge, u64::MAX, |_| ()))?;
+        Some(&self.get(id)?.block)
+    }
+}
+
+impl<Extra> BlockCache<Extra> {
     pub fn new(code: &Arc<Code>) -> Self {
         Self {
             code: code.clone(),
             view: View::default(),
-            known: Memo::default(),
+            ids: Memo::default(),
+            known: Vec::new(),
             lengths: Vec::new(),
+            first_lengths: Vec::new(),
             lines: FxHashSet::default(),
         }
     }
@@ -94,7 +153,9 @@ impl BlockCache {
     }
 
     pub fn clear(&mut self) {
+        self.ids.clear();
         self.known.clear();
+        self.first_lengths.clear();
         self.lengths.clear();
         self.lines.clear();
     }
@@ -103,30 +164,64 @@ impl BlockCache {
         self.known.len()
     }
 
-    /// The block at an address; `None` if no instruction is known there.
-    pub fn at(&mut self, address: u64) -> Option<CodeBlock> {
-        self.after(false, address).copied()
-    }
-
-    /// The same, for a block that the last one led to, by a branch that was `taken` or not.
     #[inline(always)]
-    pub fn after(&mut self, taken: bool, address: u64) -> Option<&CodeBlock> {
-        let key = self.code_address(address);
-        let index = match self.known.find_after_branch(taken, &key) {
-            Some(index) => index,
-            None => self.decode(address, u64::MAX).map(|block| self.known.add(key, block))?,
-        };
-        Some(self.known.value(index))
+    pub fn get(&self, id: BlockId) -> Option<&LinkedBlock<Extra>> {
+        self.known.get(id as usize)
     }
 
-    pub fn addresses(&self, block: &CodeBlock) -> impl Iterator<Item = u64> + use<'_> {
-        let lengths = &self.lengths[block.lengths as usize..][..block.instructions.into()];
+    /// The block that an edge leads to, if it is in the cache.
+    #[inline(always)]
+    pub fn find(&mut self, edge: Edge) -> Option<BlockId> {
+        match self.get(edge.from).map(|from| from.next(edge.taken)) {
+            Some(NO_BLOCK) | None => self.search(edge),
+            linked => linked,
+        }
+    }
+
+    #[inline(never)]
+    fn search(&mut self, edge: Edge) -> Option<BlockId> {
+        let id = self.ids.find(&self.code_address(edge.to))?;
+        self.link(edge, id);
+        Some(id)
+    }
+
+    /// The kernel's blocks serve all processes, so none of them may lead to one process's code.
+    fn link(&mut self, edge: Edge, to: BlockId) {
+        if let Some(from) = self.known.get_mut(edge.from as usize)
+            && is_kernel(from.block.address) == is_kernel(edge.to)
+        {
+            from.next[usize::from(edge.taken)] = to;
+        }
+    }
+
+    /// Decodes the block that an edge leads to, which is not in the cache, and keeps it.
+    #[cold]
+    pub fn add(
+        &mut self,
+        edge: Edge,
+        limit: u64,
+        extra: impl FnOnce(&CodeBlock) -> Extra,
+    ) -> Option<BlockId> {
+        let first_length = self.lengths.len() as u32;
+        let mut block = self.decode(edge.to, limit)?;
+        block.id = self.ids.add(self.code_address(edge.to), ());
+        self.first_lengths.push(first_length);
+        make_room(&mut self.known);
+        self.known.push(LinkedBlock { block, next: [NO_BLOCK; 2], extra: extra(&block) });
+        self.link(edge, block.id);
+        Some(block.id)
+    }
+
+    /// Of a block in the cache, or of its head.
+    pub fn addresses(&self, block: &CodeBlock) -> impl Iterator<Item = u64> + use<'_, Extra> {
+        let first = self.first_lengths[block.id as usize] as usize;
+        let lengths = &self.lengths[first..][..block.instructions.into()];
         lengths.iter().scan(block.address, |next, &length| {
             Some(std::mem::replace(next, next.wrapping_add(length.into())))
         })
     }
 
-    /// The first instructions of a block.
+    /// The first instructions of a block. A run ends with them, so no edge leads on from there.
     #[inline]
     pub fn head(&self, block: &CodeBlock, instructions: u8) -> CodeBlock {
         if instructions == block.instructions {
@@ -140,14 +235,13 @@ impl BlockCache {
     /// Decodes a block that starts no instruction at or past `limit`, and doesn't keep it.
     #[cold]
     pub fn decode(&mut self, address: u64, limit: u64) -> Option<CodeBlock> {
-        let lengths = self.lengths.len() as u32;
         let mut block = CodeBlock {
             address,
             target: 0,
             bytes: 0,
             instructions: 0,
             branch: Branch::None,
-            lengths,
+            id: NO_BLOCK,
         };
         let is_open = |block: &CodeBlock| {
             let has_room = block.instructions < MAX_INSTRUCTIONS && block.end() < limit;

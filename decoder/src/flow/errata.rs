@@ -35,15 +35,16 @@ impl Errata {
     /// The packet that the CPU meant to send, and how many bytes it took.
     #[inline]
     pub fn parse(self, parser: &mut Parser, bytes: &[u8]) -> Result<(Packet, usize), Malformed> {
-        match (parser.parse(bytes)?, bytes) {
-            ((Packet::Cyc(_), 2), [_, 0x02, 0xf3, ..]) if self.skd007 => Ok((Packet::Overflow, 3)),
+        match *bytes {
+            // A CYC of two bytes has swallowed the first of an overflow.
+            [cyc, 0x02, 0xf3, ..] if self.skd007 && cyc & 7 == 7 => Ok((Packet::Overflow, 3)),
             // A garbled TMA is told by its reserved bits being set.
-            ((Packet::Tma { .. }, length), &[_, _, _, _, reserved, _, top, _, ..])
+            [0x02, 0x73, _, _, reserved, _, top, _, ..]
                 if self.skz84 && (reserved != 0 || top > 1) =>
             {
-                Ok((Packet::Pad, length + 1))
+                Ok((Packet::Pad, 8))
             }
-            (parsed, _) => Ok(parsed),
+            _ => parser.parse(bytes),
         }
     }
 }

@@ -47,6 +47,13 @@ pub(crate) enum Event {
     Ptwrite(u64),
 }
 
+impl Event {
+    pub fn run(self) -> Option<Run> {
+        let Self::Run { start, decisions, instructions } = self else { return None };
+        Some(Run { start, decisions, instructions })
+    }
+}
+
 impl From<Run> for Event {
     fn from(Run { start, decisions, instructions }: Run) -> Self {
         Self::Run { start, decisions, instructions }

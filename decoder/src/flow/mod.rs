@@ -15,6 +15,7 @@ pub mod psb;
 mod ranges;
 mod return_stack;
 pub mod run;
+mod stretch;
 pub mod time;
 pub mod tnt_path;
 mod walker;

@@ -55,7 +55,7 @@ impl PsbHeader {
         header.last_ip = header.address.unwrap_or(0);
         // Erratum BDM70: a FUP that is followed by an enable came while tracing was off.
         if header.address.is_some()
-            && matches!(next_flow_packet(&all[header.length..], errata), Some(Packet::Enable(_)))
+            && NextFlow::of(&all[header.length..], errata) == NextFlow::Enable
         {
             header.address = None;
         }
@@ -64,8 +64,8 @@ impl PsbHeader {
 
     /// The header of a PSB that comes before the flow next moves.
     pub fn at_next_psb(bytes: &[u8], errata: Errata) -> Option<Self> {
-        let (packet, offset) = seek_flow_packet(bytes, errata)?;
-        if packet == Packet::Psb { Some(Self::read(&bytes[offset..], errata)) } else { None }
+        let NextFlow::Psb { offset } = NextFlow::of(bytes, errata) else { return None };
+        Some(Self::read(&bytes[offset..], errata))
     }
 
     pub fn tsc(&self, mut timer: TimeTracker) -> Option<u64> {
@@ -86,21 +86,31 @@ pub(super) fn mode_of(packet: Packet) -> Option<Mode> {
     }
 }
 
-pub(super) fn next_flow_packet(bytes: &[u8], errata: Errata) -> Option<Packet> {
-    seek_flow_packet(bytes, errata).map(|(packet, _)| packet)
+/// The next packet that moves the flow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum NextFlow {
+    Enable,
+    Disable,
+    Psb { offset: usize },
+    OtherOrNone,
 }
 
-fn seek_flow_packet(bytes: &[u8], errata: Errata) -> Option<(Packet, usize)> {
-    let (mut parser, mut offset) = (Parser::default(), 0);
-    loop {
-        let (packet, length) = errata.parse(&mut parser, &bytes[offset..]).ok()?;
-        if moves_flow(packet) {
-            return Some((packet, offset));
+impl NextFlow {
+    pub fn of(bytes: &[u8], errata: Errata) -> Self {
+        let (mut parser, mut offset) = (Parser::default(), 0);
+        loop {
+            match &errata.parse(&mut parser, &bytes[offset..]) {
+                Ok((Packet::Enable(_), _)) => return Self::Enable,
+                Ok((Packet::Disable(_), _)) => return Self::Disable,
+                Ok((Packet::Psb, _)) => return Self::Psb { offset },
+                Ok((packet, length)) if !moves_flow(*packet) => offset += length,
+                _ => return Self::OtherOrNone,
+            }
         }
-        offset += length;
     }
 }
 
+#[inline(always)]
 fn moves_flow(packet: Packet) -> bool {
     packet.ip().is_some() || matches!(packet, Packet::Tnt { .. } | Packet::Overflow | Packet::Psb)
 }

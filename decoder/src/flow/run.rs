@@ -1,7 +1,7 @@
 //! A run is a start address, the decisions taken from it, and a length. With the code, that is
 //! enough to walk it again, so the stages share nothing else.
 
-use super::block::CodeBlock;
+use super::block::{CodeBlock, Edge};
 use crate::model::Branch;
 use smallvec::SmallVec;
 
@@ -15,6 +15,8 @@ pub(crate) struct Run {
 
 impl Run {
     pub const MAX_DECISIONS: u32 = u32::BITS;
+    /// A run takes no further block once it has so many instructions, so that its counts stay small.
+    pub const LONG: u16 = 2048;
 
     /// Arrives at an address and runs nothing.
     pub fn empty(start: u64) -> Self {
@@ -22,21 +24,26 @@ impl Run {
     }
 }
 
-/// Return addresses that a run pushed and has not yet used.
-pub(crate) type Pushed = SmallVec<[u64; 8]>;
+/// Where the calls that a run has made return to.
+pub(crate) type Pushed = SmallVec<[Edge; 8]>;
 
 /// Walks a run again, block by block.
 pub(crate) struct Replay {
-    pub address: u64,
+    /// To the next block.
+    pub edge: Edge,
     pub left: u16,
-    decisions: u32,
+    pub decisions: u32,
     pushed: Pushed,
 }
 
 impl Replay {
     pub fn new(run: Run) -> Self {
-        let Run { start: address, decisions, instructions: left } = run;
-        Self { address, left, decisions, pushed: Pushed::new() }
+        let Run { start, decisions, instructions: left } = run;
+        Self { edge: Edge::to(start), left, decisions, pushed: Pushed::new() }
+    }
+
+    pub fn address(&self) -> u64 {
+        self.edge.to
     }
 
     /// How many of a block's instructions belong to the run.
@@ -44,12 +51,12 @@ impl Replay {
         self.left.min(block.instructions.into()) as u8
     }
 
-    /// Steps over the block at `self.address`, and returns whether its branch was taken.
+    /// Steps over the next block, and returns whether its branch was taken.
     #[inline(always)]
     pub fn pass(&mut self, block: &CodeBlock) -> bool {
         self.left -= u16::from(block.instructions);
         if block.pushes() {
-            self.pushed.push(block.end());
+            self.pushed.push(Edge::from(block, false));
         }
         let taken = match block.branch {
             Branch::None | Branch::PageSwitch => false,
@@ -60,9 +67,9 @@ impl Replay {
             }
             _ => true,
         };
-        self.address = match block.branch {
-            Branch::Return => self.pushed.pop().unwrap_or(0),
-            _ => block.next(taken),
+        self.edge = match block.branch {
+            Branch::Return => self.pushed.pop().unwrap_or(Edge::to(0)),
+            _ => Edge::from(block, taken),
         };
         taken
     }

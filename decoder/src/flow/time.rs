@@ -53,6 +53,7 @@ impl TimeTracker {
     }
 
     /// The new time, if the packet gives one.
+    #[inline(always)]
     pub fn update(&mut self, packet: Packet) -> Option<Timestamp> {
         match packet {
             Packet::Tsc(low) => {

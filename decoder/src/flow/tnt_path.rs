@@ -1,37 +1,98 @@
 //! The path that a string of TNT bits takes from an address, walked once and cached.
 
-use super::block::{BlockCache, CodeBlock};
-use super::return_stack::ReturnStack;
+use super::block::{BlockCache, Edge};
+use super::return_stack::{DEPTH, PUSHED_AT_ONCE};
 use super::run::{Pushed, Run};
+use super::stretch::Place;
 use crate::code::Code;
-use crate::memo::Memo;
-use crate::model::{Branch, CacheCounts, Caching, Cause, View};
+use crate::memo::{Entry, Memo, Trail, make_room};
+use crate::model::{Branch, CacheCounts, Caching, Cause, View, is_kernel};
 use std::sync::Arc;
 
-/// Keeps every count within a run small.
-const MAX_INSTRUCTIONS: u16 = 2048;
 /// About 30 MB. Past that the traced code doesn't repeat, and starting over costs little.
 const MAX_PATHS: usize = 400_000;
 
-/// A run, and what it leaves for the packet decoder to do.
+/// More bits than a run can take.
+const MANY: u8 = Run::MAX_DECISIONS as u8 + 1;
+
+/// A run, what it leaves for the packet decoder to do, and when else it is the right one.
 #[derive(Clone, Copy)]
 pub(super) struct TntPath {
     /// Where the flow goes on, or where it failed.
     pub next: u64,
-    pub decisions: u32,
+    /// The bits and the TIP that it uses, and its instructions.
+    pub advance: Place,
+    /// Its decisions, and below them the tag of its code.
+    pattern: u64,
+    /// The bits of such a word that must be as in the pattern.
+    mask: u64,
     /// Where the cache keeps the return addresses that it leaves behind.
-    pushed_at: u32,
-    pub instructions: u16,
-    /// How many those are.
-    pushed: u16,
-    /// How many bits it took.
-    pub used: u8,
+    pub pushed_at: u32,
+    /// How many those are; -1 if it returns from an earlier call.
+    pub growth: i8,
+    /// How many bits may wait for the next TIP, up to [`MANY`]: at least so many, and at most so many more.
+    least_waiting: u8,
+    more_waiting: u8,
     pub end: PathEnd,
 }
 
-/// It has a tag of its own, since one that is folded into the cause takes longer to test.
+impl TntPath {
+    pub fn used(&self) -> u32 {
+        self.advance.bits()
+    }
+
+    pub fn instructions(&self) -> u16 {
+        self.advance.instructions() as u16
+    }
+
+    pub fn run(&self, start: u64) -> Run {
+        Run {
+            start,
+            decisions: (self.pattern >> u32::BITS) as u32,
+            instructions: self.instructions(),
+        }
+    }
+
+    /// Whether it is what these bits do from its start, when `waiting` of them come before the next
+    /// TIP. Most paths end early, and then the later bits don't matter.
+    #[inline(always)]
+    pub fn fits(&self, bits: u32, waiting: u32, user_tag: u32) -> bool {
+        (u64::from(bits) << u32::BITS | u64::from(user_tag)) & self.mask == self.pattern
+            && waiting.min(MANY.into()).wrapping_sub(self.least_waiting.into())
+                <= self.more_waiting.into()
+    }
+
+    pub fn is_guessable(&self) -> bool {
+        self.pattern & !self.mask == 0
+    }
+
+    /// Lets [`Self::fits`] accept the path, if the inner loop can follow it. It was found with `marked`.
+    fn allow_guessing(&mut self, marked: u64, user_tag: Option<u32>) {
+        let used = self.used() as u8;
+        let (least, most) = match self.end {
+            _ if self.growth > PUSHED_AT_ONCE as i8 => return,
+            PathEnd::Continue if used == MANY - 1 && self.instructions() < Run::LONG => {
+                (MANY, MANY)
+            }
+            PathEnd::CompressedReturn => (used, MANY),
+            // Its TIP was deferred, so it is no return, which would have taken the next bit.
+            PathEnd::Indirect if self.used() < marked.ilog2() => (used, MANY - 1),
+            PathEnd::Indirect | PathEnd::UncompressedReturn => (used, used),
+            _ => return,
+        };
+        (self.least_waiting, self.more_waiting) = (least, most - least);
+        let tag_mask = user_tag.map_or(0, |_| u32::MAX);
+        self.mask = !(u64::MAX >> used) | u64::from(tag_mask);
+        self.pattern = self.pattern & !u64::from(u32::MAX) | u64::from(user_tag.unwrap_or(0));
+    }
+}
+
+/// The top `count` bits, under a leading 1.
+pub(super) fn marked(bits: u32, count: u32) -> u64 {
+    (1 << u32::BITS | u64::from(bits)) >> (u32::BITS - count)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
 pub(super) enum PathEnd {
     /// At `next`.
     Continue,
@@ -58,8 +119,8 @@ pub(super) enum Limit {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Key {
-    start: u64,
+pub(super) struct Key {
+    pub start: u64,
     /// The bits under their leading 1, and above that the limit and the view's tag.
     packed: u64,
 }
@@ -67,10 +128,11 @@ struct Key {
 pub(crate) struct TntPathCache {
     pub blocks: BlockCache,
     /// The same calls take the same branches again and again, and a path spans some ten blocks.
-    known: Memo<Key, TntPath>,
-    pushed: Vec<u64>,
+    pub(super) known: Memo<Key, TntPath>,
+    /// The return addresses that the paths leave behind, and then [`PUSHED_AT_ONCE`] spare ones.
+    pub(super) pushed: Vec<u64>,
     pub caching: Caching,
-    counts: CacheCounts,
+    pub(super) counts: CacheCounts,
     counts_when_emptied: CacheCounts,
 }
 
@@ -79,7 +141,7 @@ impl TntPathCache {
         Self {
             blocks: BlockCache::new(code),
             known: Memo::default(),
-            pushed: Vec::new(),
+            pushed: vec![0; PUSHED_AT_ONCE],
             caching,
             counts: CacheCounts::default(),
             counts_when_emptied: CacheCounts::default(),
@@ -102,33 +164,44 @@ impl TntPathCache {
     }
 
     /// `marked` holds at most [`Run::MAX_DECISIONS`] bits under a leading 1.
-    #[inline(always)]
-    pub(super) fn find(&mut self, start: u64, marked: u64, limit: Limit) -> TntPath {
-        let context = u64::from(self.blocks.view().tag(start)) << 1 | limit as u64;
-        let key = Key { start, packed: marked | context << (Run::MAX_DECISIONS + 1) };
+    pub(super) fn find(&mut self, start: u64, marked: u64, limit: Limit) -> &TntPath {
+        let key = self.key(start, marked, limit);
         self.counts.lookups += 1;
-        match self.known.find_likely(&key) {
-            Some((_, &path)) => path,
-            None => *self.find_or_learn(key, marked, limit),
-        }
-    }
-
-    #[inline(never)]
-    fn find_or_learn(&mut self, key: Key, marked: u64, limit: Limit) -> &TntPath {
-        let index = self.known.find_unlikely(key).unwrap_or_else(|| self.learn(key, marked, limit));
+        let index = self.known.find(&key).unwrap_or_else(|| {
+            let trail = self.learn(key, marked, limit);
+            self.known.take(trail)
+        });
         self.known.value(index)
     }
 
-    /// Pushes the return addresses that a path leaves behind. It must be the one that was found last.
-    #[inline(always)]
-    pub(super) fn push_calls(&self, path: &TntPath, returns: &mut ReturnStack) {
-        if path.pushed > 0 {
-            returns.push(&self.pushed[path.pushed_at as usize..], path.pushed.into());
-        }
+    /// Makes a trail expect the path of the top bits, of which `waiting` come before the next TIP.
+    #[cold]
+    pub(super) fn correct(&mut self, trail: Trail, start: u64, bits: u32, waiting: u32) -> Trail {
+        let limit = if waiting > Run::MAX_DECISIONS { Limit::LastBit } else { Limit::NextTip };
+        let (marked, tag) = (marked(bits, waiting.min(Run::MAX_DECISIONS)), self.user_tag());
+        let key = self.key(start, marked, limit);
+        let serves = |other: &Entry<Key, TntPath>| {
+            other.key.start == start && other.value.fits(bits, waiting, tag)
+        };
+        self.known.correct(trail, &key, serves).unwrap_or_else(|| self.learn(key, marked, limit))
+    }
+
+    fn key(&self, start: u64, marked: u64, limit: Limit) -> Key {
+        let context = u64::from(self.blocks.view().tag(start)) << 1 | limit as u64;
+        Key { start, packed: marked | context << (Run::MAX_DECISIONS + 1) }
+    }
+
+    pub(super) fn user_tag(&self) -> u32 {
+        self.blocks.view().tag(0)
+    }
+
+    /// The return addresses that a path leaves behind. It must be the one that was found last.
+    pub(super) fn calls_of(&self, path: &TntPath) -> &[u64] {
+        &self.pushed[path.pushed_at as usize..][..path.growth.max(0) as usize]
     }
 
     #[inline(never)]
-    fn learn(&mut self, key: Key, marked: u64, limit: Limit) -> u32 {
+    fn learn(&mut self, key: Key, marked: u64, limit: Limit) -> Trail {
         self.counts.misses += 1;
         let is_full = self.known.len() >= MAX_PATHS || self.pushed.len() >= 8 * MAX_PATHS;
         if is_full
@@ -139,98 +212,89 @@ impl TntPathCache {
             self.counts_when_emptied = self.counts;
         }
         if self.known.len() == 0 {
-            self.pushed.clear();
+            self.pushed.truncate(PUSHED_AT_ONCE);
             if self.blocks.len() >= MAX_PATHS {
                 self.blocks.clear();
             }
         }
-        let mut walk = PathBuilder::new(key.start, marked);
-        let end = walk.finish(&mut self.blocks, limit);
-        let path = TntPath {
-            next: walk.address,
-            decisions: walk.decisions,
-            pushed_at: self.pushed.len() as u32,
-            instructions: walk.instructions,
-            pushed: walk.pushed.len() as u16,
-            used: walk.used as u8,
-            end,
-        };
-        self.pushed.extend_from_slice(&walk.pushed);
-        // No lookup has a key without the leading 1.
-        let key = if self.caching == Caching::On { key } else { Key { packed: 0, ..key } };
-        self.known.add(key, path)
-    }
-}
-
-struct PathBuilder {
-    address: u64,
-    marked: u64,
-    /// How many bits are left.
-    left: u32,
-    used: u32,
-    decisions: u32,
-    instructions: u16,
-    /// The last decision.
-    taken: bool,
-    pushed: Pushed,
-}
-
-impl PathBuilder {
-    fn new(address: u64, marked: u64) -> Self {
-        let (left, pushed) = (marked.ilog2(), Pushed::new());
-        Self { address, marked, left, used: 0, decisions: 0, instructions: 0, taken: false, pushed }
-    }
-
-    fn finish(&mut self, blocks: &mut BlockCache, limit: Limit) -> PathEnd {
-        while self.instructions < MAX_INSTRUCTIONS && (self.left > 0 || limit == Limit::NextTip) {
-            let Some(block) = blocks.after(self.taken, self.address) else {
-                return PathEnd::Failed(Cause::NoCode);
-            };
-            if let Some(end) = self.pass(block, limit) {
-                return end;
-            }
+        let mut calls = Pushed::new();
+        let mut path = walk(&mut self.blocks, key.start, marked, limit, &mut calls);
+        let pushed_at = self.pushed.len() - PUSHED_AT_ONCE;
+        for (index, call) in calls[calls.len().saturating_sub(DEPTH)..].iter().enumerate() {
+            self.pushed[pushed_at + index] = call.to;
+            make_room(&mut self.pushed);
+            self.pushed.push(0);
         }
-        PathEnd::Continue
+        path.pushed_at = pushed_at as u32;
+        if self.caching == Caching::Off {
+            // No lookup has a key without the leading 1.
+            return self.known.add_expected(Key { packed: 0, ..key }, path);
+        }
+        path.allow_guessing(marked, (!is_kernel(key.start)).then(|| self.user_tag()));
+        self.known.add_expected(key, path)
     }
+}
 
-    #[inline(always)]
-    fn pass(&mut self, block: &CodeBlock, limit: Limit) -> Option<PathEnd> {
+/// Follows the code from `start`. `calls` gets those that have not returned at the path's end.
+#[inline(always)]
+fn walk(
+    blocks: &mut BlockCache,
+    start: u64,
+    marked: u64,
+    limit: Limit,
+    calls: &mut Pushed,
+) -> TntPath {
+    let count = marked.ilog2();
+    let (mut edge, mut left, mut instructions) = (Edge::to(start), count, 0);
+    let end = loop {
+        if instructions >= Run::LONG || left == 0 && limit == Limit::LastBit {
+            break PathEnd::Continue;
+        }
+        let Some(block) = blocks.along(edge) else { break PathEnd::Failed(Cause::NoCode) };
+        let mut next_bit = || {
+            left = left.checked_sub(1)?;
+            Some(marked >> left & 1 != 0)
+        };
         let next = match block.branch {
-            Branch::None | Branch::PageSwitch => Ok(block.end()),
-            Branch::Jump | Branch::Call => Ok(block.target),
-            Branch::Conditional => match self.next_bit() {
-                Some(taken) => Ok(block.next(taken)),
-                None => Err(PathEnd::Undecided),
-            },
+            Branch::Conditional => {
+                next_bit().map(|bit| Edge::from(block, bit)).ok_or(PathEnd::Undecided)
+            }
+            Branch::None | Branch::PageSwitch => Ok(Edge::from(block, false)),
+            Branch::Jump | Branch::Call => Ok(Edge::from(block, true)),
             // The TIP of a return is never deferred, so a waiting bit is this return's.
-            Branch::Return => match (self.next_bit(), self.pushed.pop()) {
-                (Some(true), pushed) => pushed.ok_or(PathEnd::CompressedReturn),
+            Branch::Return => match (next_bit(), calls.pop()) {
+                (Some(true), call) => call.ok_or(PathEnd::CompressedReturn),
                 (Some(false), _) => Err(PathEnd::Failed(Cause::Mismatch)),
                 (None, None) => Err(PathEnd::UncompressedReturn),
                 (None, Some(_)) => Err(PathEnd::Indirect),
             },
-            _ if limit == Limit::LastBit => return Some(PathEnd::Stalled),
+            _ if limit == Limit::LastBit => break PathEnd::Stalled,
             _ => Err(PathEnd::Indirect),
         };
-        self.instructions += u16::from(block.instructions);
+        instructions += u16::from(block.instructions);
         if block.pushes() {
-            self.pushed.push(block.end());
+            calls.push(Edge::from(block, false));
         }
         match next {
-            Ok(next) => {
-                self.address = next;
-                None
-            }
-            Err(end) => Some(end),
+            Ok(next) => edge = next,
+            Err(end) => break end,
         }
-    }
-
-    fn next_bit(&mut self) -> Option<bool> {
-        self.left = self.left.checked_sub(1)?;
-        let bit = (self.marked >> self.left) as u32 & 1;
-        self.used += 1;
-        self.decisions |= bit << (Run::MAX_DECISIONS - self.used);
-        self.taken = bit != 0;
-        Some(self.taken)
+    };
+    let used = count - left;
+    let takes_tip = matches!(end, PathEnd::Indirect | PathEnd::UncompressedReturn);
+    let pops = matches!(end, PathEnd::CompressedReturn | PathEnd::UncompressedReturn);
+    // The leading 1 falls off the top.
+    let decisions = (marked >> left << (Run::MAX_DECISIONS - used)) as u32;
+    TntPath {
+        next: edge.to,
+        advance: Place::new(used, takes_tip.into()).with_instructions(instructions),
+        // With a bit outside the mask, it fits nothing.
+        pattern: u64::from(decisions) << u32::BITS | 1,
+        mask: 0,
+        pushed_at: 0,
+        growth: calls.len().min(DEPTH) as i8 - i8::from(pops),
+        least_waiting: 0,
+        more_waiting: 0,
+        end,
     }
 }

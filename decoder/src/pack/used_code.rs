@@ -52,7 +52,7 @@ impl<'a> UsedCode<'a> {
             functions: FxHashSet::default(),
             instructions: BTreeMap::new(),
         };
-        let mut blocks = BlockCache::new(&trace.code);
+        let mut blocks: BlockCache = BlockCache::new(&trace.code);
         for Access { kind, view, address } in access_log.into_sorted() {
             used.keep_name(view, address);
             if kind == AccessKind::Bytes {

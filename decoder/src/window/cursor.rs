@@ -169,7 +169,7 @@ impl<'a> StreamCursor<'a> {
             };
             let mut replay = Replay::new(Run { start, decisions, instructions });
             while replay.left > 0 {
-                let located = symbolizer.at(replay.address);
+                let located = symbolizer.along(replay.edge);
                 blocks += 1;
                 match (ask(located.symbol.roles), located.block) {
                     (None, Some(block)) if blocks < reach => {
@@ -216,7 +216,7 @@ impl<'a> StreamCursor<'a> {
                 _ => return Some(false),
             };
             while replay.left > 0 {
-                let SymbolizedBlock { block, symbol } = symbolizer.at(replay.address);
+                let SymbolizedBlock { block, symbol } = symbolizer.along(replay.edge);
                 if symbol.roles.has(Role::Crash) {
                     return Some(nested == 0);
                 }

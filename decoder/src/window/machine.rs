@@ -4,9 +4,10 @@ use super::context_tree::ContextTree;
 use super::stack::{
     BodyStart, Frame, FrameId, FrameKind, Frames, NO_FRAME, PendingBranch, StackState,
 };
-use super::symbolizer::{SymbolInfo, SymbolizedBlock, Symbolizer};
-use crate::flow::block::CodeBlock;
+use super::symbolizer::{SymbolInfo, Symbolizer};
+use crate::flow::block::{BlockId, CodeBlock, Edge};
 use crate::flow::run::{Replay, Run};
+use crate::memo::Memo;
 use crate::model::{Branch, Class, Classes, Entry};
 use ptslice_kernel::roles::Role;
 
@@ -41,6 +42,14 @@ pub(crate) trait Observer {
     fn decided(&mut self, _frame: &Frame, _hash: u64) {}
     fn called(&mut self, _frame: &Frame) {}
     fn stack_changed(&mut self, _machine: &StackMachine, _from: FrameId, _to: FrameId) {}
+    /// May pass some blocks in the machine's place.
+    fn take_shortcuts(&mut self, _: &mut StackMachine, _: &mut StackState, _: &mut Replay) {}
+}
+
+struct Unobserved;
+
+impl Observer for Unobserved {
+    fn block(&mut self, _: &StackMachine, _: &Frame, _: &ExecutedBlock<'_>) {}
 }
 
 pub(crate) struct ExecutedBlock<'a> {
@@ -64,6 +73,8 @@ pub(crate) struct EffectPoint {
 pub(crate) struct StackMachine {
     pub symbolizer: Symbolizer,
     pub frames: Frames,
+    /// The answers of [`Self::plain_callee`], while the ids of frames and blocks hold.
+    pub callees: Memo<(FrameId, BlockId), Option<FrameId>>,
     pub tree: ContextTree,
     pub included: Classes,
     /// The base name of the function that windows are cut at, if not at system calls.
@@ -80,9 +91,15 @@ impl StackMachine {
         observer: &mut impl Observer,
     ) -> Option<EffectPoint> {
         let mut replay = Replay::new(run);
-        let mut located = self.symbolizer.at(run.start);
         loop {
-            let (address, done) = (replay.address, run.instructions - replay.left);
+            if run.instructions - replay.left >= skip {
+                observer.take_shortcuts(self, state, &mut replay);
+            }
+            let (address, done) = (replay.address(), run.instructions - replay.left);
+            if replay.left == 0 && done > 0 {
+                return None;
+            }
+            let located = self.symbolizer.along(replay.edge);
             if done >= skip {
                 let from = state.frame;
                 let effect = self.arrive(state, &located.symbol, address, observer);
@@ -91,60 +108,46 @@ impl StackMachine {
                     return Some(EffectPoint { effect, address, done });
                 }
             }
-            if replay.left == 0 {
-                return None;
-            }
-            let block = located.block?;
+            let block = located.block.filter(|_| replay.left > 0)?;
             let block = &self.symbolizer.blocks.head(&block, replay.instructions_in(&block));
             let taken = replay.pass(block);
-            let mut known = None;
             if done >= skip {
-                let passed =
-                    ExecutedBlock { block, symbol: &located.symbol, taken, meaning: block.branch };
-                self.pass(state, passed, observer);
-                known = self.pass_plain_blocks(*state, &mut replay, taken, observer);
+                let symbol = &located.symbol;
+                self.pass(
+                    state,
+                    ExecutedBlock { block, symbol, taken, meaning: block.branch },
+                    observer,
+                );
             }
-            if replay.left == 0 {
-                return None;
-            }
-            located = match known.map(|index| self.symbolizer.get(index)) {
-                Some((&block, &symbol)) => SymbolizedBlock { block: Some(block), symbol },
-                None => self.symbolizer.at(replay.address),
-            };
         }
     }
 
-    /// Most blocks stay in their function and end in a jump, and so leave the state as it is.
-    /// Returns the index of the first block that does more, if it is in the cache.
-    #[inline(always)]
-    fn pass_plain_blocks(
-        &mut self,
-        state: StackState,
-        replay: &mut Replay,
-        mut taken: bool,
-        observer: &mut impl Observer,
-    ) -> Option<u32> {
-        let is_settled = state.frame != NO_FRAME && state.pending == PendingBranch::Direct;
-        let top = if is_settled { Some(self.frames[state.frame]) } else { None };
-        let top = top.filter(Frame::is_function);
-        while replay.left > 0 {
-            let index = self.symbolizer.find(taken, replay.address)?;
-            let (block, symbol) = self.symbolizer.get(index);
-            let is_plain = matches!(block.branch, Branch::Conditional | Branch::Jump)
-                && u16::from(block.instructions) <= replay.left
-                && !symbol.roles.has(Role::Thunk);
-            let Some(top) = top.as_ref().filter(|top| is_plain && top.function == symbol.function)
-            else {
-                return Some(index);
-            };
-            taken = replay.pass(block);
-            observer.block(
-                self,
-                top,
-                &ExecutedBlock { block, symbol, taken, meaning: block.branch },
-            );
+    /// The frame of the function that a block calls directly, if the call does nothing but push it.
+    #[inline]
+    pub fn plain_callee(&mut self, top: FrameId, block: &CodeBlock) -> Option<FrameId> {
+        if let Some(known) = self.callees.find(&(top, block.id)) {
+            return *self.callees.value(known);
         }
-        None
+        let symbol = self.symbolizer.along(Edge::from(block, true)).symbol;
+        let call = self.call(top, block.end());
+        let mut state = StackState { frame: call, pending: PendingBranch::Direct };
+        let effect = self.arrive(&mut state, &symbol, block.target, &mut Unobserved);
+        let Frame { parent, kind, .. } = self.frames[state.frame];
+        let is_plain =
+            effect.is_none() && parent == call && kind == FrameKind::Function(Entry::Call);
+        let callee = is_plain.then_some(state.frame);
+        self.callees.add((top, block.id), callee);
+        callee
+    }
+
+    /// The frame that a return goes on in, if it ends the innermost call and has no effect.
+    #[inline]
+    pub fn plain_return(&self, top: FrameId, address: u64) -> Option<FrameId> {
+        let mut open = self.frames.down_from(top).take(MAX_UNWIND);
+        let (_, call) = open.find(|(_, frame)| !frame.is_function())?;
+        let is_plain = call.kind == FrameKind::Call { returns_to: address }
+            && call.in_body == self.frames[top].in_body;
+        is_plain.then_some(call.parent)
     }
 
     fn pass(
@@ -243,7 +246,7 @@ impl StackMachine {
         }
     }
 
-    fn effect_outside_windows(&self, symbol: &SymbolInfo) -> Option<Effect> {
+    pub fn effect_outside_windows(&self, symbol: &SymbolInfo) -> Option<Effect> {
         let may_open_window = match self.cut_function {
             Some(function) => symbol.base_name == function,
             None => symbol.roles.has(Role::Body),

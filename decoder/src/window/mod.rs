@@ -5,6 +5,7 @@ mod context_tree;
 mod cursor;
 mod detail;
 mod inlining;
+mod learning;
 mod machine;
 pub mod merger;
 mod open;

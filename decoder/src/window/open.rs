@@ -370,7 +370,7 @@ impl OpenWindow {
             Some(last) if now.total == last.total => {}
             Some(last) => {
                 let (own, total) = (now.own - last.own, now.total - last.total);
-                self.timing.own_ns += (time - last.time) as f64 * own as f64 / total as f64;
+                self.timing.own_ns += real(time - last.time) * real(own) / real(total);
                 self.timing.timed_own += own;
                 self.timing.last = Some(now);
             }
@@ -437,4 +437,9 @@ impl OpenWindow {
             window.path = Some(mix(self.counters.path ^ hash_of(&window.name)));
         }
     }
+}
+
+/// x86 converts only signed integers in one instruction.
+fn real(count: u64) -> f64 {
+    count.cast_signed() as f64
 }

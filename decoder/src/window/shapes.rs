@@ -1,6 +1,6 @@
 //! Gives each complete window its shape. A path decides its shape, so each is looked at only once.
 
-use super::context_tree::NodeId;
+use super::context_tree::{NO_NODE, NodeId};
 use super::machine::StackMachine;
 use super::symbolizer::{FunctionId, base_name_hash, hash_of, mix};
 use super::transitions::{Counters, TransitionCache};
@@ -8,9 +8,13 @@ use crate::model::{Class, Shape, ShapeMember, Window};
 use ptslice_kernel::nature::Nature;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
+use std::hint::select_unpredictable;
 
 /// About 10 MB.
 const MAX_PATHS: usize = 200_000;
+
+/// So many of a transition's names are copied at once, whatever their number, which no CPU can predict.
+const AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Shapes {
@@ -23,12 +27,14 @@ pub(crate) struct Shapes {
     /// By the hash of a name without the compiler's suffixes.
     name_indexes: FxHashMap<u64, u32>,
     names: Vec<Name>,
-    /// The names that each transition runs in, one transition after another.
+    /// The names that each transition runs in, one transition after another, and then [`AT_ONCE`] spare ones.
     transition_names: Vec<u32>,
     /// By transition: where its names start. One more tells where the last ones end.
     name_bounds: Vec<u32>,
     /// That of the cache whose transitions those are.
     generation: u64,
+    /// The names of the window that is being looked at, with repeats.
+    gathered: Vec<u32>,
     /// How many windows were looked at.
     visits: u64,
 }
@@ -81,20 +87,11 @@ impl Shapes {
         self.list_new_transitions(cache);
         self.visits += 1;
         let mut sum = hash_of(&window.name) ^ mix(window.errno().unwrap_or(0).into());
-        let mut add_once = |index: u32| {
+        self.gather_names(counters);
+        for &index in &self.gathered {
             let name = &mut self.names[index as usize];
-            if name.last_visit != self.visits {
-                name.last_visit = self.visits;
-                sum = sum.wrapping_add(name.hash);
-            }
-        };
-        let settled = counters.settled_contexts();
-        settled.filter_map(|node| name_at(&self.parts, node)).for_each(&mut add_once);
-        for &id in counters.applied() {
-            let (start, end) = (self.name_bounds[id as usize], self.name_bounds[id as usize + 1]);
-            self.transition_names[start as usize..end as usize]
-                .iter()
-                .for_each(|&name| add_once(name));
+            let is_new = std::mem::replace(&mut name.last_visit, self.visits) != self.visits;
+            sum = sum.wrapping_add(select_unpredictable(is_new, name.hash, 0));
         }
         let id = mix(sum);
         if !self.by_id.contains_key(&id) {
@@ -104,16 +101,35 @@ impl Shapes {
         id
     }
 
+    fn gather_names(&mut self, counters: &Counters) {
+        let mut gathered = std::mem::take(&mut self.gathered);
+        gathered.clear();
+        gathered.extend(counters.settled_contexts().filter_map(|node| name_at(&self.parts, node)));
+        for &id in counters.applied() {
+            let [start, end] = [id, id + 1].map(|id| self.name_bounds[id as usize] as usize);
+            let length = gathered.len() + (end - start);
+            if end - start <= AT_ONCE {
+                gathered.extend_from_slice(&self.transition_names[start..start + AT_ONCE]);
+                gathered.truncate(length);
+            } else {
+                gathered.extend_from_slice(&self.transition_names[start..end]);
+            }
+        }
+        self.gathered = gathered;
+    }
+
     fn list_new_transitions(&mut self, cache: &TransitionCache) {
         if self.name_bounds.is_empty() || self.generation != cache.generation() {
-            (self.transition_names, self.name_bounds) = (Vec::new(), vec![0]);
+            (self.transition_names, self.name_bounds) = (vec![0; AT_ONCE], vec![0]);
             self.generation = cache.generation();
         }
+        self.transition_names.truncate(self.transition_names.len() - AT_ONCE);
         for id in self.name_bounds.len() as u32 - 1..cache.len() {
             let names = cache.contexts_in(id).filter_map(|node| name_at(&self.parts, node));
             self.transition_names.extend(names);
             self.name_bounds.push(self.transition_names.len() as u32);
         }
+        self.transition_names.extend([0; AT_ONCE]);
     }
 
     /// Judges the functions and contexts that are new since the last time.
@@ -157,19 +173,22 @@ impl Shapes {
         let StackMachine { tree, symbolizer, .. } = &cache.machine;
         let mut members = Vec::new();
         let mut member_of_name = FxHashMap::default();
-        let mut contexts: Vec<_> = cache.contexts_of(counters).collect();
-        contexts.sort_unstable();
-        contexts.dedup();
-        for id in contexts {
-            if let Some((name, node)) = name_at(&self.parts, id).zip(tree.node(id))
-                && !member_of_name.contains_key(&name)
-            {
-                let caller = name_at(&self.parts, node.parent);
-                let caller = caller.and_then(|name| member_of_name.get(&name).copied());
-                member_of_name.insert(name, members.len());
-                let function = symbolizer.functions[node.function as usize].clone();
-                members.push(ShapeMember { function, caller });
+        let mut oldest = vec![NO_NODE; self.names.len()];
+        for id in cache.contexts_of(counters) {
+            if let Some(name) = name_at(&self.parts, id) {
+                oldest[name as usize] = oldest[name as usize].min(id);
             }
+        }
+        oldest.retain(|&id| id != NO_NODE);
+        oldest.sort_unstable();
+        for (name, node) in
+            oldest.iter().filter_map(|&id| name_at(&self.parts, id).zip(tree.node(id)))
+        {
+            let caller = name_at(&self.parts, node.parent);
+            let caller = caller.and_then(|name| member_of_name.get(&name).copied());
+            member_of_name.insert(name, members.len());
+            let function = symbolizer.functions[node.function as usize].clone();
+            members.push(ShapeMember { function, caller });
         }
         Shape { members }
     }

@@ -122,6 +122,39 @@ pub(crate) struct StackState {
     pub pending: PendingBranch,
 }
 
+/// Gives equal states equal ids. Nearly all fit into their id, so they need no lookup.
+#[derive(Default)]
+pub(crate) struct States {
+    interrupt_returns: Memo<StackState>,
+}
+
+/// The low bits of a state's id are an index into these. With any other value, the rest is an index too.
+const PLAIN_PENDING: [PendingBranch; 6] = {
+    use PendingBranch::*;
+    [Nothing, Direct, Indirect, Return, StrayReturn, Reentry]
+};
+const PENDING_BITS: u32 = 3;
+
+impl States {
+    #[inline]
+    pub fn id(&mut self, state: StackState) -> StateId {
+        match PLAIN_PENDING.iter().position(|&pending| pending == state.pending) {
+            Some(index) => state.frame << PENDING_BITS | index as u32,
+            None => self.interrupt_returns.id(state) << PENDING_BITS | PLAIN_PENDING.len() as u32,
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, id: StateId) -> StackState {
+        // The shift keeps the sign, which brings back NO_FRAME.
+        let rest = (id.cast_signed() >> PENDING_BITS).cast_unsigned();
+        match PLAIN_PENDING.get((id % (1 << PENDING_BITS)) as usize) {
+            Some(&pending) => StackState { frame: rest, pending },
+            None => self.interrupt_returns[rest],
+        }
+    }
+}
+
 pub(crate) type Frames = Memo<Frame>;
 
 impl Frames {

@@ -2,7 +2,7 @@
 
 use super::inlining::has_inlined_bodies;
 use crate::code::Code;
-use crate::flow::block::{BlockCache, CodeAddress, CodeBlock};
+use crate::flow::block::{BlockCache, BlockId, CodeAddress, CodeBlock, Edge, LinkedBlock};
 use crate::memo::Memo;
 use crate::model::{Branch, Function, View, is_kernel};
 use ptslice_kernel::roles::{Role, Roles, is_preamble, without_suffixes};
@@ -56,8 +56,7 @@ impl SymbolInfo {
 
 pub(crate) struct Symbolizer {
     code: Arc<Code>,
-    pub blocks: BlockCache,
-    known: Memo<CodeAddress, KnownBlock>,
+    pub blocks: BlockCache<Owner>,
     by_index: Memo<SymbolInfo>,
     /// By start. A function has many blocks, and searching kallsyms takes a microsecond.
     symbols: BTreeMap<CodeAddress, SymbolInfo>,
@@ -67,10 +66,37 @@ pub(crate) struct Symbolizer {
     pub has_inlined_bodies: bool,
 }
 
-struct KnownBlock {
-    block: CodeBlock,
-    /// An index, so that the entries stay small.
+/// The function that a block lies in.
+pub(crate) struct Owner {
+    /// The [hash](SymbolInfo::hash_address) of the block's end.
+    pub end_hash: u64,
+    /// An index, so that the blocks stay small.
     symbol: u32,
+    /// Or one of the two below.
+    function: FunctionId,
+}
+
+/// A thunk's jump or return, which is part of whatever function runs.
+const ANY_FUNCTION: FunctionId = FunctionId::MAX;
+/// A block of a thunk or a trampoline whose branch doesn't mean what it usually does.
+const NO_FUNCTION: FunctionId = FunctionId::MAX - 1;
+
+impl Owner {
+    fn of(block: &CodeBlock, symbol: &SymbolInfo, index: u32) -> Self {
+        let function = match (symbol.roles.has(Role::Thunk), block.branch) {
+            (true, Branch::Jump | Branch::Return) => ANY_FUNCTION,
+            (true, _) => NO_FUNCTION,
+            _ if symbol.roles.has(Role::Trampoline) => NO_FUNCTION,
+            _ => symbol.function,
+        };
+        Self { end_hash: symbol.hash_address(block.end()), symbol: index, function }
+    }
+
+    /// Whether the block is an ordinary part of a running function.
+    #[inline(always)]
+    pub fn runs_in(&self, function: FunctionId) -> bool {
+        self.function == function || self.function == ANY_FUNCTION
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -85,7 +111,6 @@ impl Symbolizer {
         Self {
             code: code.clone(),
             blocks: BlockCache::new(code),
-            known: Memo::default(),
             by_index: Memo::default(),
             symbols: BTreeMap::new(),
             functions: Vec::new(),
@@ -105,54 +130,58 @@ impl Symbolizer {
 
     pub fn clear(&mut self) {
         self.blocks.clear();
-        self.known.clear();
         self.by_index.clear();
         self.symbols.clear();
     }
 
     pub fn len(&self) -> usize {
-        self.known.len()
+        self.blocks.len()
     }
 
     pub fn at(&mut self, address: u64) -> SymbolizedBlock {
-        match self.find(false, address).map(|index| self.get(index)) {
+        self.along(Edge::to(address))
+    }
+
+    #[inline]
+    pub fn along(&mut self, edge: Edge) -> SymbolizedBlock {
+        match self.find(edge).and_then(|id| self.get(id)) {
             Some((&block, &symbol)) => SymbolizedBlock { block: Some(block), symbol },
-            None => self.learn(address),
+            // Missing code isn't cached: a text poke may add it without making the cache stale.
+            None => SymbolizedBlock { block: None, symbol: self.symbol_at(edge.to) },
         }
     }
 
-    /// The index of a known block that the last one led to, by a branch that was `taken` or not.
+    /// The block that an edge leads to; `None` where there is no code.
     #[inline(always)]
-    pub fn find(&mut self, taken: bool, address: u64) -> Option<u32> {
-        self.known.find_after_branch(taken, &self.blocks.code_address(address))
+    pub fn find(&mut self, edge: Edge) -> Option<BlockId> {
+        self.blocks.find(edge).or_else(|| self.learn(edge))
     }
 
     #[inline(always)]
-    pub fn get(&self, index: u32) -> (&CodeBlock, &SymbolInfo) {
-        let KnownBlock { block, symbol } = self.known.value(index);
-        (block, &self.by_index[*symbol])
+    pub fn get(&self, id: BlockId) -> Option<(&CodeBlock, &SymbolInfo)> {
+        let LinkedBlock { block, extra, .. } = self.blocks.get(id)?;
+        Some((block, &self.by_index[extra.symbol]))
     }
 
     #[cold]
-    fn learn(&mut self, address: u64) -> SymbolizedBlock {
+    fn learn(&mut self, edge: Edge) -> Option<BlockId> {
+        let mut symbol = self.symbol_at(edge.to);
+        self.blocks.add(edge, symbol.end, |block| {
+            let is_lone_jump = block.instructions == 1 && block.branch == Branch::IndirectJump;
+            if symbol.end == u64::MAX && is_lone_jump {
+                // A PLT entry, or one of the thunks against ITS, which the kernel makes without symbols.
+                symbol.roles = Roles::of(&["__x86_indirect_thunk"]);
+            }
+            Owner::of(block, &symbol, self.by_index.id(symbol))
+        })
+    }
+
+    fn symbol_at(&mut self, address: u64) -> SymbolInfo {
         let key = self.blocks.code_address(address);
-        let mut symbol =
-            match self.symbols.range(CodeAddress { address: 0, ..key }..=key).next_back() {
-                Some((_, &symbol)) if address < symbol.end => symbol,
-                _ => self.look_up_symbol(key),
-            };
-        let block = self.blocks.decode(address, symbol.end);
-        let is_lone_jump =
-            block.is_some_and(|b| b.instructions == 1 && b.branch == Branch::IndirectJump);
-        if symbol.end == u64::MAX && is_lone_jump {
-            // A PLT entry, or one of the thunks against ITS, which the kernel makes without symbols.
-            symbol.roles = Roles::of(&["__x86_indirect_thunk"]);
+        match self.symbols.range(..=key).next_back() {
+            Some((start, &symbol)) if start.tag == key.tag && address < symbol.end => symbol,
+            _ => self.look_up_symbol(key),
         }
-        // Missing code isn't cached: a text poke may add it without making the cache stale.
-        if let Some(block) = block {
-            self.known.add(key, KnownBlock { block, symbol: self.by_index.id(symbol) });
-        }
-        SymbolizedBlock { block, symbol }
     }
 
     fn look_up_symbol(&mut self, at: CodeAddress) -> SymbolInfo {

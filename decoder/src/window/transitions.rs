@@ -2,12 +2,13 @@
 //! Each is walked once and then cached. This is the inner loop of the window stage.
 
 use super::context_tree::{ContextCost, NodeId};
-use super::machine::{EffectPoint, ExecutedBlock, Observer, StackMachine};
-use super::stack::{Frame, Frames, NO_FRAME, PendingBranch, StackState, StateId};
+use super::learning::TransitionBuilder;
+use super::machine::{EffectPoint, StackMachine};
+use super::stack::{Frames, NO_FRAME, PendingBranch, StackState, StateId, States};
 use crate::flow::event::Event;
 use crate::flow::run::Run;
-use crate::memo::Memo;
-use crate::model::{Branch, CacheCounts, Caching, Class, Classes, Verdict, View};
+use crate::memo::{Memo, Trail, make_room};
+use crate::model::{CacheCounts, Caching, Class, Verdict, View};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -28,7 +29,7 @@ pub(crate) mod count {
 
 /// A polynomial hash of the own branch decisions. A stretch of them is one multiplication and one
 /// addition, so the result doesn't depend on where runs are cut.
-const PATH_BASE: u64 = 0x9e37_79b9_7f4a_7c15;
+pub(super) const PATH_BASE: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// A window's state and its sums so far.
 #[derive(Default)]
@@ -65,83 +66,53 @@ impl Counters {
 /// Four counts of 16 bits in each word, so that they are added together.
 type Packed = [u64; count::ALL / 4];
 
-/// What a few transitions in a row do to a window. The inner loop keeps it in registers.
-struct Progress {
-    state: StateId,
-    path: u64,
-    counts: Packed,
-}
+/// So many transitions can't overflow the counts' 16 bits.
+const MAX_PACKED: usize = (u16::MAX / (Run::LONG + u8::MAX as u16)) as usize;
 
-impl Progress {
-    #[inline(always)]
-    fn starting_from(counters: &Counters) -> Self {
-        Self { state: counters.state, path: counters.path, counts: Packed::default() }
-    }
-
-    #[inline(always)]
-    fn add(&mut self, transition: &Transition) {
-        self.state = transition.next;
-        self.path =
-            self.path.wrapping_mul(transition.path_factor).wrapping_add(transition.path_term);
-        self.counts = std::array::from_fn(|word| self.counts[word] + transition.counts[word]);
-    }
-
-    /// Inlined, it would make the compiler unpack the counts at every transition.
-    #[inline(never)]
-    fn move_into(self, counters: &mut Counters) {
-        (counters.state, counters.path) = (self.state, self.path);
-        let added: [u16; count::ALL] = bytemuck::cast(self.counts);
-        counters.counts.iter_mut().zip(added).for_each(|(sum, count)| *sum += u64::from(count));
-    }
+/// Inlined, it would make the compiler unpack the counts at every transition.
+#[inline(never)]
+fn add_packed(sums: &mut [u64; count::ALL], first: u64, second: u64, third: u64) {
+    let added: [u16; count::ALL] = bytemuck::cast([first, second, third]);
+    sums.iter_mut().zip(added).for_each(|(sum, count)| *sum += u64::from(count));
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Key {
     start: u64,
-    /// The run's decisions and length, and how much of it was done before.
-    rest: u64,
-    /// The state, and the tag of the code.
-    context: u64,
+    decisions: u32,
+    state: StateId,
+    /// Of the code.
+    tag: u32,
+    /// The run's length, and above that how much of it was done before.
+    lengths: u32,
 }
 
 impl Key {
     #[inline(always)]
     fn new(view: View, state: StateId, run: Run, skip: u16) -> Self {
-        Self {
-            start: run.start,
-            rest: u64::from(run.decisions) << 32
-                | u64::from(skip) << 16
-                | u64::from(run.instructions),
-            context: u64::from(view.tag(run.start)) << 32 | u64::from(state),
-        }
+        let Run { start, decisions, instructions } = run;
+        let lengths = u32::from(skip) << 16 | u32::from(instructions);
+        Self { start, decisions, state, tag: view.tag(start), lengths }
     }
 
     fn run(self) -> Run {
-        Run {
-            start: self.start,
-            decisions: (self.rest >> 32) as u32,
-            instructions: self.rest as u16,
-        }
+        Run { start: self.start, decisions: self.decisions, instructions: self.lengths as u16 }
     }
 
     fn skip(self) -> u16 {
-        (self.rest >> 16) as u16
-    }
-
-    fn state(self) -> StateId {
-        self.context as StateId
+        (self.lengths >> 16) as u16
     }
 }
 
 /// The part of a transition that is read each time that it is applied.
 #[derive(Clone, Copy, Default)]
-struct Transition {
-    path_factor: u64,
-    path_term: u64,
-    counts: Packed,
-    next: StateId,
-    has_cost: bool,
-    stops: bool,
+pub(super) struct Transition {
+    pub path_factor: u64,
+    pub path_term: u64,
+    pub counts: Packed,
+    pub next: StateId,
+    pub has_cost: bool,
+    pub stops: bool,
 }
 
 /// The rest of it, kept apart so that more transitions fit into the CPU's cache.
@@ -152,18 +123,18 @@ struct Details {
 
 /// What a transition adds to one calling context.
 #[derive(Clone, Copy)]
-struct Cost {
-    node: NodeId,
-    instructions: u16,
-    calls: u16,
+pub(super) struct Cost {
+    pub node: NodeId,
+    pub instructions: u16,
+    pub calls: u16,
 }
 
 /// How far [`TransitionCache::apply_runs`] got.
 pub(crate) struct Applied {
     /// How many events it used.
     pub events: usize,
-    /// The last of those runs, if it stopped at an effect.
-    pub stopped: Option<(Run, EffectPoint)>,
+    /// Whether the last of them stopped at an effect, which [`TransitionCache::last_stop`] tells.
+    pub stop: bool,
 }
 
 /// The ids that a window holds, which must stay valid when the cache is emptied.
@@ -174,7 +145,7 @@ pub(crate) struct LiveIds<'a> {
 
 pub(crate) struct TransitionCache {
     pub machine: StackMachine,
-    states: Memo<StackState>,
+    states: States,
     /// System calls reach the same code through the same callers again and again, so each pair of
     /// a stack and a run is walked once and then only counted.
     known: Memo<Key, Transition>,
@@ -194,7 +165,7 @@ impl TransitionCache {
     pub fn new(machine: StackMachine, caching: Caching) -> Self {
         Self {
             machine,
-            states: Memo::default(),
+            states: States::default(),
             known: Memo::default(),
             details: Vec::new(),
             hits: Vec::new(),
@@ -213,7 +184,7 @@ impl TransitionCache {
     }
 
     pub fn state(&self, id: StateId) -> StackState {
-        self.states[id]
+        self.states.get(id)
     }
 
     pub fn state_id(&mut self, state: StackState) -> StateId {
@@ -227,83 +198,76 @@ impl TransitionCache {
     /// Applies the runs that `events` start with, until one has an effect.
     #[inline(never)]
     pub fn apply_runs(&mut self, counters: &mut Counters, events: &[Event]) -> Applied {
-        // So few instructions can't overflow the 16-bit counts, nor overfill the cache by much.
-        let mut room = u16::MAX;
-        let (mut used, mut stopped) = (0, None);
-        let (mut progress, view) = (Progress::starting_from(counters), self.view());
-        while let Some(&Event::Run { start, decisions, instructions }) = events.get(used)
-            && instructions <= room
-        {
-            let run = Run { start, decisions, instructions };
-            (used, room) = (used + 1, room - instructions);
-            let key = Key::new(view, progress.state, run, 0);
-            if let Some(stop) = self.add(&mut progress, &mut counters.applied, key) {
-                stopped = Some((run, stop));
-                break;
-            }
-        }
-        progress.move_into(counters);
-        self.counts.lookups += used as u64;
-        if counters.applied.len() > 2 * MAX_TRANSITIONS {
-            self.settle(counters);
-        }
-        Applied { events: used, stopped }
+        self.apply_after(0, counters, &events[..events.len().min(MAX_PACKED)])
     }
 
+    /// Applies a run, from `skip` instructions into it to its end or its first effect.
     pub fn apply(&mut self, counters: &mut Counters, run: Run, skip: u16) -> Option<EffectPoint> {
-        let mut progress = Progress::starting_from(counters);
-        let key = Key::new(self.view(), progress.state, run, skip);
-        let stop = self.add(&mut progress, &mut counters.applied, key);
-        progress.move_into(counters);
-        self.counts.lookups += 1;
-        stop
+        let applied = self.apply_after(skip, counters, &[run.into()]);
+        applied.stop.then(|| self.last_stop()).flatten()
     }
 
-    fn view(&self) -> View {
-        self.machine.symbolizer.blocks.view()
+    /// The effect that the last transition stopped at.
+    pub fn last_stop(&self) -> Option<EffectPoint> {
+        self.details.get(self.known.trail.last as usize)?.stop
     }
 
     #[inline(always)]
-    fn add(
-        &mut self,
-        progress: &mut Progress,
-        applied: &mut Vec<u32>,
-        key: Key,
-    ) -> Option<EffectPoint> {
-        let (id, found) = match self.known.find_likely(&key) {
-            Some(found) => found,
-            None => self.find_or_learn(key.start, key.rest, key.context),
-        };
-        progress.add(found);
-        if found.has_cost {
-            applied.push(id);
+    fn apply_after(&mut self, skip: u16, counters: &mut Counters, events: &[Event]) -> Applied {
+        let (mut state, mut path, mut counts) = (counters.state, counters.path, Packed::default());
+        let (mut trail, view) = (self.known.trail, self.machine.symbolizer.blocks.view());
+        let (mut rest, mut stop) = (events, false);
+        while !stop && let [Event::Run { start, decisions, instructions }, ref later @ ..] = *rest {
+            let run = Run { start, decisions, instructions };
+            let entry = match self.known.expected(trail) {
+                Some(entry) if entry.key == Key::new(view, state, run, skip) => entry,
+                _ => {
+                    trail = self.correct(trail, state, run, skip);
+                    self.known.expected(trail).expect("it was found or added")
+                }
+            };
+            (rest, trail) = (later, entry.take(trail));
+            let found = &entry.value;
+            (state, stop) = (found.next, found.stops);
+            path = path.wrapping_mul(found.path_factor).wrapping_add(found.path_term);
+            counts = std::array::from_fn(|word| counts[word] + found.counts[word]);
+            if found.has_cost {
+                counters.applied.push(trail.last);
+            }
         }
-        if found.stops { self.details[id as usize].stop } else { None }
+        (counters.state, counters.path, self.known.trail) = (state, path, trail);
+        add_packed(&mut counters.counts, counts[0], counts[1], counts[2]);
+        let events = events.len() - rest.len();
+        self.counts.lookups += events as u64;
+        if counters.applied.len() > 2 * MAX_TRANSITIONS {
+            self.settle(counters);
+        }
+        Applied { events, stop }
     }
 
-    /// It takes the key in words, so that the inner loop need not store it.
-    #[inline(never)]
-    fn find_or_learn(&mut self, start: u64, rest: u64, context: u64) -> (u32, &Transition) {
-        let key = Key { start, rest, context };
-        let id = self.known.find_unlikely(key).unwrap_or_else(|| self.learn(key));
-        (id, self.known.value(id))
+    /// Makes a trail expect a run's transition.
+    #[cold]
+    fn correct(&mut self, trail: Trail, state: StateId, run: Run, skip: u16) -> Trail {
+        let key = Key::new(self.machine.symbolizer.blocks.view(), state, run, skip);
+        self.known.correct(trail, &key, |other| other.key == key).unwrap_or_else(|| self.learn(key))
     }
 
     #[inline(never)]
-    fn learn(&mut self, key: Key) -> u32 {
+    fn learn(&mut self, key: Key) -> Trail {
         self.counts.misses += 1;
-        let (mut state, first_cost) = (self.states[key.state()], self.costs.len());
-        let found = Transition { path_factor: 1, ..Transition::default() };
-        let included = self.machine.included;
-        let mut builder = TransitionBuilder { found, included, costs: &mut self.costs, first_cost };
+        let (mut state, first_cost) = (self.states.get(key.state), self.costs.len());
+        let mut builder =
+            TransitionBuilder::new(self.machine.included, self.caching, &mut self.costs);
         let stop = self.machine.walk(&mut state, key.run(), key.skip(), &mut builder);
-        let (next, has_cost) = (self.states.id(state), builder.costs.len() > first_cost);
-        let found = Transition { next, has_cost, stops: stop.is_some(), ..builder.found };
-        self.details.push(Details { stop, costs: first_cost as u32..self.costs.len() as u32 });
+        let (found, costs) = (builder.found, first_cost as u32..self.costs.len() as u32);
+        let (next, has_cost) = (self.states.id(state), !costs.is_empty());
+        make_room(&mut self.details);
+        self.details.push(Details { stop, costs });
         self.hits.push(0);
-        // No lookup has such a context. Equal keys would slow the table down.
-        let never_found = Key { start: self.counts.misses, context: u64::MAX, ..key };
-        self.known.add(if self.caching == Caching::On { key } else { never_found }, found)
+        // No lookup has such lengths. Equal keys would slow the table down.
+        let never_found = Key { start: self.counts.misses, lengths: u32::MAX, ..key };
+        let key = if self.caching == Caching::On { key } else { never_found };
+        self.known.add_expected(key, Transition { next, has_cost, stops: stop.is_some(), ..found })
     }
 
     pub fn new_counters(&mut self, state: StackState) -> Counters {
@@ -372,7 +336,7 @@ impl TransitionCache {
             self.settle(counters);
             ids.push(&mut counters.state);
             for id in ids {
-                let StackState { frame, pending } = states[*id];
+                let StackState { frame, pending } = states.get(*id);
                 let frame =
                     frames.as_ref().map_or(frame, |old| self.machine.frames.copy_stack(old, frame));
                 *id = self.states.id(StackState { frame, pending });
@@ -381,6 +345,7 @@ impl TransitionCache {
         if self.machine.symbolizer.len() > MAX_TRANSITIONS {
             self.machine.symbolizer.clear();
         }
+        self.machine.callees.clear();
         self.known.clear();
         self.costs.clear();
         self.details.clear();
@@ -401,74 +366,6 @@ fn add_costs(
         for cost in &costs[details.costs.start as usize..details.costs.end as usize] {
             let instructions = hits * u64::from(cost.instructions);
             add(cost.node, ContextCost { instructions, calls: hits * u64::from(cost.calls) });
-        }
-    }
-}
-
-/// Adds up one transition.
-struct TransitionBuilder<'a> {
-    found: Transition,
-    included: Classes,
-    costs: &'a mut Vec<Cost>,
-    first_cost: usize,
-}
-
-impl TransitionBuilder<'_> {
-    #[inline]
-    fn counts(&mut self) -> &mut [u16; count::ALL] {
-        bytemuck::cast_mut(&mut self.found.counts)
-    }
-
-    #[inline]
-    fn cost_of(&mut self, node: NodeId) -> &mut Cost {
-        let known = self.costs[self.first_cost..].iter().rposition(|cost| cost.node == node);
-        let index = known.map_or(self.costs.len(), |index| self.first_cost + index);
-        if known.is_none() {
-            self.costs.push(Cost { node, instructions: 0, calls: 0 });
-        }
-        &mut self.costs[index]
-    }
-}
-
-impl Observer for TransitionBuilder<'_> {
-    #[inline(always)]
-    fn block(&mut self, _: &StackMachine, frame: &Frame, passed: &ExecutedBlock<'_>) {
-        let ExecutedBlock { block, symbol, taken, meaning } = passed;
-        self.counts()[frame.class as usize] += u16::from(block.instructions);
-        if *meaning == Branch::Conditional {
-            self.decided(frame, symbol.hash_address(block.end()) ^ u64::from(*taken));
-        }
-        if !self.included.contains(frame.class) {
-            return;
-        }
-        self.cost_of(frame.node).instructions += u16::from(block.instructions);
-        let counts = self.counts();
-        match meaning {
-            Branch::Conditional => {
-                counts[count::CONDITIONAL] += 1;
-                counts[count::TAKEN] += u16::from(*taken);
-            }
-            Branch::Call => counts[count::CALLS] += 1,
-            Branch::IndirectCall => {
-                counts[count::CALLS] += 1;
-                counts[count::INDIRECT] += 1;
-            }
-            Branch::IndirectJump => counts[count::INDIRECT] += 1,
-            Branch::Return => counts[count::RETURNS] += 1,
-            _ => {}
-        }
-    }
-
-    fn decided(&mut self, frame: &Frame, hash: u64) {
-        if frame.class == Class::Own {
-            self.found.path_factor = self.found.path_factor.wrapping_mul(PATH_BASE);
-            self.found.path_term = self.found.path_term.wrapping_mul(PATH_BASE).wrapping_add(hash);
-        }
-    }
-
-    fn called(&mut self, frame: &Frame) {
-        if self.included.contains(frame.class) {
-            self.cost_of(frame.node).calls += 1;
         }
     }
 }

@@ -157,8 +157,19 @@ impl Parser {
     }
 
     /// The first packet of `bytes`, and its length.
+    #[inline]
     pub fn parse(&mut self, bytes: &[u8]) -> Parsed {
+        const BLOCK_BEGIN: [u8; 2] = [0x02, 0x63];
         let &header = bytes.first().ok_or(Malformed::Cut)?;
+        // Copying a packet that was just written stalls the CPU, so most are handed straight on.
+        if self.in_block() || bytes.starts_with(&BLOCK_BEGIN) {
+            self.parse_at_block(header, bytes)
+        } else {
+            parse_plain(header, bytes)
+        }
+    }
+
+    fn parse_at_block(&mut self, header: u8, bytes: &[u8]) -> Parsed {
         let parsed = if self.in_block() && header & 7 == 4 {
             let length = 1 + usize::from(self.item_size);
             (Packet::BlockItem { id: header >> 3, value: field(bytes, 1, length)? }, length)
@@ -178,11 +189,17 @@ impl Parser {
 }
 
 /// Bytes `start..end` as a little-endian number.
+#[inline(always)]
 fn field(bytes: &[u8], start: usize, end: usize) -> Result<u64, Malformed> {
+    if let Some(word) = bytes.get(start..).and_then(<[u8]>::first_chunk) {
+        let unused = u64::MAX.unbounded_shl(8 * (end - start) as u32);
+        return Ok(u64::from_le_bytes(*word) & !unused);
+    }
     let bytes = bytes.get(start..end).ok_or(Malformed::Cut)?;
     Ok(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
 
+#[inline(never)]
 fn parse_plain(header: u8, bytes: &[u8]) -> Parsed {
     let with_ip = |make: fn(Ip) -> Packet| {
         let form = header >> 5;

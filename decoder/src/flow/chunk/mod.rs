@@ -7,19 +7,22 @@ pub(super) use state::ChunkDecoder;
 
 use super::event::{Batch, Event};
 use super::psb::PsbHeader;
-use super::run::Run;
-use super::time::{TimeTracker, Timestamp};
-use super::walker::{Target, WalkResult};
+use super::time::TimeTracker;
+use super::walker::Target;
 use crate::capture::stream::Break;
 use crate::model::{Cause, is_kernel};
-use ptslice_perf::packet::{Ip, Malformed, Packet, Parser, find_psb};
+use ptslice_perf::packet::{Malformed, Packet, Parser, find_psb};
 use state::{Fup, State};
 
-/// The first bytes of the packets that the inner loop reads. The TIPs differ in their address bits.
-const TIP_16: u8 = 0x2d;
-const TIP_32: u8 = 0x4d;
-const TIP_48: u8 = 0x6d;
-const MTC: u8 = 0x59;
+const PAD: u8 = 0;
+/// Fewer bytes are read faster packet by packet. With CYC packets, few stretches are longer.
+const MIN_STRETCH: usize = 3;
+
+/// What became of a stretch of so many bytes.
+enum Followed {
+    Wholly(usize),
+    Not(usize),
+}
 
 /// Bytes with no break among them.
 struct Segment<'a> {
@@ -87,28 +90,33 @@ impl ChunkDecoder<'_, '_> {
             self.offset = start;
             self.lose(Cause::Overwritten, None);
         }
+        // Up to here, the packets are those of a stretch that didn't simply fit the code.
+        let mut singly_until = 0;
         while at < bytes.len() {
-            let mut result = Ok(());
-            if self.state == State::On && self.is_plain() {
-                result = self.follow_plain_packets(bytes, &mut at);
-            }
-            self.offset = start + at as u64;
-            if result.is_ok() && at < bytes.len() {
-                match self.errata.parse(&mut self.parser, &bytes[at..]) {
-                    Ok((Packet::Psb, _)) => at += self.pass_psb(&bytes[at..]),
-                    Ok((packet, length)) => {
-                        at += length;
-                        result = self.apply(packet, &all[at..]);
-                    }
-                    Err(Malformed::Cut) if ends_cut => return,
-                    Err(malformed) => {
-                        let is_cut = malformed == Malformed::Cut;
-                        self.lose_packets(if is_cut { Cause::Truncated } else { Cause::BadPacket });
-                        at += 1 + find_psb(&bytes[at + 1..]).unwrap_or(bytes.len());
-                    }
+            if self.state == State::On && at >= singly_until && self.is_plain() {
+                match self.follow_stretch(&bytes[at..]) {
+                    Followed::Wholly(length) => at += length,
+                    Followed::Not(length) => singly_until = at + length,
                 }
             }
-            self.check(result);
+            while bytes.get(at) == Some(&PAD) {
+                at += 1;
+            }
+            self.offset = start + at as u64;
+            match &self.errata.parse(&mut self.parser, &bytes[at..]) {
+                Ok((Packet::Psb, _)) => at += self.pass_psb(&bytes[at..]),
+                Ok((packet, length)) => {
+                    at += length;
+                    let result = self.apply(packet, &all[at..]);
+                    self.check(result);
+                }
+                Err(Malformed::Cut) if ends_cut || at == bytes.len() => return,
+                Err(malformed) => {
+                    let is_cut = *malformed == Malformed::Cut;
+                    self.lose_packets(if is_cut { Cause::Truncated } else { Cause::BadPacket });
+                    at += 1 + find_psb(&bytes[at + 1..]).unwrap_or(bytes.len());
+                }
+            }
         }
     }
 
@@ -118,35 +126,23 @@ impl ChunkDecoder<'_, '_> {
         !expects_something && !self.parser.in_block() && self.page_switches == 0
     }
 
-    /// The inner loop. Nearly all packets are TNT, TIP, PAD or MTC; it stops at any other.
-    #[inline(never)]
-    fn follow_plain_packets(&mut self, bytes: &[u8], at: &mut usize) -> WalkResult {
-        // With nine short packets and a TIP's bytes in hand, none needs a check of its length.
-        while let Some(next) = bytes[*at..].first_chunk::<18>() {
-            let taken = self.walker.add_short_packets(&next[..9]);
-            *at += taken;
-            let Some(&[header, ref payload @ ..]) = next[taken..].first_chunk::<9>() else { break };
-            if taken > 0 {
-                self.walker.use_bits_above(Run::MAX_DECISIONS)?;
-            }
-            if matches!(header, TIP_16 | TIP_32 | TIP_48) {
-                let form = header >> 5;
-                let payload = u64::from_le_bytes(*payload) & Ip::MASKS[usize::from(form)];
-                let target = Ip { form, payload }.expand(self.last_ip).unwrap_or(0);
-                // On a failure the packet is read again, and the flow resumes at its address.
-                self.walker.branch_to(target)?;
-                self.last_ip = target;
-                *at += 1 + 2 * usize::from(form);
-            } else if header == MTC {
-                *at += 2;
-                if let Some(tsc) = self.timer.pass_mtc(payload[0]) {
-                    self.set_time(Timestamp::Measured(tsc))?;
-                }
-            } else if taken == 0 {
-                break;
-            }
+    /// Nearly all packets are TNT, TIP, PAD or MTC. This takes those that `bytes` start with.
+    fn follow_stretch(&mut self, bytes: &[u8]) -> Followed {
+        let Some(leftover) = self.walker.leftover(self.last_ip) else { return Followed::Not(0) };
+        let (mut timer, clock, expires) = (self.timer, self.input.config.clock, self.view_expires);
+        let length = self.stretch.scan(bytes, leftover, |mtc| {
+            let mut later = timer;
+            let time = clock?.perf_time(later.pass_mtc(mtc)?);
+            (time < expires).then(|| {
+                timer = later;
+                time
+            })
+        });
+        if length < MIN_STRETCH || !self.walker.follow(&self.stretch) {
+            return Followed::Not(length + 1);
         }
-        Ok(())
+        (self.timer, self.last_ip) = (timer, self.stretch.last_ip());
+        Followed::Wholly(length)
     }
 
     /// Ends one period and starts the next from nothing. Returns the header's length.

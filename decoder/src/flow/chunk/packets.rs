@@ -3,22 +3,22 @@
 use super::state::{ChunkDecoder, Fup, State};
 use crate::code::elf::READ_SIZE;
 use crate::flow::event::Event;
-use crate::flow::psb::{PsbHeader, mode_of, next_flow_packet};
+use crate::flow::psb::{NextFlow, PsbHeader, mode_of};
 use crate::flow::walker::{OnMiss, Target, WalkResult};
 use crate::model::{Cause, View};
 use ptslice_perf::packet::{Ip, Packet};
 
 impl ChunkDecoder<'_, '_> {
-    pub(super) fn apply(&mut self, packet: Packet, rest: &[u8]) -> WalkResult {
-        if let Some(tick) = self.timer.update(packet) {
+    pub(super) fn apply(&mut self, packet: &Packet, rest: &[u8]) -> WalkResult {
+        if let Some(tick) = self.timer.update(*packet) {
             return self.set_time(tick);
         }
         let address = packet.ip().and_then(|ip| self.expand(ip));
         if matches!(self.state, State::InGuest | State::LeavingGuest) {
-            self.apply_in_guest(packet, address);
+            self.apply_in_guest(*packet, address);
             return Ok(());
         }
-        match packet {
+        match *packet {
             Packet::Tnt { marked, .. } => return self.pass_bits(marked),
             Packet::Tip(_) => self.pass_tip(address),
             Packet::Fup(_) => self.pass_fup(address, rest),
@@ -26,7 +26,7 @@ impl ChunkDecoder<'_, '_> {
             Packet::Disable(_) => self.disable(address),
             Packet::Overflow => self.lose_packets(Cause::Overflow),
             Packet::ModeExec { .. } => {
-                self.next_mode = mode_of(packet);
+                self.next_mode = mode_of(*packet);
                 if self.fup == Fup::Interrupt {
                     self.fup = Fup::Status;
                 }
@@ -121,7 +121,7 @@ impl ChunkDecoder<'_, '_> {
     fn pass_fup(&mut self, address: Option<u64>, rest: &[u8]) {
         let meaning = std::mem::replace(&mut self.fup, Fup::Interrupt);
         let Some(address) = address else { return };
-        let next = next_flow_packet(rest, self.errata);
+        let next = NextFlow::of(rest, self.errata);
         if self.state == State::On {
             let may_be_astray = meaning == Fup::Abort && self.errata.bdm64;
             let on_miss = if may_be_astray { OnMiss::Discard } else { self.on_miss() };
@@ -131,7 +131,7 @@ impl ChunkDecoder<'_, '_> {
             }
         } else if self.state == State::Lost && self.is_after_overflow() {
             // Errata BDM70 and APL12: tracing is off, whatever the FUP suggests.
-            let is_off = matches!(next, Some(Packet::Enable(_)))
+            let is_off = next == NextFlow::Enable
                 || self.errata.apl12
                     && PsbHeader::at_next_psb(rest, self.errata)
                         .is_some_and(|h| h.address.is_none());
@@ -147,7 +147,7 @@ impl ChunkDecoder<'_, '_> {
         match meaning {
             Fup::Status | Fup::Ptwrite => {
                 self.end_compound_event();
-                if !matches!(next, Some(Packet::Enable(_))) {
+                if next != NextFlow::Enable {
                     self.resume_if_lost(Some(address));
                 }
                 if meaning == Fup::Ptwrite && self.state == State::On {
@@ -156,8 +156,7 @@ impl ChunkDecoder<'_, '_> {
             }
             _ if self.state != State::On => {}
             // Erratum SKD022: a VM entry that turns tracing off looks like an interrupt before it.
-            Fup::Interrupt if matches!(next, Some(Packet::Disable(_))) && self.is_at_vm_entry() => {
-            }
+            Fup::Interrupt if next == NextFlow::Disable && self.is_at_vm_entry() => {}
             Fup::Interrupt => self.state = State::Interrupted,
             Fup::Abort => self.state = State::Aborted,
         }

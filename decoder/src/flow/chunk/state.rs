@@ -3,6 +3,7 @@
 use crate::flow::errata::Errata;
 use crate::flow::event::{Batch, Event};
 use crate::flow::input::{Input, TimedView};
+use crate::flow::stretch::Stretch;
 use crate::flow::time::{TimeTracker, Timestamp};
 use crate::flow::tnt_path::TntPathCache;
 use crate::flow::walker::{FlowWalker, OnMiss, Target, WalkResult};
@@ -47,6 +48,7 @@ pub struct ChunkDecoder<'a, 'c> {
     pub(super) input: &'a Input<'c>,
     pub(super) stream: usize,
     pub(super) walker: FlowWalker<'a>,
+    pub(super) stretch: Stretch,
     pub(super) errata: Errata,
     pub(super) parser: Parser,
     pub(super) timer: TimeTracker,
@@ -79,6 +81,7 @@ impl<'a, 'c> ChunkDecoder<'a, 'c> {
             input,
             stream,
             walker: FlowWalker::new(paths, batch),
+            stretch: Stretch::new(),
             errata: Errata::of(input.config.cpu),
             parser: Parser::default(),
             timer: TimeTracker::new(input.config, input.capture.streams[stream].reference_tsc),

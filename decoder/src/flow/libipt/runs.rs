@@ -82,6 +82,7 @@ impl<'a> RunBuilder<'a> {
         let (blocks, mut run) = (&mut self.paths.blocks, Run::empty(rest[0]));
         let mut room = Run::MAX_DECISIONS;
         while room > 0
+            && run.instructions < Run::LONG
             && let Some(block) = rest.first().and_then(|&at| blocks.at(at))
         {
             let same = blocks.addresses(&block).zip(rest).take_while(|(a, b)| a == *b).count();

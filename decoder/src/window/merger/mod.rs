@@ -142,7 +142,9 @@ impl Merger<'_, '_> {
             let applied =
                 self.transitions.apply_runs(counters, &cursor.batch.events[cursor.position..]);
             cursor.position += applied.events;
-            if let Some((run, stop)) = applied.stopped
+            if applied.stop
+                && let Some(stop) = self.transitions.last_stop()
+                && let Some(run) = cursor.batch.events[cursor.position - 1].run()
                 && self.react(cursor, run, &stop, batches)
             {
                 self.follow(cursor, run, Start::At(stop.done), batches);

@@ -1,6 +1,7 @@
 //! What the merger keeps while it reads the streams.
 
 use crate::flow::input::Input;
+use crate::memo::Memo;
 use crate::model::{Cut, Options, Problem, Report, Visitor};
 use crate::window::context_tree::ContextTree;
 use crate::window::machine::StackMachine;
@@ -61,6 +62,7 @@ impl<'a, 'b> Merger<'a, 'b> {
         let machine = StackMachine {
             symbolizer,
             frames: Frames::default(),
+            callees: Memo::default(),
             tree: ContextTree::default(),
             included: options.included,
             cut_function,

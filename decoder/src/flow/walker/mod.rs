@@ -1,5 +1,7 @@
 //! Follows the code as far as the packets so far prove, and writes down the runs.
 
+mod inner_loop;
+
 use super::block::CodeBlock;
 use super::event::{Batch, Event};
 use super::loop_detector::LoopDetector;
@@ -8,26 +10,6 @@ use super::run::Run;
 use super::tnt_path::{Limit, PathEnd, TntPath, TntPathCache};
 use crate::model::{Branch, Cause};
 use std::ops::Range;
-
-#[derive(Clone, Copy)]
-struct ShortTnt {
-    count: u8,
-    bits: u8,
-}
-
-/// Each byte as a short TNT packet; a PAD has no bits. Any other byte claims 64 bits, for which
-/// there is never room, so one test stops the loop both at other packets and when it is full.
-const SHORT_PACKETS: [ShortTnt; 256] = {
-    let mut packets = [ShortTnt { count: u64::BITS as u8, bits: 0 }; 256];
-    packets[0].count = 0;
-    let mut byte = 4usize;
-    while byte < 256 {
-        let count = byte.ilog2() as u8 - 1;
-        packets[byte] = ShortTnt { count, bits: (byte >> 1) as u8 ^ 1 << count };
-        byte += 2;
-    }
-    packets
-};
 
 /// Why the flow was lost. [`FlowWalker::address`] says where.
 pub(super) type WalkResult = Result<(), Cause>;
@@ -120,25 +102,7 @@ impl<'a> FlowWalker<'a> {
         self.use_bits_above(Run::MAX_DECISIONS)
     }
 
-    /// Takes the short TNT packets and PADs that `bytes` start with, while there is room, and returns how
-    /// many. [`Self::use_bits_above`] makes room again.
-    #[inline(always)]
-    pub fn add_short_packets(&mut self, bytes: &[u8]) -> usize {
-        let (mut waiting, mut count, mut taken) = (self.waiting, self.count, 0);
-        for &byte in bytes {
-            let ShortTnt { count: more, bits } = SHORT_PACKETS[usize::from(byte)];
-            if count + u32::from(more) >= u64::BITS {
-                break;
-            }
-            waiting = waiting << more | u64::from(bits);
-            (count, taken) = (count + u32::from(more), taken + 1);
-        }
-        (self.waiting, self.count) = (waiting, count);
-        taken
-    }
-
     /// Goes as far as the bits do, unless a deferred TIP holds them up.
-    #[inline(always)]
     pub fn use_bits_above(&mut self, keep: u32) -> WalkResult {
         while self.count > keep {
             let path = self.take_path(Limit::LastBit)?;
@@ -155,7 +119,6 @@ impl<'a> FlowWalker<'a> {
     }
 
     /// Goes through the next branch that needs a TIP. Bits may be left, if the TIP was deferred.
-    #[inline(always)]
     pub fn branch_to(&mut self, target: u64) -> WalkResult {
         loop {
             match self.take_path(Limit::NextTip)?.end {
@@ -168,39 +131,37 @@ impl<'a> FlowWalker<'a> {
         Ok(())
     }
 
-    #[inline(always)]
     fn take_path(&mut self, mut limit: Limit) -> Result<TntPath, Cause> {
         let count = self.count;
         let beyond = count.saturating_sub(Run::MAX_DECISIONS);
-        let mut path = self.paths.find(self.address, self.waiting >> beyond, limit);
-        if beyond > 0 && limit == Limit::NextTip && u32::from(path.used) == Run::MAX_DECISIONS {
+        let mut path = *self.paths.find(self.address, self.waiting >> beyond, limit);
+        if beyond > 0 && limit == Limit::NextTip && path.used() == Run::MAX_DECISIONS {
             // That path saw only the first bits, and went on as if no more were waiting.
             limit = Limit::LastBit;
-            path = self.paths.find(self.address, self.waiting >> beyond, limit);
+            path = *self.paths.find(self.address, self.waiting >> beyond, limit);
         }
-        let (decisions, instructions) = (path.decisions, path.instructions);
         let start = self.address;
-        self.write(Run { start, decisions, instructions });
-        self.count = count - u32::from(path.used);
+        self.write(path.run(start));
+        self.count = count - path.used();
         let left = 1 << self.count;
         self.waiting = self.waiting & (left - 1) | left;
         self.address = path.next;
         if let Some(LateTime { time, bits_before }) = &mut self.late_time {
-            *bits_before = bits_before.saturating_sub(path.used.into());
+            *bits_before = bits_before.saturating_sub(path.used());
             if *bits_before == 0 {
                 self.batch.events.push(Event::Time(*time));
                 self.late_time = None;
             }
         }
-        self.paths.push_calls(&path, &mut self.returns);
+        self.returns.push(self.paths.calls_of(&path));
         match path.end {
             PathEnd::UncompressedReturn => _ = self.returns.pop(),
             PathEnd::CompressedReturn => {
                 self.address = self.returns.pop().ok_or(Cause::Mismatch)?
             }
             PathEnd::Failed(cause) => return Err(cause),
-            PathEnd::Continue if path.used == 0 => {
-                self.check_for_endless_loop(start, instructions)?
+            PathEnd::Continue if path.used() == 0 => {
+                self.check_for_endless_loop(start, path.instructions())?
             }
             _ => {}
         }
@@ -234,7 +195,7 @@ impl<'a> FlowWalker<'a> {
                     is_endless = true;
                     break Err(Cause::Mismatch);
                 }
-                None if run.instructions >= 2048 => {
+                None if run.instructions >= Run::LONG => {
                     self.write(std::mem::replace(&mut run, Run::empty(self.address)));
                 }
                 None => {}
@@ -260,7 +221,7 @@ impl<'a> FlowWalker<'a> {
         let falls_through = matches!(block.branch, Branch::None | Branch::PageSwitch);
         self.address = if is_direct { block.target } else { block.end() };
         if block.pushes() {
-            self.returns.push(&[block.end()], 1);
+            self.returns.push(&[block.end()]);
         }
         let Target::Disable { to, traced, page_switches } = target else {
             return if is_direct || falls_through { None } else { Some(Err(Cause::Mismatch)) };

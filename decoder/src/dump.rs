@@ -2,6 +2,7 @@
 
 use crate::capture::pt_config::PtConfig;
 
+use crate::capture::schedule::running_at;
 use crate::capture::stream::Stream;
 use crate::error::Error;
 use crate::flow::block::BlockCache;
@@ -145,7 +146,7 @@ pub fn waypoints(trace: &Trace, out: &mut dyn Write) -> Written {
     let config = trace.config()?;
     let mut streams = trace.capture.streams.iter().enumerate();
     Ok(streams.try_for_each(|(index, stream)| {
-        let records = trace.capture.records_of(index);
+        let records = trace.capture.all_records_of(index);
         let mut latest = None;
         for_each_packet(stream, config, |_, found| {
             // A TSC may lie a few ticks behind what the last MTC implied.
@@ -154,7 +155,7 @@ pub fn waypoints(trace: &Trace, out: &mut dyn Write) -> Written {
                 return Ok(());
             };
             let time = latest.and_then(|tsc| config.perf_time(tsc));
-            let running = time.and_then(|time| records.running_after(records.count_until(time)));
+            let running = time.and_then(|time| running_at(records, time).0);
             let known = |value: Option<u32>| value.map_or("-".into(), |value| value.to_string());
             let (cpu, tid) = (
                 known(stream.cpu),

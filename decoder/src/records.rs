@@ -89,10 +89,5 @@ pub fn tsc_conversion(trace: &Trace) -> Option<TimeConv> {
 
 /// The times of the first and the last record.
 pub fn span(trace: &Trace) -> Option<(u64, u64)> {
-    let sideband = &trace.capture.sideband;
-    let is_known = |time: &u64| *time != 0;
-    let mut samples = sideband.samples.iter().map(|sample| sample.stamp.time).filter(is_known);
-    let mut switches = sideband.switches.iter().map(|switch| switch.stamp.time).filter(is_known);
-    let ends = [samples.next(), samples.next_back(), switches.next(), switches.next_back()];
-    ends.into_iter().flatten().min().zip(ends.into_iter().flatten().max())
+    trace.capture.sideband.span
 }

@@ -3,6 +3,7 @@
 use crate::capture::Capture;
 use crate::capture::files::{Files, Search};
 use crate::capture::pt_config::{CpuModel, PtConfig};
+use crate::capture::timed::Sample;
 use crate::code::Code;
 use crate::code::elf::{Image, READ_SIZE};
 use crate::code::kernel::Kernel;
@@ -16,26 +17,23 @@ use crate::flow::workers::with_batches;
 use crate::model::{
     Argument, Cause, Crash, Cut, Gap, Location, Options, Report, View, Visitor, Window,
 };
-use crate::window::calls::{self, Calls};
-use crate::window::merger::Merger;
-use crate::window::pending::PendingCalls;
+use crate::window::calls::triggers::{Triggers, arguments};
+use crate::window::calls::{Feed, PendingCalls, Survey};
+use crate::window::merger::{Merged, Merger};
 use crate::window::symbolizer::{Symbolizer, best_name};
-use crate::window::triggers::{Triggers, arguments};
 use ptslice_perf::bytes::Bytes;
 use ptslice_perf::layout::aux_action;
 use ptslice_perf::notes::Role;
-use std::cell::LazyCell;
+use std::cell::RefCell;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A recording by ptslice or by perf, or a bare stream of packets, with the code that it ran.
 pub struct Trace {
     pub(crate) capture: Capture,
     pub(crate) code: Arc<Code>,
-    /// Kept for a second decoding, which may be of a few windows only.
-    calls: OnceLock<Calls>,
-    /// Kept for the same reason: a few windows run much of the code that all of them do.
+    /// Kept for a second decoding. That may be of a few windows only, which run much of the same code.
     warm_caches: Mutex<Option<Caches>>,
     pub(crate) files: Files,
 }
@@ -141,13 +139,7 @@ impl Trace {
     }
 
     pub(crate) fn new(capture: Capture, code: Code, files: Files) -> Self {
-        Self {
-            capture,
-            code: Arc::new(code),
-            files,
-            calls: OnceLock::new(),
-            warm_caches: Mutex::new(None),
-        }
+        Self { capture, code: Arc::new(code), files, warm_caches: Mutex::new(None) }
     }
 
     pub(crate) fn code_mut(&mut self) -> &mut Code {
@@ -191,26 +183,20 @@ impl Trace {
         let input = self.input()?;
         let triggers = Triggers::new(&self.capture, &options.cut)?;
         let cut = settle_cut(&options.cut, &triggers, input.config)?;
-        let (capture, other_calls) = (&self.capture, OnceLock::new());
-        let calls = LazyCell::new(|| {
-            let pair = || calls::pair(capture, &self.code, &triggers);
-            match cut {
-                Cut::Triggers => self.calls.get_or_init(pair),
-                Cut::Events(..) => other_calls.get_or_init(pair),
-                _ => other_calls.get_or_init(Calls::default),
-            }
-        });
+        let (capture, code) = (&self.capture, &*self.code);
+        let has_calls = cut.uses_samples() && triggers.start_samples() > 0;
         // Without samples, ids are known only by decoding all that comes before.
-        let only = match &options.only {
-            Some(ids) if !calls.all.is_empty() => Some(&ids[..]),
-            _ => None,
-        };
-        let pending = || PendingCalls::new(capture, &triggers, &calls, only);
-        let mut jobs = Jobs::new(&input, options.engine);
-        // Entry code runs, and may sleep, outside the times of a call's samples.
-        if only.is_some() && !capture.setup.covers_entry {
-            jobs.narrow_to(&pending().times());
-        }
+        let only = options.only.as_deref().filter(|_| has_calls);
+        let (mut jobs, mut call_count) = (Jobs::new(&input, options.engine), None);
+        let feed = RefCell::new(match only {
+            Some(ids) => {
+                let survey = Survey::new(capture, code, &triggers, ids);
+                call_count = Some(survey.total);
+                narrow(survey, &mut jobs)
+            }
+            None if has_calls => Feed::with_all_calls(capture, code, &triggers),
+            None => Feed::with_calls(capture, Vec::new()),
+        });
         let (Caches { paths, symbolizer }, threads) = match self.warm_caches().take() {
             // Other threads would have to fill caches of their own.
             Some(caches) if only.is_some() && options.caches => (caches, 1),
@@ -220,15 +206,18 @@ impl Trace {
             }
         };
         let finished = with_batches(&jobs, threads, paths, |batches| {
-            // The calls are paired here, if not before, while other threads already decode.
-            Merger::new(&input, pending(), symbolizer, cut, options, visitor).run(batches)
+            let pending = PendingCalls::new(&feed);
+            Merger::new(&input, &triggers, pending, symbolizer, cut, options, visitor).run(batches)
         });
-        let (mut report, symbolizer) = finished.result;
+        let Merged { mut report, symbolizer, is_stopped } = finished.result;
+        if is_stopped && has_calls && call_count.is_none() {
+            call_count = Some(Survey::new(capture, code, &triggers, &[]).total);
+        }
         if options.caches {
             *self.warm_caches() = finished.fullest_cache.map(|paths| Caches { paths, symbolizer });
         }
         report.legs = finished.counts;
-        report.totals.windows = report.totals.windows.max(calls.all.len() as u64);
+        report.totals.windows = report.totals.windows.max(call_count.unwrap_or(0));
         if let Some(offset) = self.capture.data.cut_at
             && !report.gaps.iter().any(|gap| gap.cause == Cause::Truncated)
         {
@@ -324,8 +313,7 @@ impl Trace {
 
     /// A window's arguments, if its entry has a sample whose format is known.
     pub fn arguments(&self, window: &Window) -> Option<Vec<Argument>> {
-        let samples = &self.capture.sideband.samples;
-        let sample = samples.at(window.entry.filter(|&entry| entry < samples.len())?);
+        let sample = Sample::at(&self.capture.data, window.entry?)?;
         arguments(
             &self.capture.data.events[usize::from(sample.event)],
             sample.raw(&self.capture.data),
@@ -375,6 +363,21 @@ const NO_KCORE: &str = "the recording has no kcore_dir, and the kernel's text on
     that ran; record with `ptslice record` or `perf record --kcore`, or name its kcore_dir with --kcore";
 const FROM_DISK: &str = "the kernel's text on disk differs from the text that ran (alternatives, static \
     keys, thunks), so expect gaps and wrong counts; record with `ptslice record` or `perf record --kcore`";
+
+/// Leaves out the packets and the records that the surveyed calls don't need.
+fn narrow<'a>(survey: Survey, jobs: &mut Jobs<'a>) -> Feed<'a> {
+    let (capture, Survey { calls, times, .. }) = (jobs.input.capture, survey);
+    let mut needed: Vec<_> = calls.iter().map(|call| call.start()..=call.deadline).collect();
+    let mut feed = Feed::with_calls(capture, calls);
+    // Entry code runs, and may sleep, outside the times of a call's samples.
+    if !capture.setup.covers_entry {
+        needed.extend(jobs.narrow_to(&times));
+        if capture.can_skip_epochs() {
+            feed.narrow_to(needed);
+        }
+    }
+    feed
+}
 
 /// Decides whether the samples or the trace's own structure mark the windows.
 fn settle_cut<'a>(

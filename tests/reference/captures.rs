@@ -1,8 +1,10 @@
 //! The decoder on recordings by stock perf, against the emulator's log of what it executed.
 
 use crate::support::{self, ExecutionLog, ptslice, stdout_of};
+use ptslice_decoder::{Options, Report, Search, Trace, Window};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::PathBuf;
@@ -60,6 +62,14 @@ impl Capture {
 
     fn decode(&self, flags: &[&str]) -> Value {
         serde_json::from_str(&stdout_of(self.command(&["decode", "--json"]).args(flags))).unwrap()
+    }
+
+    fn windows(&self) -> (Trace, Vec<Window>) {
+        let (mut search, mut windows) = (Search::default(), Vec::new());
+        search.symfs = Some(self.0.join("symfs")).filter(|symfs| symfs.exists());
+        let trace = Trace::open(&self.0.join("perf.data"), &search).unwrap();
+        trace.decode(&Options::default(), &mut windows).unwrap();
+        (trace, windows)
     }
 
     fn expected(&self) -> Value {
@@ -386,19 +396,47 @@ fn branches_and_functions_equal_those_counted_in_the_log() {
 #[test]
 #[ignore = "needs ../shared"]
 fn a_few_windows_decode_alone_as_they_do_among_all() {
-    use ptslice_decoder::{Options, Search, Trace, Window};
-    for name in ["migrate-load", "swap-leak", "system-wide-no-mtc", "overflow", "bench-varied"] {
-        let trace =
-            Trace::open(&Capture::named(name).0.join("perf.data"), &Search::default()).unwrap();
-        let (mut options, mut all) = (Options::default(), Vec::<Window>::new());
-        trace.decode(&options, &mut all).unwrap();
-        for window in all.iter().step_by(all.len().div_ceil(40)) {
-            let mut alone = Vec::<Window>::new();
-            options.only = Some(vec![window.id]);
-            trace.decode(&options, &mut alone).unwrap();
-            assert_eq!(alone, std::slice::from_ref(window), "{name}");
+    for name in BASIC.iter().chain(&OTHER_EXACT).chain(&PARTIAL).chain(&BENCH) {
+        let (trace, mut all) = Capture::named(name).windows();
+        let total = all.len() as u64;
+        // Those that take longest have slept, and often moved to another CPU.
+        all.sort_by_key(|window| Reverse(window.duration_ns().unwrap_or(u64::MAX)));
+        let spread = all.iter().step_by(all.len().div_ceil(40).max(1));
+        let chosen: BTreeMap<_, _> =
+            all.iter().take(10).chain(spread).map(|one| (one.id, one)).collect();
+        for (&id, &window) in &chosen {
+            let (alone, report) = decode_only(&trace, vec![id]);
+            assert_eq!(
+                (&alone[..], report.totals.windows),
+                (std::slice::from_ref(window), total),
+                "{name}"
+            );
         }
+        let (together, _) = decode_only(&trace, chosen.keys().copied().collect());
+        assert!(
+            together.len() == chosen.len() && together.iter().all(|one| chosen[&one.id] == one),
+            "{name}"
+        );
     }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn a_call_that_sleeps_through_most_of_a_trace_is_decoded_without_that() {
+    let (trace, all) = Capture::named("bench-varied").windows();
+    let sleeper = all.iter().max_by_key(|window| window.duration_ns()).unwrap();
+    let is_meanwhile = |other: &&Window| other.id > sleeper.id && other.start_ns < sleeper.end_ns;
+    let meanwhile: u64 =
+        all.iter().filter(is_meanwhile).map(|other| other.instructions.total).sum();
+    let decoded = decode_only(&trace, vec![sleeper.id]).1.totals.instructions;
+    assert!(decoded < meanwhile / 10, "{decoded} of {meanwhile}");
+}
+
+fn decode_only(trace: &Trace, ids: Vec<u64>) -> (Vec<Window>, Report) {
+    let (mut options, mut windows) = (Options::default(), Vec::new());
+    options.only = Some(ids);
+    let report = trace.decode(&options, &mut windows).unwrap();
+    (windows, report)
 }
 
 #[test]

@@ -31,6 +31,22 @@ impl Decoded {
     /// Gives each selected window to `each` as it ends, and keeps none.
     pub fn streaming(
         selection: &Selection<'_>,
+        each: impl FnMut(Window) -> Result<()>,
+    ) -> Result<Self> {
+        Self::scan(selection, CallSummary::add_to_spreads, each)
+    }
+
+    /// The same without the lists behind each [`Spread`], so that memory doesn't grow with the windows.
+    pub fn without_spreads(
+        selection: &Selection<'_>,
+        each: impl FnMut(Window) -> Result<()>,
+    ) -> Result<Self> {
+        Self::scan(selection, |_, _| {}, each)
+    }
+
+    fn scan(
+        selection: &Selection<'_>,
+        add_to_spreads: fn(&mut CallSummary, &Window),
         mut each: impl FnMut(Window) -> Result<()>,
     ) -> Result<Self> {
         let (mut summary, mut result) = (Summary::default(), Ok(()));
@@ -41,7 +57,8 @@ impl Decoded {
             let call = summary.add(&window);
             let mut verdict = Verdict::Skip;
             if selection.counts(&window) {
-                call.add_to_statistics(&window);
+                call.add_to_sums(&window);
+                add_to_spreads(call, &window);
                 verdict = Verdict::Count;
             }
             result = each(window);
@@ -148,13 +165,15 @@ pub struct ProblemSummary {
 }
 
 impl CallSummary {
-    fn add_to_statistics(&mut self, window: &Window) {
-        let Some((own, branches)) = window.instructions.of(Class::Own).zip(window.branches) else {
-            return;
-        };
+    fn add_to_spreads(&mut self, window: &Window) {
+        let Some(own) = window.instructions.of(Class::Own) else { return };
         self.own.push(own);
         self.durations.extend(window.duration_ns());
         self.own_times.extend(window.own_ns);
+    }
+
+    fn add_to_sums(&mut self, window: &Window) {
+        let Some(branches) = window.branches else { return };
         for (sum, &class) in self.classes.iter_mut().zip(Class::ALL) {
             *sum += window.instructions.of(class).unwrap_or(0);
         }

@@ -55,7 +55,7 @@ impl Bytes {
     /// Calls [`Self::release_pages`] now and then, in a loop over a file's records.
     #[inline]
     pub fn release_pages_at(&self, record: usize) {
-        if record.is_multiple_of(1 << 15) {
+        if record.is_multiple_of(1 << 17) {
             self.release_pages();
         }
     }
@@ -91,6 +91,7 @@ impl Deref for Bytes {
     }
 }
 
+#[inline]
 pub fn range_within(size: usize, offset: u64, length: u64) -> Option<Range<usize>> {
     let end = offset.checked_add(length).filter(|&end| end <= size as u64)?;
     Some(offset as usize..end as usize)
@@ -106,6 +107,7 @@ impl<'a> Reader<'a> {
         self.0.split_off(..usize::try_from(length).ok()?)
     }
 
+    #[inline]
     pub fn read<T: Pod>(&mut self) -> Option<T> {
         self.take(size_of::<T>() as u64).map(bytemuck::pod_read_unaligned)
     }

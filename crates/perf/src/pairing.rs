@@ -19,8 +19,10 @@ impl ThreadKey {
 }
 
 /// The call that each thread is in. `Call` is whatever the user keeps from an entry to its exit.
+#[derive(Clone)]
 pub struct OpenCalls<Call>(FxHashMap<ThreadKey, Open<Call>>);
 
+#[derive(Clone)]
 struct Open<Call> {
     call: Call,
     /// The entries inside it whose exits are still to come.

@@ -6,6 +6,7 @@ use crate::features::Features;
 use crate::layout::{self, Attr, FileHeader, Section, record};
 use crate::notes::Setup;
 use crate::record::{EventInfo, Record, Records};
+use crate::sample::Layout;
 use crate::tracepoint::Format;
 use rustc_hash::FxHashMap;
 use std::io::Write;
@@ -26,6 +27,8 @@ pub struct PerfData {
     records: Range<usize>,
     inflated: Bytes,
     pub events: Vec<EventInfo>,
+    /// By event.
+    pub(crate) layouts: Vec<Layout>,
     pub event_of_id: FxHashMap<u64, u16>,
     pub features: Features,
     /// Where the file stops making sense, if it does before its end.
@@ -33,16 +36,17 @@ pub struct PerfData {
 }
 
 impl PerfData {
+    /// Reads the headers. Only [`Self::read_records`] finds the compressed records, and any damage among the others.
     pub fn parse(file: Bytes) -> Result<Self, Error> {
         check_magic(&file)?;
         let header: FileHeader = Reader(&file).read_padded();
         let mut data = Self { file: file.clone(), ..Self::default() };
         if header.size == layout::PIPE_HEADER_SIZE {
             data.records = header.size as usize..file.len();
+            data.read_inline_headers()?;
         } else {
             data.read_sections(&header)?;
         }
-        data.read_inline_headers()?;
         if data.events.is_empty() {
             return Err(Error::Damaged("the recording ends before it lists its events".into()));
         }
@@ -66,10 +70,44 @@ impl PerfData {
         fill(&mut self.features.kernel_release, &setup.kernel_release);
     }
 
+    /// Gives `each` the records as [`Self::records`] then has them.
+    pub fn read_records(&mut self, mut each: impl FnMut(&Self, &Record<'_>)) -> Result<(), Error> {
+        let file = self.file.clone();
+        let mut records = Records::new(&file[self.records.clone()], self.records.start as u64);
+        let mut compressed = Vec::new();
+        for (index, found) in records.by_ref().enumerate() {
+            file.release_pages_at(index + 1);
+            let mut body = Reader(found.body);
+            match found.kind {
+                record::COMPRESSED => compressed.push((found.offset, found.body)),
+                record::COMPRESSED2 => {
+                    let length = body.read_padded();
+                    compressed.push((found.offset, body.take(length).unwrap_or_default()));
+                }
+                _ => each(self, &found),
+            }
+        }
+        self.cut_at = records.cut_at.or(self.cut_at);
+        self.inflate(&compressed)?;
+        Records::new(&self.inflated, file.len() as u64).for_each(|found| each(self, &found));
+        Ok(())
+    }
+
     /// Every record in the order of the file, then those that were compressed.
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
-        let plain = Records::new(&self.file[self.records.clone()], self.records.start as u64);
-        plain.chain(Records::new(&self.inflated, self.file.len() as u64))
+        self.records_in(self.records.start as u64..u64::MAX)
+    }
+
+    /// Those that start at these offsets. One must start at the first.
+    #[inline]
+    pub fn records_in(&self, offsets: Range<u64>) -> impl Iterator<Item = Record<'_>> {
+        let file_size = self.file.len() as u64;
+        let plain = self.file.get(offsets.start as usize..self.records.end).unwrap_or_default();
+        let first_inflated = offsets.start.max(file_size);
+        let inflated =
+            self.inflated.get((first_inflated - file_size) as usize..).unwrap_or_default();
+        let all = Records::new(plain, offsets.start).chain(Records::new(inflated, first_inflated));
+        all.take_while(move |found| found.offset < offsets.end)
     }
 
     /// The bytes at an offset as [`Record`] counts them.
@@ -120,13 +158,12 @@ impl PerfData {
         Ok(())
     }
 
-    /// Reads the records that stand in for a pipe's header, and inflates the compressed ones.
+    /// Reads the records that stand in for a pipe's header.
     fn read_inline_headers(&mut self) -> Result<(), Error> {
         let file = self.file.clone();
-        let mut records = Records::new(&file[self.records.clone()], self.records.start as u64);
-        let mut compressed = Vec::new();
-        for (index, found) in records.by_ref().enumerate() {
-            file.release_pages_at(index);
+        let records = Records::new(&file[self.records.clone()], self.records.start as u64);
+        for (index, found) in records.enumerate() {
+            file.release_pages_at(index + 1);
             let mut body = Reader(found.body);
             match found.kind {
                 record::HEADER_ATTR => {
@@ -142,16 +179,10 @@ impl PerfData {
                     self.features.read(feature, body.0);
                 }
                 record::HEADER_BUILD_ID => self.features.read_build_id(found),
-                record::COMPRESSED => compressed.push((found.offset, found.body)),
-                record::COMPRESSED2 => {
-                    let length = body.read_padded();
-                    compressed.push((found.offset, body.take(length).unwrap_or_default()));
-                }
                 _ => {}
             }
         }
-        self.cut_at = records.cut_at.or(self.cut_at);
-        self.inflate(&compressed)
+        Ok(())
     }
 
     /// The parts are one zstd stream, and a record may span several of them.
@@ -190,7 +221,9 @@ impl PerfData {
         let index = self.events.len() as u16;
         let ids = ids.chunks_exact(8).map(|id| (bytemuck::pod_read_unaligned::<u64>(id), index));
         self.event_of_id.extend(ids);
-        self.events.push(EventInfo { attr: Reader(attr).read_padded(), ..EventInfo::default() });
+        let attr: Attr = Reader(attr).read_padded();
+        self.layouts.push(Layout::of(attr.sample_type));
+        self.events.push(EventInfo { attr, ..EventInfo::default() });
         Ok(())
     }
 }

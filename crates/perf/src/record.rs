@@ -15,6 +15,12 @@ pub struct EventInfo {
     pub function: Option<String>,
 }
 
+impl EventInfo {
+    pub fn is_syscall_entry(&self) -> bool {
+        self.name.strip_prefix("raw_").unwrap_or(&self.name).starts_with("syscalls:sys_enter")
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
     /// Inflated records count as if they followed the file.
@@ -27,10 +33,12 @@ pub struct Record<'a> {
 }
 
 impl Record<'_> {
+    #[inline]
     pub fn body_offset(&self) -> u64 {
         self.offset + size_of::<RecordHeader>() as u64
     }
 
+    #[inline]
     pub fn payload_offset(&self) -> u64 {
         self.body_offset() + self.body.len() as u64
     }
@@ -48,7 +56,7 @@ impl<'a> Records<'a> {
         Self { rest: Reader(bytes), offset, cut_at: None }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&mut self) -> Option<Record<'a>> {
         let header: RecordHeader = self.rest.read()?;
         let length = u64::from(header.size).checked_sub(size_of::<RecordHeader>() as u64)?;
@@ -72,7 +80,7 @@ impl<'a> Records<'a> {
 impl<'a> Iterator for Records<'a> {
     type Item = Record<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Record<'a>> {
         if self.rest.0.is_empty() {
             return None;

@@ -1,7 +1,8 @@
 //! A thread that calls exec while it is not its process's first takes over the first one's id, in
 //! the kernel's `de_thread`. This finds those threads, so that the call's entry and exit still pair.
 
-use super::sideband::{Sideband, Switch, UserChange};
+use super::sideband::{Sideband, Timed, UserChange};
+use super::timed::{Switch, SwitchRecord};
 use ptslice_perf::sample::Stamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -18,27 +19,46 @@ struct Takeover {
     identity: u32,
 }
 
-/// Sets [`Stamp::identity`] where it isn't the thread's id. The records are in time order.
-pub(super) fn follow_execs(sideband: &mut Sideband) {
-    let takeovers = find_takeovers(sideband);
-    if takeovers.is_empty() {
-        return;
+/// By process, in time order.
+#[derive(Default)]
+pub(super) struct Takeovers(FxHashMap<u32, Vec<Takeover>>);
+
+impl Takeovers {
+    /// `switches` are in time order. They are read only if a process ran exec after its first thread's exit.
+    pub fn find(sideband: &Sideband, switches: impl Iterator<Item = SwitchRecord>) -> Self {
+        let may_be_one = |change: &Timed<UserChange>| match change.value {
+            UserChange::Exec { pid } => {
+                sideband.leader_exits.get(&pid).is_some_and(|&exit| exit <= change.time)
+            }
+            _ => false,
+        };
+        if sideband.user_changes.iter().any(may_be_one) {
+            Self(find_takeovers(sideband, switches))
+        } else {
+            Self::default()
+        }
     }
-    let rename = |stamp: &mut Stamp| {
-        let Some(all) = takeovers.get(&stamp.tid) else { return };
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Sets [`Stamp::identity`] where it isn't the thread's id.
+    pub fn rename(&self, stamp: &mut Stamp) {
+        let Some(all) = self.0.get(&stamp.tid) else { return };
         if let Some(last) = all[..all.partition_point(|each| each.time < stamp.time)].last() {
             stamp.identity = last.identity;
         }
-    };
-    sideband.samples.rename_threads(rename);
-    sideband.switches.iter_mut().for_each(|switch| rename(&mut switch.stamp));
+    }
 }
 
-/// By process, in time order.
-fn find_takeovers(sideband: &Sideband) -> FxHashMap<u32, Vec<Takeover>> {
+fn find_takeovers(
+    sideband: &Sideband,
+    switches: impl Iterator<Item = SwitchRecord>,
+) -> FxHashMap<u32, Vec<Takeover>> {
     let mut processes = FxHashMap::<u32, Process>::default();
     let mut takeovers = FxHashMap::<u32, Vec<Takeover>>::default();
-    let mut switches = sideband.switches.iter().peekable();
+    let mut switches = switches.peekable();
     for change in &sideband.user_changes {
         while let Some(switch) = switches.next_if(|switch| switch.stamp.time <= change.time) {
             let Stamp { pid, tid, time, .. } = switch.stamp;

@@ -41,8 +41,10 @@ impl LossFinder {
         let ring = self.ring_of(stamp);
         // The time of such a record proves nothing of the other rings.
         if ring != Ring::Any {
-            let state = self.rings.entry(ring).or_default();
-            state.last_time = state.last_time.max(stamp.time);
+            match self.rings.get_mut(&ring) {
+                Some(state) => state.last_time = state.last_time.max(stamp.time),
+                None => self.rings.entry(ring).or_default().last_time = stamp.time,
+            }
         }
     }
 

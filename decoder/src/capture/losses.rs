@@ -31,6 +31,7 @@ pub(crate) struct Placement {
 pub(crate) struct Losses {
     by_ring: FxHashMap<Ring, Spans>,
     on_any_cpu: Spans,
+    anywhere: Spans,
     /// In time order. Empty if switches were not recorded.
     placements: FxHashMap<ThreadKey, Vec<Placement>>,
 }
@@ -64,14 +65,24 @@ impl Losses {
         all.sort_by_key(|loss| loss.from);
         for loss in all {
             losses.by_ring.entry(loss.ring).or_default().add(loss);
+            losses.anywhere.add(loss);
             if matches!(loss.ring, Ring::Cpu(_)) {
                 losses.on_any_cpu.add(loss);
             }
         }
         for placement in placements {
-            losses.placements.entry(placement.thread).or_default().push(placement);
+            let known = losses.placements.get(&placement.thread).map_or(&[][..], Vec::as_slice);
+            // Where a thread was doesn't matter while nothing was lost.
+            let replaces_last = matches!(known, [.., before, _] if !losses.in_any_ring(before.time, placement.time));
+            let known = losses.placements.entry(placement.thread).or_default();
+            known.pop_if(|_| replaces_last);
+            known.push(placement);
         }
         losses
+    }
+
+    pub fn in_any_ring(&self, from: u64, until: u64) -> bool {
+        self.anywhere.overlap(from, until)
     }
 
     /// Whether a ring lost records between two times.
@@ -87,6 +98,7 @@ impl Losses {
     /// Whether a record of a thread can be missing between the time at which it was seen, and `until`.
     /// While it is known to run on one CPU, the others' losses don't concern it. While it seems to
     /// sleep, it may have run on any.
+    #[inline]
     pub fn can_touch(&self, seen: Placement, tid: u32, until: u64) -> bool {
         if self.by_ring.is_empty() {
             return false;

@@ -1,17 +1,20 @@
 //! From the files of a recording to its streams of packets and the facts beside them.
 
 mod de_thread;
+pub mod epochs;
 pub mod files;
 mod loss_finder;
 pub mod losses;
 pub mod pt_config;
-pub mod samples;
 pub mod schedule;
 pub mod sideband;
 pub mod stream;
+pub mod timed;
 
 use crate::error::Error;
 use crate::model::{Cause, Crash};
+use de_thread::Takeovers;
+use epochs::Epochs;
 use losses::{Losses, Placement};
 use pt_config::{CpuModel, PtConfig};
 use ptslice_perf::bytes::Bytes;
@@ -20,9 +23,11 @@ use ptslice_perf::notes::{self, ClockSample, Note, Setup};
 use ptslice_perf::pairing::ThreadKey;
 use ptslice_perf::perf_data::PerfData;
 use ptslice_perf::record::EventInfo;
-use schedule::{Schedule, StreamRecords};
-use sideband::{FullRing, Sideband, Switch, SwitchRecord};
+use schedule::{Schedule, ThreadRecord};
+use sideband::{FullRing, Sideband};
+use std::sync::OnceLock;
 use stream::Stream;
+use timed::{Switch, SwitchRecord};
 
 /// The most CPUs that Linux supports.
 const MAX_STREAMS: usize = 8192;
@@ -35,7 +40,9 @@ pub(crate) struct Capture {
     pub config: Option<PtConfig>,
     /// In CPU order.
     pub streams: Vec<Stream>,
-    pub schedule: Schedule,
+    pub epochs: Epochs,
+    /// By stream.
+    whole_schedule: OnceLock<Vec<Vec<ThreadRecord>>>,
     pub losses: Losses,
     pub crash: Option<Crash>,
     pub setup: Setup,
@@ -51,8 +58,9 @@ impl Capture {
             return Err(Error::Foreign(format!("perf split this recording by thread; {advice}")));
         }
         capture.read_notes(notes)?;
-        capture.sideband = Sideband::gather(&capture.data);
-        de_thread::follow_execs(&mut capture.sideband);
+        (capture.sideband, capture.epochs) = Sideband::gather(&mut capture.data)?;
+        capture.epochs.takeovers =
+            Takeovers::find(&capture.sideband, capture.epochs.switches(&capture.data));
         if capture.sideband.aux_buffers.len() > MAX_STREAMS {
             return Err(Error::TooLarge(format!(
                 "the recording has over {MAX_STREAMS} streams; record by CPU, without --per-thread"
@@ -60,10 +68,9 @@ impl Capture {
         }
         capture.config = capture.read_config();
         capture.join_streams();
-        capture.schedule = Schedule::new(&capture.data, &capture.sideband, &capture.streams);
         let losses = std::mem::take(&mut capture.sideband.losses);
         capture.losses =
-            Losses::new(losses, capture.sideband.switches.iter().filter_map(placement));
+            Losses::new(losses, capture.epochs.switches(&capture.data).filter_map(placement));
         capture.warn_of_losses();
         Ok(capture)
     }
@@ -72,14 +79,18 @@ impl Capture {
         Self {
             config: Some(PtConfig::raw(cpu)),
             streams: vec![Stream::whole(packets)],
-            schedule: Schedule::default(),
             ..Self::default()
         }
     }
 
-    /// The records that tell which thread ran on a stream.
-    pub fn records_of(&self, stream: usize) -> StreamRecords<'_> {
-        self.schedule.records_of(stream, &self.sideband.samples)
+    /// The records that tell which thread ran on a stream. The first call reads and keeps those of all.
+    pub fn all_records_of(&self, stream: usize) -> &[ThreadRecord] {
+        &self.whole_schedule.get_or_init(|| Schedule::whole(self))[stream]
+    }
+
+    /// Whether each sample's stream is known without the records before it.
+    pub fn can_skip_epochs(&self) -> bool {
+        !self.sideband.lacks_cpus || self.streams.iter().all(|stream| stream.cpu.is_none())
     }
 
     /// The crash or hang that ended the recording, if one did.
@@ -164,7 +175,7 @@ impl Capture {
     }
 }
 
-fn placement(SwitchRecord { stamp, kind }: &SwitchRecord) -> Option<Placement> {
+fn placement(SwitchRecord { stamp, kind }: SwitchRecord) -> Option<Placement> {
     let cpu = match kind {
         Switch::In { .. } => stamp.cpu,
         Switch::Out { .. } => None,

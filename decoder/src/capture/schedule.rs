@@ -1,10 +1,9 @@
 //! Which thread ran when, on each stream.
 
-use super::samples::{Sample, Samples};
-use super::sideband::{Sideband, Switch};
-use super::stream::Stream;
+use super::Capture;
+use super::epochs::Epoch;
+use super::timed::{Sample, Switch, SwitchRecord};
 use ptslice_perf::pairing::ThreadKey;
-use ptslice_perf::perf_data::PerfData;
 use ptslice_perf::sample::Stamp;
 use rustc_hash::FxHashMap;
 
@@ -44,171 +43,175 @@ impl Thread {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Schedule {
-    /// By stream, in time order. The samples have the first numbers, and the switches follow.
-    record_numbers: Vec<Vec<u32>>,
-    switches: Vec<ThreadRecord>,
-    /// The timeslice of each sample's thread.
-    pub sample_timeslices: Vec<u32>,
-    pub is_cpu_wide: bool,
+/// A sample or a switch, with what the schedule makes of it.
+pub(crate) struct Scheduled<'a> {
+    pub record: ThreadRecord,
+    pub key: ThreadKey,
+    /// The stream on which it shows the running thread, if it does.
+    pub stream: Option<usize>,
+    pub source: Source<'a>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy)]
+pub(crate) enum Source<'a> {
+    Sample(&'a Sample),
+    Exit,
+    Switch,
+}
+
+/// Follows the threads through epochs, which it must be given in order.
+#[derive(Clone)]
+pub(crate) struct Schedule<'a> {
+    capture: &'a Capture,
+    stream_of_cpu: FxHashMap<u32, usize>,
+    stream_of_thread: FxHashMap<u32, usize>,
+    threads: FxHashMap<ThreadKey, LastSeen>,
+}
+
+#[derive(Clone, Default)]
 struct LastSeen {
     timeslice: u32,
+    cpu: Option<u32>,
     stream: Option<usize>,
 }
 
-impl Schedule {
-    pub fn new(data: &PerfData, sideband: &Sideband, streams: &[Stream]) -> Self {
-        let is_cpu_wide = sideband.switches.iter().any(|s| s.kind == Switch::In { cpu_wide: true });
-        let mut coming = switches(data, sideband, is_cpu_wide).into_iter().peekable();
-        let index_by = |id: fn(&Stream) -> Option<u32>| -> FxHashMap<_, _> {
-            streams.iter().enumerate().filter_map(|(index, s)| Some((id(s)?, index))).collect()
-        };
-        let (by_cpu, by_tid) = (index_by(|stream| stream.cpu), index_by(|stream| stream.tid));
-        let expected =
-            (sideband.samples.len() as usize + sideband.switches.len()) / streams.len().max(1);
-        let mut record_numbers: Vec<_> =
-            streams.iter().map(|_| Vec::with_capacity(expected)).collect();
-        let mut threads = FxHashMap::<ThreadKey, LastSeen>::default();
-        let mut place = |stamp: Stamp, kind, number| {
-            let LastSeen { timeslice, stream } =
-                threads.entry(Thread::of(&stamp).key(stamp.cpu)).or_default();
-            *timeslice += u32::from(kind == RecordKind::SwitchIn);
-            // perf leaves the CPU out of the samples of some events.
-            let on_cpu = stamp.cpu.map_or(*stream, |cpu| by_cpu.get(&cpu).copied());
-            *stream = on_cpu.or_else(|| by_tid.get(&stamp.identity).copied());
-            if let Some(stream) = *stream {
-                record_numbers[stream].push(number);
-            }
-            ThreadRecord {
-                time: stamp.time,
-                thread: Thread::of(&stamp),
-                kind,
-                timeslice: *timeslice,
-            }
-        };
-        let sample_count = sideband.samples.len();
-        let mut sample_timeslices = Vec::with_capacity(sample_count as usize);
-        let mut switches = Vec::with_capacity(coming.len());
-        for (sample, number) in sideband.samples.iter().zip(0..) {
-            while let Some((stamp, kind)) =
-                coming.next_if(|(stamp, _)| stamp.time < sample.stamp.time)
+impl<'a> Schedule<'a> {
+    pub fn new(capture: &'a Capture) -> Self {
+        let streams = || capture.streams.iter().zip(0..);
+        Self {
+            capture,
+            stream_of_cpu: streams()
+                .filter_map(|(stream, index)| Some((stream.cpu?, index)))
+                .collect(),
+            stream_of_thread: streams()
+                .filter_map(|(stream, index)| Some((stream.tid?, index)))
+                .collect(),
+            threads: FxHashMap::default(),
+        }
+    }
+
+    /// The records of each stream, for those who need any time at any moment.
+    pub fn whole(capture: &'a Capture) -> Vec<Vec<ThreadRecord>> {
+        let (mut schedule, mut epoch) = (Self::new(capture), Epoch::default());
+        let mut by_stream = vec![Vec::new(); capture.streams.len()];
+        for number in 0..capture.epochs.len() {
+            capture.epochs.read(&capture.data, number, &mut epoch);
+            schedule.pass(&epoch, |scheduled| {
+                if let Some(stream) = scheduled.stream {
+                    by_stream[stream].push(scheduled.record);
+                }
+            });
+        }
+        by_stream
+    }
+
+    /// Gives `each` the records in time order; of one time, the samples first.
+    #[inline]
+    pub fn pass(&mut self, epoch: &Epoch, mut each: impl FnMut(&Scheduled<'_>)) {
+        let mut switches = epoch.switches.iter().peekable();
+        let mut from_tracepoint = None;
+        for sample in epoch.samples.iter().map(Some).chain([None]) {
+            let is_earlier = |switch: &&SwitchRecord| {
+                sample.is_none_or(|next| switch.stamp.time < next.stamp.time)
+            };
+            while let Some(switch) =
+                from_tracepoint.take().or_else(|| switches.next_if(is_earlier).copied())
             {
-                switches.push(place(stamp, kind, sample_count + switches.len() as u32));
+                self.place_switch(&switch).iter().for_each(&mut each);
             }
-            sample_timeslices.push(place(sample.stamp, RecordKind::Sample, number).timeslice);
+            if let Some(sample) = sample {
+                each(&self.place(&sample.stamp, RecordKind::Sample, Source::Sample(sample)));
+                from_tracepoint = self.switch_in(sample);
+            }
         }
-        for (stamp, kind) in coming {
-            switches.push(place(stamp, kind, sample_count + switches.len() as u32));
-        }
-        Self { record_numbers, switches, sample_timeslices, is_cpu_wide }
     }
 
-    pub fn records_of<'a>(&'a self, stream: usize, samples: &'a Samples) -> StreamRecords<'a> {
-        let numbers = self.record_numbers.get(stream).map_or(&[][..], Vec::as_slice);
-        StreamRecords { numbers, schedule: self, samples }
-    }
-}
-
-/// The records of one stream, in time order.
-#[derive(Clone, Copy)]
-pub(crate) struct StreamRecords<'a> {
-    numbers: &'a [u32],
-    schedule: &'a Schedule,
-    samples: &'a Samples,
-}
-
-impl StreamRecords<'_> {
-    /// For a trace without time, among whose instructions no record can be placed.
-    pub fn emptied(self) -> Self {
-        Self { numbers: &[], ..self }
-    }
-
-    pub fn len(&self) -> usize {
-        self.numbers.len()
-    }
-
-    #[inline]
-    pub fn get(&self, index: usize) -> Option<ThreadRecord> {
-        Some(self.record(*self.numbers.get(index)?))
-    }
-
-    pub fn starting_at(&self, index: usize) -> impl Iterator<Item = ThreadRecord> {
-        self.numbers[index..].iter().map(|&number| self.record(number))
-    }
-
-    /// How many records lie at or before a time.
-    pub fn count_until(&self, time: u64) -> usize {
-        self.numbers.partition_point(|&number| self.record(number).time <= time)
-    }
-
-    /// The record that names the running thread, after the first `passed` records. PT starts before
-    /// the record of a switch in, so the time after a switch out belongs to the next thread.
-    pub fn running_after(&self, passed: usize) -> Option<ThreadRecord> {
-        let last = passed.checked_sub(1).and_then(|last| self.get(last));
-        let next = self.get(passed);
-        let is_switching = |last: &ThreadRecord| match last.kind {
-            // ITRACE_START is written before the switch's record too.
-            RecordKind::ItraceStart => next.is_some_and(|next| {
-                next.kind == RecordKind::SwitchIn && next.thread == last.thread
-            }),
-            kind => kind == RecordKind::SwitchOut,
+    fn place_switch(
+        &mut self,
+        SwitchRecord { stamp, kind }: &SwitchRecord,
+    ) -> Option<Scheduled<'static>> {
+        let is_cpu_wide = self.capture.sideband.switching.is_cpu_wide;
+        let (kind, source) = match *kind {
+            Switch::In { cpu_wide } if cpu_wide == is_cpu_wide => {
+                (RecordKind::SwitchIn, Source::Switch)
+            }
+            Switch::Out { cpu_wide } if cpu_wide == is_cpu_wide => {
+                (RecordKind::SwitchOut, Source::Switch)
+            }
+            Switch::In { .. } | Switch::Out { .. } => return None,
+            Switch::ItraceStart => (RecordKind::ItraceStart, Source::Switch),
+            Switch::Exit => (RecordKind::SwitchOut, Source::Exit),
         };
-        last.filter(|last| !is_switching(last)).or(next).or(last)
+        let mut scheduled = self.place(stamp, kind, source);
+        // A task's own events are gone before its last switch, but those of a CPU are not.
+        if is_cpu_wide && matches!(source, Source::Exit) {
+            scheduled.stream = None;
+        }
+        Some(scheduled)
     }
 
+    #[inline(always)]
+    fn place<'s>(&mut self, stamp: &Stamp, kind: RecordKind, source: Source<'s>) -> Scheduled<'s> {
+        let thread = Thread::of(stamp);
+        let key = thread.key(stamp.cpu);
+        let seen = match self.threads.get_mut(&key) {
+            Some(seen) => seen,
+            None => self.threads.entry(key).or_default(),
+        };
+        seen.timeslice += u32::from(kind == RecordKind::SwitchIn);
+        // perf leaves the CPU out of the samples of some events.
+        if let Some(cpu) = stamp.cpu.filter(|_| stamp.cpu != seen.cpu) {
+            (seen.cpu, seen.stream) = (Some(cpu), self.stream_of_cpu.get(&cpu).copied());
+        }
+        let stream = seen.stream.or_else(|| self.stream_of_thread.get(&stamp.identity).copied());
+        let record = ThreadRecord { time: stamp.time, thread, kind, timeslice: seen.timeslice };
+        Scheduled { record, key, stream, source }
+    }
+
+    /// Kernels before 4.3 have no switch records, and perf samples `sched_switch` instead.
     #[inline]
-    fn record(&self, number: u32) -> ThreadRecord {
-        if let Some(switch) = number.checked_sub(self.samples.len()) {
-            return self.schedule.switches[switch as usize];
-        }
-        let stamp = self.samples.at(number).stamp;
-        let timeslice = self.schedule.sample_timeslices[number as usize];
-        ThreadRecord {
-            time: stamp.time,
-            thread: Thread::of(&stamp),
-            kind: RecordKind::Sample,
-            timeslice,
-        }
-    }
-}
-
-fn switches(data: &PerfData, sideband: &Sideband, is_cpu_wide: bool) -> Vec<(Stamp, RecordKind)> {
-    let kind_of = |switch| match switch {
-        Switch::In { cpu_wide } if cpu_wide == is_cpu_wide => Some(RecordKind::SwitchIn),
-        Switch::Out { cpu_wide } if cpu_wide == is_cpu_wide => Some(RecordKind::SwitchOut),
-        // A task's own events are gone before its last switch.
-        Switch::Exit if !is_cpu_wide => Some(RecordKind::SwitchOut),
-        Switch::ItraceStart => Some(RecordKind::ItraceStart),
-        _ => None,
-    };
-    let mut found: Vec<_> =
-        sideband.switches.iter().filter_map(|s| Some((s.stamp, kind_of(s.kind)?))).collect();
-    if !found.iter().any(|&(_, kind)| kind == RecordKind::SwitchIn) {
-        found.extend(switches_from_tracepoint(data, sideband));
-        found.sort_by_key(|(stamp, _)| stamp.time);
-    }
-    found
-}
-
-/// Kernels before 4.3 have no switch records, and perf samples `sched_switch` instead.
-fn switches_from_tracepoint(data: &PerfData, sideband: &Sideband) -> Vec<(Stamp, RecordKind)> {
-    const FROM_TRACEPOINT: u64 = 1;
-    if sideband.pt_info.as_ref().is_none_or(|info| info.switch_records != FROM_TRACEPOINT) {
-        return Vec::new();
-    }
-    let pids: FxHashMap<_, _> =
-        sideband.samples.iter().map(|s| (s.stamp.tid, s.stamp.pid)).collect();
-    let next_of = |sample: Sample| {
+    fn switch_in(&self, sample: &Sample) -> Option<SwitchRecord> {
+        let Capture { data, sideband, .. } = self.capture;
+        let pids = sideband.switching.pids_for_tracepoint.as_ref()?;
         let format = data.events[usize::from(sample.event)].format.as_ref()?;
         let tid = format.field("next_pid")?.integer(sample.raw(data))? as u32;
-        let pid = pids.get(&tid).copied().unwrap_or(tid);
-        Some((Stamp { pid, tid, identity: tid, ..sample.stamp }, RecordKind::SwitchIn))
+        let stamp = Stamp {
+            pid: pids.get(&tid).copied().unwrap_or(tid),
+            tid,
+            identity: tid,
+            ..sample.stamp
+        };
+        Some(SwitchRecord { stamp, kind: Switch::In { cpu_wide: false } })
+    }
+}
+
+/// The record that names the running thread, of the last one and the next. PT starts before the
+/// record of a switch in, so the time after a switch out belongs to the next thread.
+#[inline]
+pub(crate) fn running_between(
+    last: Option<ThreadRecord>,
+    next: impl FnOnce() -> Option<ThreadRecord>,
+) -> Option<ThreadRecord> {
+    let Some(last) = last else { return next() };
+    let coming = match last.kind {
+        RecordKind::SwitchOut => next(),
+        // ITRACE_START is written before the switch's record too.
+        RecordKind::ItraceStart => {
+            next().filter(|next| next.kind == RecordKind::SwitchIn && next.thread == last.thread)
+        }
+        RecordKind::SwitchIn | RecordKind::Sample => None,
     };
-    sideband.samples.iter().filter_map(next_of).collect()
+    coming.or(Some(last))
+}
+
+/// The same at a time, among all the records of a stream. With it comes the next record.
+pub(crate) fn running_at(
+    records: &[ThreadRecord],
+    time: u64,
+) -> (Option<ThreadRecord>, Option<ThreadRecord>) {
+    let (passed, coming) = records.split_at(records.partition_point(|record| record.time <= time));
+    let next = coming.first().copied();
+    (running_between(passed.last().copied(), || next), next)
 }
 
 #[cfg(test)]
@@ -217,22 +220,18 @@ mod tests {
 
     #[test]
     fn a_trace_that_starts_before_the_switch_record_is_in_the_coming_timeslice() {
-        let record = |tid, kind, timeslice| ThreadRecord {
-            time: 0,
+        let record = |time, tid, kind, timeslice| ThreadRecord {
+            time,
             thread: Thread { pid: 1, tid, identity: tid },
             kind,
             timeslice,
         };
-        let switches = vec![
-            record(1, RecordKind::SwitchOut, 1),
-            record(2, RecordKind::ItraceStart, 4),
-            record(2, RecordKind::SwitchIn, 5),
+        let records = [
+            record(10, 1, RecordKind::SwitchOut, 1),
+            record(20, 2, RecordKind::ItraceStart, 4),
+            record(30, 2, RecordKind::SwitchIn, 5),
         ];
-        let schedule =
-            Schedule { record_numbers: vec![vec![0, 1, 2]], switches, ..Schedule::default() };
-        let samples = Samples::default();
-        let records = schedule.records_of(0, &samples);
-        assert_eq!(records.running_after(1).unwrap().thread.tid, 2);
-        assert_eq!(records.running_after(2).unwrap().timeslice, 5);
+        assert_eq!(running_at(&records, 15).0.unwrap().thread.tid, 2);
+        assert_eq!(running_at(&records, 25).0.unwrap().timeslice, 5);
     }
 }

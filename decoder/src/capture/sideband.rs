@@ -1,13 +1,16 @@
-//! Everything that the records say beside the trace, gathered in one pass and put in time order.
+//! What the records say beside the trace, gathered in one pass and put in time order. Of samples and
+//! switches it keeps only where they lie.
 
+use super::epochs::{Epochs, Grouper};
 use super::loss_finder::{FoundLosses, LossFinder, proves_room, sample_proves_room};
 use super::losses::Loss;
-use super::samples::Samples;
+use super::timed::{Sample, Switch, SwitchRecord};
+use crate::error::Error;
 use ptslice_clock::tsc::TscConversion;
 use ptslice_perf::bytes::{Bytes, MAX_PATH, Reader, at_most};
 use ptslice_perf::layout::{self, Aux, AuxTrace, IntelPtInfo, misc, record};
 use ptslice_perf::perf_data::PerfData;
-use ptslice_perf::record::Record;
+use ptslice_perf::record::{EventInfo, Record};
 use ptslice_perf::sample::Stamp;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -27,8 +30,15 @@ pub(crate) struct Sideband {
     pub unreadable_records: u64,
     /// Whether the CPU hid part of the trace, as some do while they host a guest.
     pub is_partial: bool,
-    pub samples: Samples,
-    pub switches: Vec<SwitchRecord>,
+    /// By event.
+    pub sample_counts: Vec<u64>,
+    /// Whether a sample doesn't tell its CPU.
+    pub lacks_cpus: bool,
+    pub switching: Switching,
+    /// The times of the first and the last sample or switch that has one.
+    pub span: Option<(u64, u64)>,
+    /// When the first thread of a process first exited, by its id.
+    pub leader_exits: FxHashMap<u32, u64>,
     /// By thread.
     names: FxHashMap<u32, Vec<Timed<Name>>>,
     pub user_changes: Vec<Timed<UserChange>>,
@@ -62,18 +72,22 @@ pub(crate) struct Timed<T> {
     pub value: T,
 }
 
-/// A record that tells when a thread began or ceased to run.
-pub(crate) struct SwitchRecord {
-    pub stamp: Stamp,
-    pub kind: Switch,
+/// How the recording tells which thread runs.
+#[derive(Default)]
+pub(crate) struct Switching {
+    /// Whether it has switch records.
+    pub is_recorded: bool,
+    pub is_cpu_wide: bool,
+    /// The process of each thread, if it has samples of `sched_switch` instead.
+    pub pids_for_tracepoint: Option<FxHashMap<u32, u32>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Switch {
-    In { cpu_wide: bool },
-    Out { cpu_wide: bool },
-    ItraceStart,
-    Exit,
+/// What is needed only while the file is read.
+struct Gathering {
+    finder: LossFinder,
+    grouper: Grouper,
+    /// By event.
+    is_entry: Vec<bool>,
 }
 
 enum Name {
@@ -114,18 +128,22 @@ pub(crate) struct KernelSymbol {
 }
 
 impl Sideband {
-    pub fn gather(data: &PerfData) -> Self {
-        let mut sideband = Self::default();
-        sideband.samples.reserve_for(data.file.len());
-        let mut finder = LossFinder::default();
-        for (index, found) in data.records().enumerate() {
-            data.file.release_pages_at(index);
-            if sideband.add(data, &found, &mut finder).is_none() {
-                sideband.unreadable_records += 1;
-            }
-        }
-        sideband.samples.sort_by_time();
-        sideband.switches.sort_by_key(|switch| switch.stamp.time);
+    pub fn gather(data: &mut PerfData) -> Result<(Self, Epochs), Error> {
+        let mut sideband = Self { sample_counts: vec![0; data.events.len()], ..Self::default() };
+        let mut gathering = Gathering {
+            finder: LossFinder::default(),
+            grouper: Grouper::new(data.file.len()),
+            is_entry: data.events.iter().map(EventInfo::is_syscall_entry).collect(),
+        };
+        data.read_records(|data, found| {
+            let added = match found.kind {
+                record::SAMPLE => sideband.add_sample(data, found, &mut gathering),
+                _ => sideband.add(data, found, &mut gathering),
+            };
+            sideband.unreadable_records += u64::from(added.is_none());
+        })?;
+        let Gathering { finder, grouper, is_entry } = gathering;
+        sideband.find_switch_tracepoint(data);
         sideband.user_changes.sort_by_key(|change| change.time);
         sideband.pokes.sort_by_key(|poke| poke.time);
         sideband.kernel_symbols.sort_by_key(|symbol| symbol.time);
@@ -133,7 +151,16 @@ impl Sideband {
         let FoundLosses { losses, records } = finder.finish();
         (sideband.losses, sideband.lost_records) = (losses, records);
         sideband.names.values_mut().for_each(|names| names.sort_by_key(|name| name.time));
-        sideband
+        Ok((sideband, grouper.finish(is_entry)))
+    }
+
+    fn find_switch_tracepoint(&mut self, data: &PerfData) {
+        const FROM_TRACEPOINT: u64 = 1;
+        let is_sampled = self.pt_info.is_some_and(|info| info.switch_records == FROM_TRACEPOINT);
+        if is_sampled && !self.switching.is_recorded {
+            let pids = Sample::all(data).map(|sample| (sample.stamp.tid, sample.stamp.pid));
+            self.switching.pids_for_tracepoint = Some(pids.collect());
+        }
     }
 
     /// A thread's name at a time; before its first, that first one.
@@ -150,15 +177,60 @@ impl Sideband {
         None
     }
 
-    fn add(&mut self, data: &PerfData, found: &Record<'_>, finder: &mut LossFinder) -> Option<()> {
-        if found.kind == record::SAMPLE {
-            let sample = data.sample(found)?;
-            if sample_proves_room(&data.events[usize::from(sample.event)]) {
-                finder.pass(&sample.stamp);
-            }
-            self.samples.push(&sample);
-            return Some(());
+    #[inline(always)]
+    fn add_sample(
+        &mut self,
+        data: &PerfData,
+        found: &Record<'_>,
+        gathering: &mut Gathering,
+    ) -> Option<()> {
+        let Sample { stamp, event, .. } = Sample::read(data, found)?;
+        let event = usize::from(event);
+        if sample_proves_room(&data.events[event]) {
+            gathering.finder.pass(&stamp);
         }
+        self.sample_counts[event] += 1;
+        self.lacks_cpus |= stamp.cpu.is_none();
+        self.widen_span(stamp.time);
+        gathering.grouper.add(found, stamp.time, gathering.is_entry[event]);
+        Some(())
+    }
+
+    fn add_switch(
+        &mut self,
+        data: &PerfData,
+        found: &Record<'_>,
+        grouper: &mut Grouper,
+    ) -> Option<()> {
+        let SwitchRecord { stamp, kind } = SwitchRecord::read(data, found)?;
+        if let Switch::In { cpu_wide } = kind {
+            self.switching.is_recorded = true;
+            self.switching.is_cpu_wide |= cpu_wide;
+        } else if kind == Switch::Exit && stamp.tid == stamp.pid {
+            let first = self.leader_exits.entry(stamp.pid).or_insert(stamp.time);
+            *first = stamp.time.min(*first);
+        }
+        self.widen_span(stamp.time);
+        grouper.add(found, stamp.time, false);
+        Some(())
+    }
+
+    #[inline]
+    fn widen_span(&mut self, time: u64) {
+        if time != 0 {
+            let (first, last) = self.span.unwrap_or((time, time));
+            self.span = Some((first.min(time), last.max(time)));
+        }
+    }
+
+    #[inline(never)]
+    fn add(
+        &mut self,
+        data: &PerfData,
+        found: &Record<'_>,
+        gathering: &mut Gathering,
+    ) -> Option<()> {
+        let Gathering { finder, grouper, .. } = gathering;
         let mut body = Reader(found.body);
         let stamp = data.stamp(found).unwrap_or_default();
         if proves_room(found.kind) {
@@ -198,18 +270,10 @@ impl Sideband {
                 self.loss_times.push(stamp.time);
                 finder.add_lost(data, &stamp, id, count);
             }
-            record::SWITCH | record::SWITCH_CPU_WIDE => {
-                let cpu_wide = found.kind == record::SWITCH_CPU_WIDE;
-                let is_out = found.misc & misc::SWITCH_OUT != 0;
-                let kind = if is_out { Switch::Out { cpu_wide } } else { Switch::In { cpu_wide } };
-                self.switches.push(SwitchRecord { stamp, kind });
+            record::SWITCH | record::SWITCH_CPU_WIDE | record::ITRACE_START | record::EXIT => {
+                self.add_switch(data, found, grouper)?;
             }
-            record::ITRACE_START => {
-                let [pid, tid] = body.read()?;
-                let stamp = Stamp { pid, tid, identity: tid, ..stamp };
-                self.switches.push(SwitchRecord { stamp, kind: Switch::ItraceStart });
-            }
-            record::EXIT | record::FORK => self.add_task(found, body.read()?, stamp),
+            record::FORK => self.add_fork(found, body.read()?, stamp),
             record::COMM => {
                 let [pid, tid] = body.read()?;
                 self.add_name(tid, stamp.time, Name::Given(body.text()));
@@ -257,12 +321,9 @@ impl Sideband {
         }
     }
 
-    fn add_task(&mut self, found: &Record<'_>, task: layout::Task, stamp: Stamp) {
+    fn add_fork(&mut self, found: &Record<'_>, task: layout::Task, stamp: Stamp) {
         let layout::Task { pid, tid, parent_pid: parent, parent_tid, .. } = task;
-        if found.kind == record::EXIT {
-            let stamp = Stamp { pid, tid, identity: tid, ..stamp };
-            self.switches.push(SwitchRecord { stamp, kind: Switch::Exit });
-        } else if found.misc & misc::FORK_EXEC == 0 {
+        if found.misc & misc::FORK_EXEC == 0 {
             self.add_name(tid, stamp.time, Name::Inherited { parent: parent_tid });
             if pid != parent {
                 self.add_user_change(stamp.time, UserChange::Fork { pid, parent });

@@ -20,7 +20,6 @@ pub(crate) struct CodeBlock {
     pub bytes: u16,
     pub instructions: u8,
     pub branch: Branch,
-    /// [`NO_BLOCK`] unless it is in the cache.
     pub id: BlockId,
 }
 
@@ -49,19 +48,9 @@ impl Edge {
 }
 
 /// A block in the cache. `extra` is what the cache's user has to say about it.
-pub(crate) struct LinkedBlock<Extra> {
+pub(crate) struct KnownBlock<Extra> {
     pub block: CodeBlock,
-    /// The blocks at its end and at its target, once the flow has gone there.
-    next: [BlockId; 2],
     pub extra: Extra,
-}
-
-impl<Extra> LinkedBlock<Extra> {
-    /// The cache has no block with this id if the flow has yet to go that way.
-    #[inline(always)]
-    pub fn next(&self, taken: bool) -> BlockId {
-        self.next[usize::from(taken)]
-    }
 }
 
 impl CodeBlock {
@@ -96,7 +85,12 @@ pub(crate) struct BlockCache<Extra = ()> {
     view: View,
     ids: Memo<CodeAddress>,
     /// By id.
-    known: Vec<LinkedBlock<Extra>>,
+    known: Vec<KnownBlock<Extra>>,
+    /// By id: the blocks at its end and at its target, once the flow has gone there. Each step of a
+    /// walk waits for the last one's link, so they lie close together.
+    links: Vec<[BlockId; 2]>,
+    /// Where the last walk ended, and so where the next often starts.
+    last_edge: Edge,
     /// The lengths of all instructions, and by id where those of a block start.
     lengths: Vec<u8>,
     first_lengths: Vec<u32>,
@@ -124,6 +118,8 @@ impl<Extra> BlockCache<Extra> {
             view: View::default(),
             ids: Memo::default(),
             known: Vec::new(),
+            links: Vec::new(),
+            last_edge: Edge::to(0),
             lengths: Vec::new(),
             first_lengths: Vec::new(),
             lines: FxHashSet::default(),
@@ -143,7 +139,7 @@ impl<Extra> BlockCache<Extra> {
     /// forgotten, and the caller must forget what it made of them.
     pub fn set_view(&mut self, view: View) -> bool {
         let (old, new) = (self.view.version as usize, view.version as usize);
-        self.view = view;
+        (self.view, self.last_edge) = (view, Edge::to(0));
         let mut changed = self.code.kernel.history.changes[old.min(new)..old.max(new)].iter();
         let is_stale = changed.any(|change| change.touches(&self.lines));
         if is_stale {
@@ -155,6 +151,8 @@ impl<Extra> BlockCache<Extra> {
     pub fn clear(&mut self) {
         self.ids.clear();
         self.known.clear();
+        self.links.clear();
+        self.last_edge = Edge::to(0);
         self.first_lengths.clear();
         self.lengths.clear();
         self.lines.clear();
@@ -165,16 +163,40 @@ impl<Extra> BlockCache<Extra> {
     }
 
     #[inline(always)]
-    pub fn get(&self, id: BlockId) -> Option<&LinkedBlock<Extra>> {
+    pub fn get(&self, id: BlockId) -> Option<&KnownBlock<Extra>> {
         self.known.get(id as usize)
+    }
+
+    /// The block at the end or at the target of another. If the flow has yet to go that way, no block has the id.
+    #[inline(always)]
+    pub fn next(&self, id: BlockId, taken: bool) -> BlockId {
+        self.links.get(id as usize).map_or(NO_BLOCK, |links| links[usize::from(taken)])
+    }
+
+    /// Likewise for an edge.
+    #[inline(always)]
+    pub fn linked(&self, edge: Edge) -> BlockId {
+        self.next(edge.from, edge.taken)
     }
 
     /// The block that an edge leads to, if it is in the cache.
     #[inline(always)]
     pub fn find(&mut self, edge: Edge) -> Option<BlockId> {
-        match self.get(edge.from).map(|from| from.next(edge.taken)) {
-            Some(NO_BLOCK) | None => self.search(edge),
-            linked => linked,
+        match self.linked(edge) {
+            NO_BLOCK => self.search(edge),
+            linked => Some(linked),
+        }
+    }
+
+    /// Where a walk starts.
+    pub fn edge_to(&self, address: u64) -> Edge {
+        if self.last_edge.to == address { self.last_edge } else { Edge::to(address) }
+    }
+
+    /// Notes where a walk ended, unless that is inside a block.
+    pub fn end_walk(&mut self, edge: Edge) {
+        if self.get(edge.from).is_some_and(|from| from.block.next(edge.taken) == edge.to) {
+            self.last_edge = edge;
         }
     }
 
@@ -187,14 +209,15 @@ impl<Extra> BlockCache<Extra> {
 
     /// The kernel's blocks serve all processes, so none of them may lead to one process's code.
     fn link(&mut self, edge: Edge, to: BlockId) {
-        if let Some(from) = self.known.get_mut(edge.from as usize)
+        if let Some(from) = self.get(edge.from)
             && is_kernel(from.block.address) == is_kernel(edge.to)
         {
-            from.next[usize::from(edge.taken)] = to;
+            self.links[edge.from as usize][usize::from(edge.taken)] = to;
         }
     }
 
-    /// Decodes the block that an edge leads to, which is not in the cache, and keeps it.
+    /// Decodes the block that an edge leads to, which is not in the cache, and keeps it. It starts
+    /// no instruction at or past `limit`.
     #[cold]
     pub fn add(
         &mut self,
@@ -207,7 +230,8 @@ impl<Extra> BlockCache<Extra> {
         block.id = self.ids.add(self.code_address(edge.to), ());
         self.first_lengths.push(first_length);
         make_room(&mut self.known);
-        self.known.push(LinkedBlock { block, next: [NO_BLOCK; 2], extra: extra(&block) });
+        self.known.push(KnownBlock { block, extra: extra(&block) });
+        self.links.push([NO_BLOCK; 2]);
         self.link(edge, block.id);
         Some(block.id)
     }
@@ -232,9 +256,7 @@ impl<Extra> BlockCache<Extra> {
         CodeBlock { instructions, bytes, branch: Branch::None, ..*block }
     }
 
-    /// Decodes a block that starts no instruction at or past `limit`, and doesn't keep it.
-    #[cold]
-    pub fn decode(&mut self, address: u64, limit: u64) -> Option<CodeBlock> {
+    fn decode(&mut self, address: u64, limit: u64) -> Option<CodeBlock> {
         let mut block = CodeBlock {
             address,
             target: 0,

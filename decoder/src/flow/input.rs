@@ -4,7 +4,7 @@ use super::errata::Errata;
 use super::psb::{MAX_PSB_HEADER, PsbHeader};
 use crate::capture::Capture;
 use crate::capture::pt_config::PtConfig;
-
+use crate::capture::schedule::running_at;
 use crate::capture::stream::Stream;
 use crate::code::Code;
 use crate::model::View;
@@ -45,13 +45,11 @@ impl<'a> Input<'a> {
         let version = changes.partition_point(|change| change.time <= time);
         let mut expires = changes.get(version).map_or(u64::MAX, |change| change.time);
         let mut view = View { version: version as u32, ..View::default() };
-        let records = self.capture.records_of(stream);
-        let passed = records.count_until(time);
         if self.config.traces_user
-            && let Some(record) = records.running_after(passed)
+            && let (Some(record), next) = running_at(self.capture.all_records_of(stream), time)
         {
             let space = self.code.user.space_at(record.thread.pid, time);
-            let next_record = records.get(passed).map_or(u64::MAX, |next| next.time);
+            let next_record = next.map_or(u64::MAX, |next| next.time);
             view.space = space.id;
             expires = expires.min(space.expires).min(next_record);
         }

@@ -29,11 +29,17 @@ impl<'a> Jobs<'a> {
         Self { input, engine, ranges: input.capture.streams.iter().map(ranges::whole).collect() }
     }
 
-    /// Leaves out what lies far from these times, which are in order of start.
-    pub fn narrow_to(&mut self, times: &[RangeInclusive<u64>]) {
+    /// Leaves out what lies far from each stream's times, which are in order of start. Returns the
+    /// times of what is left.
+    pub fn narrow_to(&mut self, times: &[Vec<RangeInclusive<u64>>]) -> Vec<RangeInclusive<u64>> {
         let Input { capture, config, .. } = self.input;
-        self.ranges =
-            capture.streams.iter().map(|stream| ranges::during(stream, config, times)).collect();
+        let mut spanned = Vec::new();
+        for ((stream, times), jobs) in capture.streams.iter().zip(times).zip(&mut self.ranges) {
+            let parts = ranges::during(stream, config, times);
+            spanned.extend(parts.iter().map(|part| ranges::times_of(stream, config, part)));
+            *jobs = parts.into_iter().flat_map(ranges::split).collect();
+        }
+        spanned
     }
 
     pub(super) fn count_in(&self, stream: usize) -> usize {

@@ -16,7 +16,8 @@ pub(super) fn whole(stream: &Stream) -> Vec<Range<u64>> {
     split(0..stream.length.max(1)).collect()
 }
 
-/// The periods between PSBs that hold any of these times, which are in order of start.
+/// The periods between PSBs that hold any of these times, which are in order of start. A part
+/// ends just after the start of its last period.
 pub(super) fn during(
     stream: &Stream,
     config: &PtConfig,
@@ -33,10 +34,28 @@ pub(super) fn during(
             _ => parts.push(start..end),
         }
     }
-    parts.into_iter().flat_map(split).collect()
+    parts
 }
 
-fn split(part: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+/// The times that a part's periods may span.
+pub(super) fn times_of(
+    stream: &Stream,
+    config: &PtConfig,
+    part: &Range<u64>,
+) -> RangeInclusive<u64> {
+    let next = stream.find_psb(part.end..stream.length);
+    let end = next.and_then(|psb| time_at(stream, config, psb));
+    time_at(stream, config, part.start).unwrap_or(0)..=end.unwrap_or(u64::MAX)
+}
+
+/// The time in the PSB at an offset, if one lies there.
+fn time_at(stream: &Stream, config: &PtConfig, psb: u64) -> Option<u64> {
+    let (bytes, errata) = (psb..psb + MAX_PSB_HEADER as u64, Errata::of(config.cpu));
+    let header = PsbHeader::read(stream.bytes(bytes, &mut Vec::new()), errata);
+    config.perf_time(header.tsc(TimeTracker::new(config, stream.reference_tsc))?)
+}
+
+pub(super) fn split(part: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     part.clone().step_by(JOB_SIZE as usize).map(move |start| start..part.end.min(start + JOB_SIZE))
 }
 
@@ -47,12 +66,7 @@ fn last_psb(
     from: u64,
     is_early: impl Fn(Option<u64>) -> bool,
 ) -> u64 {
-    let is_early = |&psb: &u64| {
-        let (bytes, errata) = (psb..psb + MAX_PSB_HEADER as u64, Errata::of(config.cpu));
-        let header = PsbHeader::read(stream.bytes(bytes, &mut Vec::new()), errata);
-        let tsc = header.tsc(TimeTracker::new(config, stream.reference_tsc));
-        is_early(tsc.and_then(|tsc| config.perf_time(tsc)))
-    };
+    let is_early = |&psb: &u64| is_early(time_at(stream, config, psb));
     // A call mostly ends in the period in which it began.
     let next = stream.find_psb(from + 1..stream.length).filter(is_early);
     let (mut last, mut end) = next.map_or((from, from), |psb| (psb, stream.length));

@@ -1,6 +1,6 @@
 //! The path that a string of TNT bits takes from an address, walked once and cached.
 
-use super::block::{BlockCache, Edge};
+use super::block::{BlockCache, Edge, KnownBlock};
 use super::return_stack::{DEPTH, PUSHED_AT_ONCE};
 use super::run::{Pushed, Run};
 use super::stretch::Place;
@@ -245,8 +245,19 @@ fn walk(
     calls: &mut Pushed,
 ) -> TntPath {
     let count = marked.ilog2();
-    let (mut edge, mut left, mut instructions) = (Edge::to(start), count, 0);
+    let (mut edge, mut left, mut instructions) = (blocks.edge_to(start), count, 0);
     let end = loop {
+        // Most blocks end in a conditional jump, and take this shorter way.
+        let mut id = blocks.linked(edge);
+        while left > 0
+            && instructions < Run::LONG
+            && let Some(KnownBlock { block, .. }) = blocks.get(id)
+            && block.branch == Branch::Conditional
+        {
+            (left, instructions) = (left - 1, instructions + u16::from(block.instructions));
+            let taken = marked >> left & 1 != 0;
+            (id, edge) = (blocks.next(id, taken), Edge::from(block, taken));
+        }
         if instructions >= Run::LONG || left == 0 && limit == Limit::LastBit {
             break PathEnd::Continue;
         }
@@ -280,6 +291,7 @@ fn walk(
             Err(end) => break end,
         }
     };
+    blocks.end_walk(edge);
     let used = count - left;
     let takes_tip = matches!(end, PathEnd::Indirect | PathEnd::UncompressedReturn);
     let pops = matches!(end, PathEnd::CompressedReturn | PathEnd::UncompressedReturn);

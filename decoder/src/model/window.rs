@@ -44,9 +44,9 @@ pub struct Window {
     /// Whether the function that the options name ran, in an included class.
     #[doc(hidden)]
     pub has_reached: bool,
-    /// The index of the entry's sample.
+    /// Where the entry's sample lies in the file.
     #[doc(hidden)]
-    pub entry: Option<u32>,
+    pub entry: Option<u64>,
 }
 
 impl Window {

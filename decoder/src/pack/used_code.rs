@@ -52,13 +52,15 @@ impl<'a> UsedCode<'a> {
             functions: FxHashSet::default(),
             instructions: BTreeMap::new(),
         };
-        let mut blocks: BlockCache = BlockCache::new(&trace.code);
+        let mut blocks = BlockCache::new(&trace.code);
         for Access { kind, view, address } in access_log.into_sorted() {
             used.keep_name(view, address);
             if kind == AccessKind::Bytes {
                 used.keep_bytes(view, address, address..address.saturating_add(READ_SIZE as u64));
+                // Each address comes once in a view, so nothing is worth keeping.
+                blocks.clear();
                 blocks.set_view(view);
-                let Some(block) = blocks.decode(address, u64::MAX) else { continue };
+                let Some(block) = blocks.at(address) else { continue };
                 used.keep_names_in(view, address..block.end());
                 blocks.addresses(&block).for_each(|address| used.keep_function(view, address));
             }

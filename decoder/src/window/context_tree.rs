@@ -1,7 +1,7 @@
 //! Instructions by calling context, summed over windows. It becomes the profile.
 
 use super::symbolizer::FunctionId;
-use crate::memo::Memo;
+use crate::memo::{Memo, make_room};
 use crate::model::{Class, Context, Function, Profile};
 use std::ops::AddAssign;
 use std::sync::Arc;
@@ -49,6 +49,7 @@ impl ContextTree {
             self.has_overflowed = true;
         }
         let id = self.nodes.id(node);
+        make_room(&mut self.costs);
         self.costs.resize(self.nodes.len(), ContextCost::default());
         id
     }

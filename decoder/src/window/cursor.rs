@@ -1,9 +1,10 @@
 //! One stream as the window stage reads it: its events, its time, and the thread that runs on it.
 
+use super::calls::StreamRecords;
 use super::machine::Effect;
 use super::symbolizer::{SymbolizedBlock, Symbolizer};
 use crate::capture::losses::Losses;
-use crate::capture::schedule::{RecordKind, StreamRecords, Thread, ThreadRecord};
+use crate::capture::schedule::{RecordKind, Thread, ThreadRecord};
 use crate::capture::stream::Stream;
 use crate::flow::event::{Batch, Event};
 use crate::flow::run::{Replay, Run};
@@ -30,10 +31,10 @@ pub(super) struct UnfinishedRun {
     pub effect: Effect,
 }
 
-pub(super) struct StreamCursor<'a> {
+pub(super) struct StreamCursor<'a, 'f> {
     pub index: usize,
     pub stream: &'a Stream,
-    records: StreamRecords<'a>,
+    records: StreamRecords<'a, 'f>,
     /// How many of the records lie behind.
     passed: usize,
     pub batch: Batch,
@@ -56,8 +57,8 @@ pub(super) struct StreamCursor<'a> {
     pub instructions: u64,
 }
 
-impl<'a> StreamCursor<'a> {
-    pub fn new(index: usize, stream: &'a Stream, records: StreamRecords<'a>) -> Self {
+impl<'a, 'f> StreamCursor<'a, 'f> {
+    pub fn new(index: usize, stream: &'a Stream, records: StreamRecords<'a, 'f>) -> Self {
         let thread = stream.tid.map(|tid| {
             records.get(0).map_or(Thread { pid: tid, tid, identity: tid }, |m| m.thread)
         });
@@ -246,6 +247,7 @@ impl<'a> StreamCursor<'a> {
         let next = self
             .records
             .starting_at(self.passed)
+            .map(|(_, record)| record)
             .take(2)
             .find(|record| record.kind != RecordKind::ItraceStart);
         let Some(next) = next.filter(|record| {
@@ -265,7 +267,7 @@ impl<'a> StreamCursor<'a> {
 
     /// Finds the thread by the time.
     pub fn find_thread(&mut self) {
-        self.passed += self.records_behind();
+        self.passed = self.records.count_until(self.time, self.passed);
         if let Some(record) = self.records.running_after(self.passed) {
             (self.thread, self.timeslice) = (Some(record.thread), record.timeslice);
         }
@@ -273,12 +275,17 @@ impl<'a> StreamCursor<'a> {
 
     /// The trace runs through a switch, so the thread is the one that is switched in next.
     pub fn follow_switch(&mut self) {
-        let is_next =
-            |record: ThreadRecord| record.kind == RecordKind::SwitchIn && record.time >= self.time;
-        let ahead = self.records.starting_at(self.passed).position(is_next);
-        match ahead {
-            Some(ahead) => self.pass_to(self.passed + ahead),
-            None => (self.thread, self.passed) = (None, self.records.len()),
+        let mut next_switch = None;
+        for (index, record) in self.records.starting_at(self.passed) {
+            self.passed = index + 1;
+            if record.kind == RecordKind::SwitchIn && record.time >= self.time {
+                next_switch = Some(index);
+                break;
+            }
+        }
+        match next_switch {
+            Some(index) => self.pass_to(index),
+            None => self.thread = None,
         }
     }
 
@@ -292,17 +299,16 @@ impl<'a> StreamCursor<'a> {
         before: u64,
     ) -> bool {
         self.follows_samples = false;
-        let behind = self.records_behind();
-        let next = self.passed + behind;
+        let next = self.records.count_until(self.time, self.passed);
         let is_sample = |index| self.own_sample_time(index).is_some_and(|time| time < before);
         // Without timing packets, the time is still from before the thread's switch in was recorded.
-        let is_switch_in = |record: &ThreadRecord| {
+        let is_switch_in = |(_, record): &(_, ThreadRecord)| {
             matches!(record.kind, RecordKind::SwitchIn | RecordKind::ItraceStart)
                 && Some(record.thread) == self.thread
                 && record.timeslice <= self.timeslice
         };
         let coming = next + self.records.starting_at(next).take_while(is_switch_in).count();
-        let index = if behind > 0 && is_sample(next - 1) {
+        let index = if next > self.passed && is_sample(next - 1) {
             next - 1
         } else if is_sample(coming) {
             coming
@@ -322,7 +328,7 @@ impl<'a> StreamCursor<'a> {
 
     /// Whether the running thread has a sample with this stamp, which the trace has yet to write.
     pub fn has_sample_ahead_at(&self, time: u64) -> bool {
-        let until = self.records.count_until(time);
+        let until = self.records.count_until(time, self.passed);
         until > self.passed && self.own_sample_time(until - 1) == Some(time)
     }
 
@@ -333,14 +339,6 @@ impl<'a> StreamCursor<'a> {
         while self.own_sample_time(self.passed).is_some_and(|time| time <= until) {
             self.passed += 1;
         }
-    }
-
-    /// How many records are older than the cursor's time and not yet passed: few, except after a skip.
-    fn records_behind(&self) -> usize {
-        const NEAR: usize = 8;
-        let mut near = self.records.starting_at(self.passed).take(NEAR);
-        near.position(|record| record.time > self.time)
-            .unwrap_or_else(|| self.records.count_until(self.time).saturating_sub(self.passed))
     }
 
     /// The time of a record, if it is a sample of the running thread.

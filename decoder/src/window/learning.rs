@@ -9,7 +9,7 @@ use super::machine::{ExecutedBlock, Observer, StackMachine};
 use super::stack::{Frame, NO_FRAME, PendingBranch, StackState};
 use super::symbolizer::{Owner, Symbolizer};
 use super::transitions::{Cost, PATH_BASE, Transition, count};
-use crate::flow::block::{BlockId, Edge, LinkedBlock};
+use crate::flow::block::{BlockId, Edge, KnownBlock};
 use crate::flow::run::{Replay, Run};
 use crate::memo::make_room;
 use crate::model::{Branch, Caching, Class, Classes};
@@ -65,12 +65,12 @@ impl<'a> TransitionBuilder<'a> {
         top: &Frame,
         mut id: BlockId,
         replay: &mut Replay,
-    ) -> Option<&'s LinkedBlock<Owner>> {
+    ) -> Option<&'s KnownBlock<Owner>> {
         let (mut left, mut decisions) = (replay.left, replay.decisions);
         let (mut factor, mut term) = (self.found.path_factor, self.found.path_term);
         let (mut conditional, mut taken, mut last) = (0, 0, None);
         let next = loop {
-            let Some(linked @ LinkedBlock { block, extra, .. }) = symbolizer.blocks.get(id) else {
+            let Some(known @ KnownBlock { block, extra }) = symbolizer.blocks.get(id) else {
                 break None;
             };
             if !extra.runs_in(top.function) || u16::from(block.instructions) > left {
@@ -87,10 +87,10 @@ impl<'a> TransitionBuilder<'a> {
                     bit != 0
                 }
                 Branch::Jump => true,
-                _ => break Some(linked),
+                _ => break Some(known),
             };
             left -= u16::from(block.instructions);
-            (id, last) = (linked.next(is_taken), Some((block, is_taken)));
+            (id, last) = (symbolizer.blocks.next(id, is_taken), Some((block, is_taken)));
         };
         if let Some((block, is_taken)) = last {
             if let Some(counts) = self.add(top, replay.left - left) {
@@ -122,10 +122,10 @@ impl<'a> TransitionBuilder<'a> {
                 return None;
             }
             let (id, left) = (machine.symbolizer.find(replay.edge)?, replay.left);
-            let Some(linked) = self.pass_jumps(&machine.symbolizer, top, id, replay) else {
+            let Some(known) = self.pass_jumps(&machine.symbolizer, top, id, replay) else {
                 if replay.left < left { continue } else { return None }
             };
-            let block = linked.block;
+            let block = known.block;
             let instructions = u16::from(block.instructions);
             match block.branch {
                 Branch::Return => {

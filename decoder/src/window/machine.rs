@@ -91,12 +91,14 @@ impl StackMachine {
         observer: &mut impl Observer,
     ) -> Option<EffectPoint> {
         let mut replay = Replay::new(run);
+        replay.edge = self.symbolizer.blocks.edge_to(run.start);
         loop {
             if run.instructions - replay.left >= skip {
                 observer.take_shortcuts(self, state, &mut replay);
             }
             let (address, done) = (replay.address(), run.instructions - replay.left);
             if replay.left == 0 && done > 0 {
+                self.symbolizer.blocks.end_walk(replay.edge);
                 return None;
             }
             let located = self.symbolizer.along(replay.edge);

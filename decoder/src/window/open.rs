@@ -1,5 +1,6 @@
 //! A window while its thread runs: its stacks, its sums, and whether anything has gone missing.
 
+use super::calls::Call;
 use super::context_tree::NO_NODE;
 use super::detail::StepRecorder;
 use super::machine::{Effect, EffectPoint, Observer};
@@ -11,6 +12,7 @@ use super::transitions::{Counters, LiveIds, TransitionCache, count};
 use crate::capture::pt_config::PtConfig;
 use crate::flow::run::Run;
 use crate::model::{Branches, Cause, Class, Problem, Step, Window, is_kernel};
+use std::rc::Rc;
 
 /// Faults and interrupts nest a few deep. More means that their returns were lost.
 const MAX_NESTING: usize = 32;
@@ -59,8 +61,8 @@ struct Interrupted {
 
 pub(super) struct OpenWindow {
     pub window: Window,
-    /// An index into the calls, if samples tell of this one.
-    pub call: Option<usize>,
+    /// Unless no sample tells of it.
+    pub call: Option<Rc<Call>>,
     pub body_start: BodyStart,
     pub body: Body,
     pub reach: Reach,

@@ -4,11 +4,13 @@ use super::context_tree::{NO_NODE, NodeId};
 use super::machine::StackMachine;
 use super::symbolizer::{FunctionId, base_name_hash, hash_of, mix};
 use super::transitions::{Counters, TransitionCache};
+use crate::memo::make_room;
 use crate::model::{Class, Shape, ShapeMember, Window};
 use ptslice_kernel::nature::Nature;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::hint::select_unpredictable;
+use std::ops::Range;
 
 /// About 10 MB.
 const MAX_PATHS: usize = 200_000;
@@ -29,11 +31,12 @@ pub(crate) struct Shapes {
     names: Vec<Name>,
     /// The names that each transition runs in, one transition after another, and then [`AT_ONCE`] spare ones.
     transition_names: Vec<u32>,
-    /// By transition: where its names start. One more tells where the last ones end.
-    name_bounds: Vec<u32>,
+    /// By transition.
+    listed: Vec<Listed>,
     /// That of the cache whose transitions those are.
     generation: u64,
-    /// The names of the window that is being looked at, with repeats.
+    /// Of the window that is being looked at: its transitions without repeats, and their names with them.
+    distinct: Vec<Range<u32>>,
     gathered: Vec<u32>,
     /// How many windows were looked at.
     visits: u64,
@@ -54,6 +57,12 @@ enum Part {
     /// In or under a function that is left out.
     LeftOut,
     Name(u32),
+}
+
+/// Where a transition's names lie.
+struct Listed {
+    names: Range<u32>,
+    last_visit: u64,
 }
 
 struct Name {
@@ -105,8 +114,18 @@ impl Shapes {
         let mut gathered = std::mem::take(&mut self.gathered);
         gathered.clear();
         gathered.extend(counters.settled_contexts().filter_map(|node| name_at(&self.parts, node)));
+        self.distinct.resize(
+            self.distinct.len().max(counters.applied().len().min(self.listed.len()) + 1),
+            0..0,
+        );
+        let mut count = 0;
         for &id in counters.applied() {
-            let [start, end] = [id, id + 1].map(|id| self.name_bounds[id as usize] as usize);
+            let Listed { names, last_visit } = &mut self.listed[id as usize];
+            self.distinct[count] = names.clone();
+            count += usize::from(std::mem::replace(last_visit, self.visits) != self.visits);
+        }
+        for names in &self.distinct[..count] {
+            let (start, end) = (names.start as usize, names.end as usize);
             let length = gathered.len() + (end - start);
             if end - start <= AT_ONCE {
                 gathered.extend_from_slice(&self.transition_names[start..start + AT_ONCE]);
@@ -119,15 +138,18 @@ impl Shapes {
     }
 
     fn list_new_transitions(&mut self, cache: &TransitionCache) {
-        if self.name_bounds.is_empty() || self.generation != cache.generation() {
-            (self.transition_names, self.name_bounds) = (vec![0; AT_ONCE], vec![0]);
+        if self.listed.is_empty() || self.generation != cache.generation() {
+            (self.transition_names, self.listed) = (vec![0; AT_ONCE], Vec::new());
             self.generation = cache.generation();
         }
         self.transition_names.truncate(self.transition_names.len() - AT_ONCE);
-        for id in self.name_bounds.len() as u32 - 1..cache.len() {
+        for id in self.listed.len() as u32..cache.len() {
             let names = cache.contexts_in(id).filter_map(|node| name_at(&self.parts, node));
+            let start = self.transition_names.len() as u32;
             self.transition_names.extend(names);
-            self.name_bounds.push(self.transition_names.len() as u32);
+            make_room(&mut self.listed);
+            self.listed
+                .push(Listed { names: start..self.transition_names.len() as u32, last_visit: 0 });
         }
         self.transition_names.extend([0; AT_ONCE]);
     }

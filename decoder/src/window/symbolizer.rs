@@ -2,7 +2,7 @@
 
 use super::inlining::has_inlined_bodies;
 use crate::code::Code;
-use crate::flow::block::{BlockCache, BlockId, CodeAddress, CodeBlock, Edge, LinkedBlock};
+use crate::flow::block::{BlockCache, BlockId, CodeAddress, CodeBlock, Edge, KnownBlock};
 use crate::memo::Memo;
 use crate::model::{Branch, Function, View, is_kernel};
 use ptslice_kernel::roles::{Role, Roles, is_preamble, without_suffixes};
@@ -159,7 +159,7 @@ impl Symbolizer {
 
     #[inline(always)]
     pub fn get(&self, id: BlockId) -> Option<(&CodeBlock, &SymbolInfo)> {
-        let LinkedBlock { block, extra, .. } = self.blocks.get(id)?;
+        let KnownBlock { block, extra } = self.blocks.get(id)?;
         Some((block, &self.by_index[extra.symbol]))
     }
 

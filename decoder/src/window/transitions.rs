@@ -263,6 +263,7 @@ impl TransitionCache {
         let (next, has_cost) = (self.states.id(state), !costs.is_empty());
         make_room(&mut self.details);
         self.details.push(Details { stop, costs });
+        make_room(&mut self.hits);
         self.hits.push(0);
         // No lookup has such lengths. Equal keys would slow the table down.
         let never_found = Key { start: self.counts.misses, lengths: u32::MAX, ..key };

@@ -47,7 +47,7 @@ struct Entry {
     end_ns: Packed,
     own: Packed,
     path: Packed,
-    sample: u32,
+    sample: u64,
     kind: u32,
 }
 

@@ -158,7 +158,7 @@ impl Stretch {
         self.scan_groups(scan, short_packets::bits_by_table);
     }
 
-    /// A group is up to eight short packets, and the TIP after them if there is one.
+    /// A group is eight short packets, or fewer and a TIP.
     #[inline(always)]
     fn scan_groups(&mut self, scanned: &mut Scan<'_>, bits_of: impl Fn(u64) -> (u64, u32)) {
         let mut scan = *scanned;
@@ -168,7 +168,8 @@ impl Stretch {
             let odd = word & EACH_BYTE;
             let (shorts, packets) =
                 (odd.trailing_zeros() as usize / 8, word & odd.wrapping_sub(1) & !odd);
-            let header = group[shorts];
+            // After eight short packets this is the first of them, which is no TIP.
+            let header = word.wrapping_shr(odd.trailing_zeros()) as u8;
             let length = usize::from(((header >> 4) + 1) & (header & 1).wrapping_neg());
             let kept = KEPT_BITS[usize::from(header)];
             let extended = short_packets::first_extended(packets);

@@ -21,7 +21,7 @@ pub(super) enum Disable {
 impl Merger<'_, '_> {
     pub(super) fn enable(
         &mut self,
-        cursor: &mut StreamCursor<'_>,
+        cursor: &mut StreamCursor<'_, '_>,
         address: u64,
         batches: &mut Batches<'_, '_>,
     ) {
@@ -47,7 +47,11 @@ impl Merger<'_, '_> {
     }
 
     /// The flow is known again, in the middle of whatever was running.
-    pub(super) fn resync(&mut self, cursor: &mut StreamCursor<'_>, batches: &mut Batches<'_, '_>) {
+    pub(super) fn resync(
+        &mut self,
+        cursor: &mut StreamCursor<'_, '_>,
+        batches: &mut Batches<'_, '_>,
+    ) {
         let problem = self.end_gap(cursor);
         cursor.follows_samples = false;
         cursor.find_thread();
@@ -64,7 +68,7 @@ impl Merger<'_, '_> {
         }
     }
 
-    fn end_gap(&mut self, cursor: &mut StreamCursor<'_>) -> Option<Problem> {
+    fn end_gap(&mut self, cursor: &mut StreamCursor<'_, '_>) -> Option<Problem> {
         if let Some(TimedGap { until, .. }) = &mut self.last_gaps[cursor.index] {
             *until = cursor.time.min(*until);
         }
@@ -74,7 +78,7 @@ impl Merger<'_, '_> {
         }
     }
 
-    pub(super) fn disable(&mut self, cursor: &mut StreamCursor<'_>, disable: Disable) {
+    pub(super) fn disable(&mut self, cursor: &mut StreamCursor<'_, '_>, disable: Disable) {
         let (Disable::Before(address) | Disable::ByBranchTo(address)) = disable;
         let is_async = matches!(disable, Disable::Before(_));
         if address != 0 {
@@ -109,7 +113,7 @@ impl Merger<'_, '_> {
     /// The flow knows only that the packets end or make no sense. The records may tell why.
     fn find_true_cause(
         &self,
-        cursor: &mut StreamCursor<'_>,
+        cursor: &mut StreamCursor<'_, '_>,
         gap: &mut Gap,
         batches: &mut Batches<'_, '_>,
     ) {
@@ -131,7 +135,7 @@ impl Merger<'_, '_> {
 
     pub(super) fn lose(
         &mut self,
-        cursor: &mut StreamCursor<'_>,
+        cursor: &mut StreamCursor<'_, '_>,
         mut gap: Gap,
         batches: &mut Batches<'_, '_>,
     ) {

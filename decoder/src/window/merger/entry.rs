@@ -5,9 +5,9 @@
 
 use super::state::Merger;
 use crate::model::{Cause, Cut, Problem, Verdict};
+use crate::window::calls::CallStage;
 use crate::window::cursor::StreamCursor;
 use crate::window::open::{Body, OpenWindow, Reach};
-use crate::window::pending::CallStage;
 use crate::window::stack::BodyStart;
 use ptslice_kernel::roles::Role;
 
@@ -17,7 +17,7 @@ impl Merger<'_, '_> {
     }
 
     /// Opens a window if tracing was turned on at `address` because the thread makes a system call.
-    pub(super) fn open_at_entry(&mut self, cursor: &StreamCursor<'_>, address: u64) {
+    pub(super) fn open_at_entry(&mut self, cursor: &StreamCursor<'_, '_>, address: u64) {
         let symbol = self.transitions.machine.symbolizer.at(address).symbol;
         if address != symbol.start || !symbol.roles.has(Role::SyscallEntry) {
             return;
@@ -32,13 +32,13 @@ impl Merger<'_, '_> {
     }
 
     /// By now, the entry sample of a tentative window is written if it is the right call's.
-    pub(super) fn confirm_or_drop(&mut self, cursor: &StreamCursor<'_>) {
+    pub(super) fn confirm_or_drop(&mut self, cursor: &StreamCursor<'_, '_>) {
         let Some(mut open) = self.current.take_if(|open| open.reach == Reach::Tentative) else {
             return;
         };
-        match open.call {
-            Some(call) if !self.pending.has_started(call, cursor.time) => {
-                self.pending.stages[call] = CallStage::Waiting;
+        match &open.call {
+            Some(call) if call.start() > cursor.time => {
+                call.stage.set(CallStage::Waiting);
                 self.outside.state = self.transitions.outside();
                 self.transitions.retire(open.counters, Verdict::Skip);
             }

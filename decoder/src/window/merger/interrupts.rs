@@ -18,7 +18,7 @@ impl Merger<'_, '_> {
     /// An interrupt or an exception comes before the instruction at `from`.
     pub(super) fn interrupt(
         &mut self,
-        cursor: &mut StreamCursor<'_>,
+        cursor: &mut StreamCursor<'_, '_>,
         from: u64,
         batches: &mut Batches<'_, '_>,
     ) {
@@ -47,9 +47,9 @@ impl Merger<'_, '_> {
 
     /// Looking ahead from every page fault would be slow, and a call with an exit has not crashed.
     fn may_end_in_crash(&self, open: &OpenWindow) -> bool {
-        match open.call {
+        match &open.call {
             _ if open.body_start == BodyStart::None => false,
-            Some(call) => self.pending.calls.all[call].exit.is_none(),
+            Some(call) => call.exit.is_none(),
             None => self.input.capture.crash.is_some(),
         }
     }
@@ -58,7 +58,7 @@ impl Merger<'_, '_> {
     /// which the window goes on. The driver can stop and start at one address too, but only in its own code.
     pub(super) fn pass_smi(
         &mut self,
-        cursor: &mut StreamCursor<'_>,
+        cursor: &mut StreamCursor<'_, '_>,
         at: u64,
         batches: &mut Batches<'_, '_>,
     ) -> bool {

@@ -5,16 +5,16 @@ use super::state::Merger;
 use crate::capture::losses::Placement;
 use crate::flow::run::Run;
 use crate::model::{Cause, Class, Cut, FoldedSteps, Problem, Verdict, Window};
-use crate::window::calls::Doubt;
+use crate::window::calls::{Call, CallStage, Doubt};
 use crate::window::context_tree::Node;
 use crate::window::cursor::StreamCursor;
 use crate::window::machine::{Effect, EffectPoint, StackMachine};
 use crate::window::open::{Body, OpenWindow, Reach};
-use crate::window::pending::CallStage;
 use crate::window::stack::BodyStart;
 use ptslice_kernel::roles::{Role, without_suffixes};
 use ptslice_perf::pairing::ThreadKey;
 use std::collections::hash_map::Entry;
+use std::rc::Rc;
 
 /// How the trace came to follow a thread.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub(super) enum Arrival {
 
 impl Merger<'_, '_> {
     /// Makes the window of the cursor's thread the current one, and opens it if its time has come.
-    pub(super) fn attach(&mut self, cursor: &StreamCursor<'_>, arrival: Arrival) {
+    pub(super) fn attach(&mut self, cursor: &StreamCursor<'_, '_>, arrival: Arrival) {
         self.current = self.current.take().or_else(|| self.parked.remove(&cursor.key()));
         match &mut self.current {
             Some(open) => match arrival {
@@ -42,7 +42,8 @@ impl Merger<'_, '_> {
             None if *self.cut == Cut::Threads => self.open(cursor, None, "thread", BodyStart::None),
             None => {
                 let Some(call) = self.pending.waiting(cursor.key(), cursor.time) else { return };
-                self.open(cursor, Some(call), "", self.pending.calls.body_start(call));
+                let body_start = call.body_start();
+                self.open(cursor, Some(call), "", body_start);
             }
         }
         if self.input.config.has_time() {
@@ -57,7 +58,7 @@ impl Merger<'_, '_> {
     }
 
     /// Finishes the last branch, whose target runs later or never.
-    pub(super) fn arrive(&mut self, cursor: &StreamCursor<'_>, address: u64) {
+    pub(super) fn arrive(&mut self, cursor: &StreamCursor<'_, '_>, address: u64) {
         while let Some(open) = &mut self.current {
             let Some(stop) = open.apply(&mut self.transitions, Run::empty(address), 0) else {
                 return;
@@ -66,7 +67,7 @@ impl Merger<'_, '_> {
         }
     }
 
-    pub(super) fn react_in_window(&mut self, cursor: &StreamCursor<'_>, stop: &EffectPoint) {
+    pub(super) fn react_in_window(&mut self, cursor: &StreamCursor<'_, '_>, stop: &EffectPoint) {
         if matches!(stop.effect, Effect::BodyEntered | Effect::Crash) {
             self.confirm_or_drop(cursor);
         }
@@ -87,7 +88,8 @@ impl Merger<'_, '_> {
             self.close_current(cursor);
         } else if stop.effect == Effect::BodyEntered && open.top(&self.transitions).is_32_bit {
             open.window.is_32_bit = true;
-            let name = open.call.and_then(|call| self.pending.name_as_32_bit(call));
+            let name =
+                open.call.as_ref().and_then(|call| self.triggers.name_as_32_bit(&call.entry));
             if let Some(name) = name {
                 open.window.name = name.into();
             }
@@ -95,7 +97,7 @@ impl Merger<'_, '_> {
     }
 
     /// Outside any window, the trace enters a system call's body or the function to cut at.
-    pub(super) fn open_at_function(&mut self, cursor: &StreamCursor<'_>, address: u64) {
+    pub(super) fn open_at_function(&mut self, cursor: &StreamCursor<'_, '_>, address: u64) {
         let symbol = self.transitions.machine.symbolizer.at(address).symbol;
         let function =
             self.transitions.machine.symbolizer.functions[symbol.function as usize].clone();
@@ -115,10 +117,8 @@ impl Merger<'_, '_> {
             }
             _ => {
                 let waiting = self.pending.waiting(cursor.key(), cursor.time);
-                let calls = self.pending.calls;
-                let fits = |&call: &usize| {
-                    **calls.name(call) == *syscall
-                        || is_switch && calls.body_start(call) == BodyStart::Syscall
+                let fits = |call: &Rc<Call>| {
+                    call.name() == syscall || is_switch && call.body_start() == BodyStart::Syscall
                 };
                 let Some(call) = waiting.filter(fits) else {
                     return;
@@ -133,8 +133,8 @@ impl Merger<'_, '_> {
 
     fn open(
         &mut self,
-        cursor: &StreamCursor<'_>,
-        call: Option<usize>,
+        cursor: &StreamCursor<'_, '_>,
+        call: Option<Rc<Call>>,
         name: &str,
         body_start: BodyStart,
     ) {
@@ -143,42 +143,41 @@ impl Merger<'_, '_> {
 
     pub(super) fn open_with(
         &mut self,
-        cursor: &StreamCursor<'_>,
-        call: Option<usize>,
+        cursor: &StreamCursor<'_, '_>,
+        call: Option<Rc<Call>>,
         name: &str,
         body_start: BodyStart,
         reach: Reach,
     ) {
         self.opened += 1;
-        let window = call.map_or_else(
-            || self.window_without_samples(cursor, name),
-            |call| self.pending.window(call),
-        );
+        let window = call
+            .as_ref()
+            .map_or_else(|| self.window_without_samples(cursor, name), |call| call.window());
         let is_filtered = self.input.config.filter.is_some();
         let body_start = if is_filtered && call.is_some() { BodyStart::None } else { body_start };
         let steps = self.visitor.wants_steps(window.id).then(Box::default);
         let mut open =
             Box::new(OpenWindow::new(&mut self.transitions, window, body_start, reach, steps));
-        (open.call, open.timeslice) = (call, cursor.timeslice);
         if is_filtered {
             open.add_problem(Cause::Filtered.into());
         }
         if reach == Reach::Samples && self.covers_entry() {
             open.add_problem(missed_entry());
         }
-        if let Some(call) = call {
-            self.pending.stages[call] = CallStage::Open;
+        if let Some(call) = &call {
+            call.stage.set(CallStage::Open);
             if body_start == BodyStart::Anything
-                && self.pending.entry_timeslice(call) != cursor.timeslice
+                && call.timeslice != cursor.timeslice
                 && self.input.config.traces_kernel
             {
                 open.add_problem(Cause::Untraced.into());
             }
         }
+        (open.call, open.timeslice) = (call, cursor.timeslice);
         self.current = Some(open);
     }
 
-    fn window_without_samples(&self, cursor: &StreamCursor<'_>, name: &str) -> Window {
+    fn window_without_samples(&self, cursor: &StreamCursor<'_, '_>, name: &str) -> Window {
         Window {
             pid: cursor.thread.map(|thread| thread.pid),
             tid: cursor.thread.map(|thread| thread.tid),
@@ -188,13 +187,14 @@ impl Merger<'_, '_> {
         }
     }
 
-    pub(super) fn park(&mut self, cursor: &StreamCursor<'_>) {
+    pub(super) fn park(&mut self, cursor: &StreamCursor<'_, '_>) {
         let Some(mut open) = self.current.take() else { return };
         let is_nameless = open.window.tid == Some(0)
             && (open.body_start == BodyStart::Syscall
-                || open.call.is_some_and(|call| {
-                    self.pending.calls.all[call].doubt == Some(Doubt::NamelessThread)
-                }));
+                || open
+                    .call
+                    .as_ref()
+                    .is_some_and(|call| call.doubt == Some(Doubt::NamelessThread)));
         if is_nameless && open.is_asleep() {
             open.add_problem(Doubt::NamelessThread.into());
             self.close(open, None);
@@ -210,20 +210,25 @@ impl Merger<'_, '_> {
     /// Closes the windows of the calls that are over at a time.
     #[inline]
     pub(super) fn expire(&mut self, time: u64) {
-        while let Some(call) = self.pending.due(time) {
-            match self.pending.stages[call] {
-                CallStage::Waiting => self.emit_untraced(call),
-                CallStage::Open => self.close_at_deadline(call),
+        while !self.is_stopped
+            && let Some(call) = self.pending.due(time)
+        {
+            match call.stage.get() {
+                CallStage::Waiting => self.emit_untraced(&call),
+                CallStage::Open => self.close_at_deadline(&call),
                 CallStage::Closed => {}
             }
         }
     }
 
-    fn close_at_deadline(&mut self, call: usize) {
-        let is_over = |open: &OpenWindow| open.call == Some(call) && !outlasts_its_exit(open);
+    fn close_at_deadline(&mut self, call: &Call) {
+        let is_over = |open: &OpenWindow| {
+            open.call.as_ref().is_some_and(|own| own.index == call.index)
+                && !outlasts_its_exit(open)
+        };
         if let Some(open) = self.current.take_if(|open| is_over(open)) {
             self.close(open, None);
-        } else if let Entry::Occupied(parked) = self.parked.entry(self.pending.thread_key(call))
+        } else if let Entry::Occupied(parked) = self.parked.entry(call.thread())
             && is_over(parked.get())
         {
             let open = parked.remove();
@@ -231,16 +236,16 @@ impl Merger<'_, '_> {
         }
     }
 
-    pub(super) fn close_current(&mut self, cursor: &StreamCursor<'_>) {
+    pub(super) fn close_current(&mut self, cursor: &StreamCursor<'_, '_>) {
         if let Some(open) = self.current.take() {
             self.close(open, self.input.config.has_time().then_some(cursor.time));
         }
     }
 
     pub(super) fn close(&mut self, mut open: Box<OpenWindow>, time: Option<u64>) {
-        let exit_timeslice = open.call.and_then(|call| self.pending.exit_timeslice(call));
-        let is_open_at_end = match open.call {
-            Some(call) => self.pending.calls.all[call].deadline == u64::MAX,
+        let exit_timeslice = open.call.as_ref().and_then(|call| call.exit_timeslice());
+        let is_open_at_end = match &open.call {
+            Some(call) => call.deadline == u64::MAX,
             None => time.is_none() && open.body_start != BodyStart::None,
         };
         if is_open_at_end && let Some(problem) = self.final_crash() {
@@ -252,8 +257,8 @@ impl Merger<'_, '_> {
         open.finish(&mut self.transitions, exit_timeslice, self.input.config);
         open.window.shape = self.shapes.id_of(&open.window, &open.counters, &self.transitions);
         open.window.has_reached = self.sought.is_some_and(|name| self.has_run(&open, name));
-        match open.call {
-            Some(call) => self.pending.stages[call] = CallStage::Closed,
+        match &open.call {
+            Some(call) => call.stage.set(CallStage::Closed),
             None if open.body == Body::Returned => open.window.end_ns = time,
             None => {}
         }
@@ -290,10 +295,9 @@ impl Merger<'_, '_> {
             && self.input.capture.losses.can_touch(start, tid, end.unwrap_or(u64::MAX))
     }
 
-    fn emit_untraced(&mut self, index: usize) {
-        self.pending.stages[index] = CallStage::Closed;
-        let (mut window, call) = (self.pending.window(index), &self.pending.calls.all[index]);
-        let start = self.pending.entry(index).stamp.time;
+    fn emit_untraced(&mut self, call: &Call) {
+        call.stage.set(CallStage::Closed);
+        let (mut window, start) = (call.window(), call.start());
         let gap = self
             .last_gaps
             .iter()

@@ -8,6 +8,7 @@ mod state;
 
 pub(crate) use state::Merger;
 
+use super::calls::StreamRecords;
 use super::cursor::{StreamCursor, TraceStatus, UnfinishedRun};
 use super::machine::{Effect, EffectPoint, StackMachine};
 use super::open::{Body, OpenWindow};
@@ -24,11 +25,18 @@ use lifetime::Arrival;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-/// About 2 MiB of trace.
-const BATCHES_PER_RELEASE: u64 = 16;
+/// About 8 MiB of trace.
+const BATCHES_PER_RELEASE: u64 = 64;
 
 const INLINED_BODIES: &str = "this kernel has system calls inlined into x64_sys_call, so `own` includes \
     that function's choice of the call; without samples, the inlined calls are not found";
+
+pub(crate) struct Merged {
+    pub report: Report,
+    pub symbolizer: Symbolizer,
+    /// Whether the visitor ended it early.
+    pub is_stopped: bool,
+}
 
 /// How many instructions of a run lie behind.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,12 +47,9 @@ enum Start {
 }
 
 impl Merger<'_, '_> {
-    pub fn run(mut self, batches: &mut Batches<'_, '_>) -> (Report, Symbolizer) {
+    pub fn run(mut self, batches: &mut Batches<'_, '_>) -> Merged {
         let capture = self.input.capture;
-        let records = |index: usize| {
-            let records = capture.records_of(index);
-            if self.input.config.has_time() { records } else { records.emptied() }
-        };
+        let records = |stream| StreamRecords { feed: self.pending.feed, stream };
         let mut cursors: Vec<_> = capture
             .streams
             .iter()
@@ -85,13 +90,13 @@ impl Merger<'_, '_> {
         }
         self.report.shapes = self.shapes.by_id;
         self.report.profile = tree.into_profile(&symbolizer.functions);
-        (self.report, symbolizer)
+        Merged { report: self.report, symbolizer, is_stopped: self.is_stopped }
     }
 
     /// Reads a cursor until its time passes `limit`. Returns false at its end.
     fn read(
         &mut self,
-        cursor: &mut StreamCursor<'_>,
+        cursor: &mut StreamCursor<'_, '_>,
         limit: u64,
         batches: &mut Batches<'_, '_>,
     ) -> bool {
@@ -130,7 +135,7 @@ impl Merger<'_, '_> {
 
     fn pass(
         &mut self,
-        cursor: &mut StreamCursor<'_>,
+        cursor: &mut StreamCursor<'_, '_>,
         event: Event,
         limit: u64,
         batches: &mut Batches<'_, '_>,
@@ -201,7 +206,7 @@ impl Merger<'_, '_> {
     /// Applies the rest of a run, through all its effects, unless one leaves it for later.
     fn follow(
         &mut self,
-        cursor: &mut StreamCursor<'_>,
+        cursor: &mut StreamCursor<'_, '_>,
         run: Run,
         start: Start,
         batches: &mut Batches<'_, '_>,
@@ -230,7 +235,7 @@ impl Merger<'_, '_> {
     /// Returns whether the run goes on at once. If not, the cursor has a new time and waits for the others.
     fn react(
         &mut self,
-        cursor: &mut StreamCursor<'_>,
+        cursor: &mut StreamCursor<'_, '_>,
         run: Run,
         stop: &EffectPoint,
         batches: &mut Batches<'_, '_>,
@@ -265,10 +270,10 @@ impl Merger<'_, '_> {
 
     /// perf stamps a sample some time before it writes it, and a timing packet or a whole interrupt
     /// may come between. The window ends at the writing, so the cursor's time stops short of the stamp.
-    fn before_unwritten_exit(&self, cursor: &StreamCursor<'_>, time: u64) -> u64 {
+    fn before_unwritten_exit(&self, cursor: &StreamCursor<'_, '_>, time: u64) -> u64 {
         if cursor.follows_samples
             && let Some(open) = &self.current
-            && let Some(call) = open.call.map(|call| &self.pending.calls.all[call])
+            && let Some(call) = &open.call
             && call.deadline <= time
             && open.top(&self.transitions).class != Class::Own
             && cursor.has_sample_ahead_at(call.deadline)
@@ -284,11 +289,11 @@ impl Merger<'_, '_> {
         let is_running = |open: &&OpenWindow| {
             open.body == Body::Running && open.body_start != BodyStart::Anything
         };
-        let call = self.current.as_deref().filter(is_running).and_then(|open| open.call);
-        call.map_or(u64::MAX, |call| self.pending.calls.all[call].deadline)
+        let call = self.current.as_deref().filter(is_running).and_then(|open| open.call.as_ref());
+        call.map_or(u64::MAX, |call| call.deadline)
     }
 
-    fn set_view(&mut self, cursor: &StreamCursor<'_>) {
+    fn set_view(&mut self, cursor: &StreamCursor<'_, '_>) {
         if self.transitions.machine.symbolizer.set_view(cursor.view) {
             self.flush_cache();
         }

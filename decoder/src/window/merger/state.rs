@@ -3,10 +3,11 @@
 use crate::flow::input::Input;
 use crate::memo::Memo;
 use crate::model::{Cut, Options, Problem, Report, Visitor};
+use crate::window::calls::PendingCalls;
+use crate::window::calls::triggers::Triggers;
 use crate::window::context_tree::ContextTree;
 use crate::window::machine::StackMachine;
 use crate::window::open::OpenWindow;
-use crate::window::pending::PendingCalls;
 use crate::window::shapes::Shapes;
 use crate::window::stack::Frames;
 use crate::window::symbolizer::{Symbolizer, base_name_hash};
@@ -17,13 +18,14 @@ use rustc_hash::FxHashMap;
 
 pub(crate) struct Merger<'a, 'b> {
     pub(super) input: &'a Input<'a>,
+    pub(super) triggers: &'a Triggers<'a>,
     pub(super) cut: &'b Cut,
     pub(super) visitor: &'b mut dyn Visitor,
     pub(super) transitions: TransitionCache,
     pub(super) shapes: Shapes,
     /// The function that each window is searched for.
     pub(super) sought: Option<&'b str>,
-    pub(super) pending: PendingCalls<'a>,
+    pub(super) pending: PendingCalls<'a, 'b>,
     /// The window of the thread that runs on the cursor being read.
     pub(super) current: Option<Box<OpenWindow>>,
     /// The other threads' windows.
@@ -51,7 +53,8 @@ pub(super) struct TimedGap {
 impl<'a, 'b> Merger<'a, 'b> {
     pub fn new(
         input: &'a Input<'a>,
-        pending: PendingCalls<'a>,
+        triggers: &'a Triggers<'a>,
+        pending: PendingCalls<'a, 'b>,
         symbolizer: Symbolizer,
         cut: &'b Cut,
         options: &'b Options,
@@ -74,6 +77,7 @@ impl<'a, 'b> Merger<'a, 'b> {
         let last_gaps = vec![None; input.capture.streams.len()];
         Self {
             input,
+            triggers,
             cut,
             visitor,
             transitions,

@@ -1,16 +1,17 @@
 //! Which events open and close windows, and what their samples say.
 
-use super::symbolizer::best_name;
 use crate::capture::Capture;
-use crate::capture::samples::Sample;
+use crate::capture::timed::Sample;
 use crate::code::Code;
 use crate::error::Error;
 use crate::model::{Argument, Cut, View};
+use crate::window::symbolizer::best_name;
 use ptslice_kernel::syscall::Syscall;
 use ptslice_perf::layout::{aux_action, pmu};
 use ptslice_perf::notes::Role;
 use ptslice_perf::record::EventInfo;
 use ptslice_perf::tracepoint::{Field, Format};
+use rustc_hash::FxHashSet;
 
 /// What a pair of triggers encloses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +93,33 @@ impl<'a> Triggers<'a> {
             && (resumes_trace || has_start(SyscallTracepoint::Raw) || !calls.is_empty() && has_each)
     }
 
+    /// How many samples the events that start calls have.
+    pub fn start_samples(&self) -> u64 {
+        let counts = self.all.iter().zip(&self.capture.sideband.sample_counts);
+        counts.filter(|(trigger, _)| trigger.role == Role::Start).map(|(_, count)| count).sum()
+    }
+
+    /// How many calls there are, if each of the entries that the epochs count starts one.
+    pub fn count_without_pairing(&self) -> Option<u64> {
+        let mut events = self.all.iter().zip(&self.capture.epochs.is_entry);
+        let are_entries =
+            events.all(|(trigger, &is_entry)| (trigger.role == Role::Start) == is_entry);
+        let starts = self.with_role(Role::Start).count();
+        let name = |start: &Trigger<'a>| match start.syscall? {
+            SyscallTracepoint::Named(name) => start.number.as_ref().and(Some(name)),
+            SyscallTracepoint::Raw => None,
+        };
+        let names: FxHashSet<_> = self.with_role(Role::Start).filter_map(name).collect();
+        // Otherwise one call may fire two of them.
+        let are_distinct = starts == 1 || names.len() == starts;
+        (self.scope == Scope::Syscall && are_entries && are_distinct).then(|| self.start_samples())
+    }
+
+    /// The name of a call that turned out to be a 32-bit task's.
+    pub fn name_as_32_bit(&self, entry: &Sample) -> Option<&'static str> {
+        ptslice_kernel::syscall::i386_name(self.number(entry)?.try_into().ok()?)
+    }
+
     fn find_scope(&self) -> Scope {
         let (starts, stops) = (|| self.with_role(Role::Start), || self.with_role(Role::Stop));
         let marks_its_own_end = |trigger: &Trigger<'_>| {
@@ -130,11 +158,12 @@ impl<'a> Triggers<'a> {
         if !self.with_role(Role::Start).chain(self.with_role(Role::Stop)).all(is_bare) {
             return;
         }
-        let samples = self.capture.sideband.samples.iter();
+        let samples = Sample::all(data);
         let mut exits = samples.filter(|sample| self.of(sample).role == Role::Stop).peekable();
         if exits.peek().is_none() || exits.any(|exit| exit.raw(data).len() != EXIT_SIZE) {
             return;
         }
+        drop(exits);
         let field = |offset, size| {
             Some(Field {
                 name: String::new(),

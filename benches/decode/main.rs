@@ -1,5 +1,6 @@
 //! `cargo bench --bench decode`: the whole `ptslice decode` beside libipt and perf, which only count.
 //! The captures and the peers come from ../shared. Each figure is the best of interleaved rounds.
+//! Recordings of one CPU that are named after `--` are measured beside libipt instead.
 
 mod big_window;
 mod inputs;
@@ -30,10 +31,18 @@ fn main() {
     let bench =
         Bench { peers, scratch: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap() };
     println!("| measure | ptslice | peer | ratio |\n|---|--:|--:|--:|");
-    let notes = [bench.against_libipt("bench-windows"), bench.against_libipt("bench-varied")];
+    let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    if !named.is_empty() {
+        let notes: Vec<_> =
+            named.iter().map(|name| bench.against_libipt(name, name.as_ref())).collect();
+        return println!("\n{}", notes.join("\n"));
+    }
+    let notes =
+        ["bench-windows", "bench-varied"].map(|name| bench.against_libipt(name, &capture(name)));
     bench.against_perf();
     let worst = bench.worst_case();
     let memory = bench.ten_times();
+    bench.one_window();
     println!("\n{}\n{worst}\n{memory}\n", notes.join("\n"));
     big_window::run(bench.scratch.path());
 }
@@ -74,11 +83,11 @@ impl Bench {
         command
     }
 
-    fn against_libipt(&self, name: &str) -> String {
-        let (trace, raw) = (capture(name), self.scratch.path().join("packets"));
+    fn against_libipt(&self, name: &str, trace: &Path) -> String {
+        let raw = self.scratch.path().join("packets");
         let packets = inputs::packets(&std::fs::read(trace.join("data")).unwrap());
         std::fs::write(&raw, &packets).unwrap();
-        let decode = |threads| ptslice(&["decode", threads], &trace);
+        let decode = |threads| ptslice(&["decode", threads], trace);
         let libipt = self.libipt(&trace.join("kcore_dir/kcore"), &raw);
         let [one, two, libipt] = best_of(ROUNDS, [decode("-j1"), decode("-j2"), libipt]);
         row(&format!("{name}, one thread, against libipt's block decoder"), one, libipt);
@@ -141,21 +150,50 @@ impl Bench {
         format!("nothing repeats: hits: {}", hit_rates(decode()))
     }
 
-    fn ten_times(&self) -> String {
-        let (once, tenfold) = (capture("bench-windows"), self.scratch.path().join("data"));
-        std::fs::write(&tenfold, inputs::repeated(&std::fs::read(once.join("data")).unwrap(), 10))
+    /// Writes bench-windows so many times over, and returns how to run ptslice on it.
+    fn repeated(&self, times: u64) -> impl Fn(&[&str]) -> Command {
+        let (once, path) =
+            (capture("bench-windows"), self.scratch.path().join(format!("{times}.data")));
+        std::fs::write(&path, inputs::repeated(&std::fs::read(once.join("data")).unwrap(), times))
             .unwrap();
-        let decode = |flags: &[&str]| {
-            let mut command = ptslice(&["decode", "-j1", "--kcore"], &once);
-            command.args(flags).arg(&tenfold);
+        move |words| {
+            let mut command = ptslice(words, &path);
+            command.arg("--kcore").arg(&once);
             command
-        };
-        let [large, small] = best_of(3, [decode(&[]), ptslice(&["decode", "-j1"], &once)]);
+        }
+    }
+
+    fn ten_times(&self) -> String {
+        let (once, tenfold) = (self.repeated(1), self.repeated(10));
+        let [small, large] = best_of(3, [once(&["decode", "-j1"]), tenfold(&["decode", "-j1"])]);
         row("bench-windows once, against ten times over", small, large);
-        let counts = stdout_of(&mut decode(&[])).lines().nth(2).unwrap().to_owned();
-        let [report, lines] = [decode(&[]), decode(&["--jsonl"])].map(peak_heap);
+        let [two, one] = best_of(3, [tenfold(&["decode", "-j2"]), tenfold(&["decode", "-j1"])]);
+        row("ten times over, two threads, against our one", two, one);
+        let heaps = |words: &[&str]| [peak_heap(once(words)), peak_heap(tenfold(words))];
+        let (lines, report) = (heaps(&["decode", "-j1", "--jsonl"]), heaps(&["decode", "-j1"]));
         format!(
-            "ten times over ({counts}): the heap peaks at {report} MB, and at {lines} MB with --jsonl"
+            "the heap's peak once and ten times over: {lines:?} MB with --jsonl, and {report:?} MB without"
         )
+    }
+
+    /// The views on the last failed call of a gigabyte, each beside the decoding of all of it on all CPUs.
+    fn one_window(&self) {
+        const TIMES: u64 = 47;
+        let report = stdout_of(&mut ptslice(&["decode", "--json"], capture("bench-windows")));
+        let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+        let windows = report["windows"].as_array().unwrap();
+        let failed = windows.iter().rfind(|window| !window["errno"].is_null()).unwrap();
+        let id = (failed["id"].as_u64().unwrap() + (TIMES - 1) * windows.len() as u64).to_string();
+        let on_all = self.repeated(TIMES);
+        let views = [
+            &["decode"][..],
+            &["show", "-w", &id],
+            &["why", "-w", &id],
+            &["gdb", "-w", &id, "--stdio"],
+        ];
+        let [decode, times @ ..] = best_of(3, views.map(on_all));
+        for (view, time) in ["show", "why", "gdb"].into_iter().zip(times) {
+            row(&format!("`{view}` on one window of 1 GB, against `decode`"), time, decode);
+        }
     }
 }

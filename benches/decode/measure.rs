@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 pub fn ptslice(words: &[&str], path: impl AsRef<OsStr>) -> Command {
     // Another build can be measured without building the benchmark again.
     let mut command = Command::new(std::env::var_os("PTSLICE").unwrap_or(support::PTSLICE.into()));
-    command.args(words).arg(path);
+    command.env("PTSLICE_IGNORE_SOURCE", "1").args(words).arg(path);
     command
 }
 
@@ -16,7 +16,12 @@ pub fn best_of<const N: usize>(rounds: usize, mut commands: [Command; N]) -> [Du
     let mut best = [Duration::MAX; N];
     for (index, _) in (0..N).cycle().zip(0..N * rounds) {
         let started = Instant::now();
-        let status = commands[index].stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap();
+        let status = commands[index]
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status()
+            .unwrap();
         best[index] = best[index].min(started.elapsed());
         // `diff` exits with 1 when it finds a difference.
         assert!(matches!(status.code(), Some(0 | 1)), "{:?}", commands[index]);

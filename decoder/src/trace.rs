@@ -367,11 +367,11 @@ const FROM_DISK: &str = "the kernel's text on disk differs from the text that ra
 /// Leaves out the packets and the records that the surveyed calls don't need.
 fn narrow<'a>(survey: Survey, jobs: &mut Jobs<'a>) -> Feed<'a> {
     let (capture, Survey { calls, times, .. }) = (jobs.input.capture, survey);
-    let mut needed: Vec<_> = calls.iter().map(|call| call.start()..=call.deadline).collect();
     let mut feed = Feed::with_calls(capture, calls);
     // Entry code runs, and may sleep, outside the times of a call's samples.
     if !capture.setup.covers_entry {
-        needed.extend(jobs.narrow_to(&times));
+        let mut needed = jobs.narrow_to(|stream| times.on(stream));
+        needed.extend(times.all());
         if capture.can_skip_epochs() {
             feed.narrow_to(needed);
         }

@@ -91,9 +91,10 @@ fn records_that_inflate_too_far_are_refused() {
 fn too_many_streams_or_events_are_refused() {
     let stream = |cpu| record(record::AUXTRACE, 0, AuxTrace { cpu, ..AuxTrace::default() }, &[]);
     let event = |_| record(record::HEADER_ATTR, 0, [0u64; 8], &[]);
+    let pipe_header = *b"PERFILE2\x10\0\0\0\0\0\0\0";
     for (data, cause) in [
         (data_with((0..9000).map(stream)), "8192 streams"),
-        (data_with((0..9000).map(event)), "8192 events"),
+        (pipe_header.into_iter().chain((0..9000).flat_map(event)).collect(), "8192 events"),
     ] {
         assert_refused(&mut capped(&[("file", &data)], "decode file").0, cause);
     }

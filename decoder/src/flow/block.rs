@@ -30,20 +30,25 @@ const NO_BLOCK: BlockId = BlockId::MAX;
 #[derive(Clone, Copy)]
 pub(crate) struct Edge {
     pub to: u64,
-    from: BlockId,
-    taken: bool,
+    /// An index into the cache's links, or else [`NO_BLOCK`].
+    link: u32,
+}
+
+#[inline(always)]
+fn link_of(from: BlockId, taken: bool) -> u32 {
+    from << 1 | u32::from(taken)
 }
 
 impl Edge {
     /// From anywhere.
     pub fn to(address: u64) -> Self {
-        Self { to: address, from: NO_BLOCK, taken: false }
+        Self { to: address, link: NO_BLOCK }
     }
 
     /// To a block's direct target, or else to its end, which is also where a call returns to.
     #[inline]
     pub fn from(block: &CodeBlock, taken: bool) -> Self {
-        Self { to: block.next(taken), from: block.id, taken }
+        Self { to: block.next(taken), link: link_of(block.id, taken) }
     }
 }
 
@@ -86,9 +91,9 @@ pub(crate) struct BlockCache<Extra = ()> {
     ids: Memo<CodeAddress>,
     /// By id.
     known: Vec<KnownBlock<Extra>>,
-    /// By id: the blocks at its end and at its target, once the flow has gone there. Each step of a
+    /// Two for each block: those at its end and at its target, once the flow has gone there. Each step of a
     /// walk waits for the last one's link, so they lie close together.
-    links: Vec<[BlockId; 2]>,
+    links: Vec<BlockId>,
     /// Where the last walk ended, and so where the next often starts.
     last_edge: Edge,
     /// The lengths of all instructions, and by id where those of a block start.
@@ -170,13 +175,13 @@ impl<Extra> BlockCache<Extra> {
     /// The block at the end or at the target of another. If the flow has yet to go that way, no block has the id.
     #[inline(always)]
     pub fn next(&self, id: BlockId, taken: bool) -> BlockId {
-        self.links.get(id as usize).map_or(NO_BLOCK, |links| links[usize::from(taken)])
+        self.linked(Edge { to: 0, link: link_of(id, taken) })
     }
 
     /// Likewise for an edge.
     #[inline(always)]
     pub fn linked(&self, edge: Edge) -> BlockId {
-        self.next(edge.from, edge.taken)
+        self.links.get(edge.link as usize).copied().unwrap_or(NO_BLOCK)
     }
 
     /// The block that an edge leads to, if it is in the cache.
@@ -195,7 +200,10 @@ impl<Extra> BlockCache<Extra> {
 
     /// Notes where a walk ended, unless that is inside a block.
     pub fn end_walk(&mut self, edge: Edge) {
-        if self.get(edge.from).is_some_and(|from| from.block.next(edge.taken) == edge.to) {
+        if self
+            .get(edge.link / 2)
+            .is_some_and(|from| from.block.next(edge.link % 2 == 1) == edge.to)
+        {
             self.last_edge = edge;
         }
     }
@@ -209,10 +217,10 @@ impl<Extra> BlockCache<Extra> {
 
     /// The kernel's blocks serve all processes, so none of them may lead to one process's code.
     fn link(&mut self, edge: Edge, to: BlockId) {
-        if let Some(from) = self.get(edge.from)
+        if let Some(from) = self.get(edge.link / 2)
             && is_kernel(from.block.address) == is_kernel(edge.to)
         {
-            self.links[edge.from as usize][usize::from(edge.taken)] = to;
+            self.links[edge.link as usize] = to;
         }
     }
 
@@ -231,18 +239,24 @@ impl<Extra> BlockCache<Extra> {
         self.first_lengths.push(first_length);
         make_room(&mut self.known);
         self.known.push(KnownBlock { block, extra: extra(&block) });
-        self.links.push([NO_BLOCK; 2]);
+        self.links.extend([NO_BLOCK; 2]);
         self.link(edge, block.id);
         Some(block.id)
     }
 
     /// Of a block in the cache, or of its head.
+    fn lengths_of(&self, block: &CodeBlock) -> &[u8] {
+        &self.lengths[self.first_lengths[block.id as usize] as usize..][..block.instructions.into()]
+    }
+
     pub fn addresses(&self, block: &CodeBlock) -> impl Iterator<Item = u64> + use<'_, Extra> {
-        let first = self.first_lengths[block.id as usize] as usize;
-        let lengths = &self.lengths[first..][..block.instructions.into()];
-        lengths.iter().scan(block.address, |next, &length| {
+        self.lengths_of(block).iter().scan(block.address, |next, &length| {
             Some(std::mem::replace(next, next.wrapping_add(length.into())))
         })
+    }
+
+    pub fn last_address(&self, block: &CodeBlock) -> u64 {
+        block.end().wrapping_sub(self.lengths_of(block).last().map_or(0, |&length| length.into()))
     }
 
     /// The first instructions of a block. A run ends with them, so no edge leads on from there.

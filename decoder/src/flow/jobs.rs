@@ -31,11 +31,14 @@ impl<'a> Jobs<'a> {
 
     /// Leaves out what lies far from each stream's times, which are in order of start. Returns the
     /// times of what is left.
-    pub fn narrow_to(&mut self, times: &[Vec<RangeInclusive<u64>>]) -> Vec<RangeInclusive<u64>> {
+    pub fn narrow_to(
+        &mut self,
+        times_on: impl Fn(usize) -> Vec<RangeInclusive<u64>>,
+    ) -> Vec<RangeInclusive<u64>> {
         let Input { capture, config, .. } = self.input;
         let mut spanned = Vec::new();
-        for ((stream, times), jobs) in capture.streams.iter().zip(times).zip(&mut self.ranges) {
-            let parts = ranges::during(stream, config, times);
+        for ((index, stream), jobs) in capture.streams.iter().enumerate().zip(&mut self.ranges) {
+            let parts = ranges::during(stream, config, &times_on(index));
             spanned.extend(parts.iter().map(|part| ranges::times_of(stream, config, part)));
             *jobs = parts.into_iter().flat_map(ranges::split).collect();
         }

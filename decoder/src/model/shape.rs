@@ -7,7 +7,7 @@ use std::sync::Arc;
 #[doc(hidden)]
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
-    /// In the order in which the shape's first call reached them.
+    /// Those of the shape's first call, in the order in which the trace first reached their contexts.
     pub members: Vec<ShapeMember>,
 }
 

@@ -1,7 +1,8 @@
 //! Instructions by calling context, summed over windows. It becomes the profile.
 
+use super::forest::{Child, Forest};
 use super::symbolizer::FunctionId;
-use crate::memo::{Memo, make_room};
+use crate::memo::make_room;
 use crate::model::{Class, Context, Function, Profile};
 use std::ops::AddAssign;
 use std::sync::Arc;
@@ -16,6 +17,12 @@ pub(crate) struct Node {
     pub parent: NodeId,
     pub function: FunctionId,
     pub class: Class,
+}
+
+impl Child for Node {
+    fn parent(&self) -> NodeId {
+        self.parent
+    }
 }
 
 /// What ran in one context.
@@ -34,7 +41,7 @@ impl AddAssign for ContextCost {
 
 #[derive(Default)]
 pub(crate) struct ContextTree {
-    nodes: Memo<Node>,
+    nodes: Forest<Node>,
     /// By node.
     costs: Vec<ContextCost>,
     /// Whether some contexts lost their callers.

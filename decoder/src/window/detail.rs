@@ -70,7 +70,7 @@ impl Observer for StepRecorder {
         let ExecutedBlock { block, symbol, taken, meaning } = passed;
         self.push(Step::Block(Block {
             address: block.address,
-            last: machine.symbolizer.blocks.addresses(block).last().unwrap_or(block.address),
+            last: machine.symbolizer.blocks.last_address(block),
             instructions: block.instructions,
             bytes: block.bytes,
             branch: *meaning,

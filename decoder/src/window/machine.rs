@@ -312,7 +312,8 @@ impl StackMachine {
     ) -> bool {
         let current = self.frames[*top];
         let is_same = current.function == symbol.function
-            || symbol.is_cold && current.base_name == symbol.base_name;
+            || symbol.is_cold
+                && self.symbolizer.base_name_of(current.function) == Some(symbol.base_name);
         let is_inner = is_same && (current.is_function() || address != symbol.start);
         if (is_inner || symbol.roles.has(Role::Thunk)) && !current.is_floor() {
             return false;
@@ -378,7 +379,7 @@ impl StackMachine {
         address: u64,
     ) -> Frame {
         let mut frame = self.frames.above(parent, FrameKind::Function(entry));
-        (frame.function, frame.base_name) = (symbol.function, symbol.base_name);
+        frame.function = symbol.function;
         let is_body = match frame.body_start {
             BodyStart::Syscall => symbol.roles.has(Role::Body) && address == symbol.start,
             BodyStart::Function(base_name) => symbol.base_name == base_name,

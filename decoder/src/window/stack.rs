@@ -2,6 +2,7 @@
 //! is one number, and what a run does to it can be looked up.
 
 use super::context_tree::NodeId;
+use super::forest::{Child, Forest};
 use super::symbolizer::FunctionId;
 use crate::memo::Memo;
 use crate::model::{Class, Entry};
@@ -48,9 +49,8 @@ pub(crate) struct Frame {
     pub parent: FrameId,
     pub kind: FrameKind,
     pub depth: u32,
-    /// A `Call` frame repeats its caller's function, base name and node.
+    /// A `Call` frame repeats its caller's function and node.
     pub function: FunctionId,
-    pub base_name: u64,
     pub node: NodeId,
     pub class: Class,
     pub body_start: BodyStart,
@@ -76,7 +76,6 @@ impl Frame {
             kind,
             depth: 0,
             function: FunctionId::MAX,
-            base_name: 0,
             node,
             class,
             body_start,
@@ -155,7 +154,13 @@ impl States {
     }
 }
 
-pub(crate) type Frames = Memo<Frame>;
+pub(crate) type Frames = Forest<Frame>;
+
+impl Child for Frame {
+    fn parent(&self) -> FrameId {
+        self.parent
+    }
+}
 
 impl Frames {
     /// A frame and those below it.

@@ -176,6 +176,10 @@ impl Symbolizer {
         })
     }
 
+    pub fn base_name_of(&self, function: FunctionId) -> Option<u64> {
+        Some(base_name_hash(&self.functions.get(function as usize)?.name))
+    }
+
     fn symbol_at(&mut self, address: u64) -> SymbolInfo {
         let key = self.blocks.code_address(address);
         match self.symbols.range(..=key).next_back() {

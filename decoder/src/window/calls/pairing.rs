@@ -5,6 +5,7 @@ use super::triggers::{Scope, SyscallTracepoint, Triggers};
 use crate::capture::Capture;
 use crate::capture::losses::Placement;
 use crate::capture::schedule::{Scheduled, Source, ThreadRecord};
+use crate::capture::sideband::Switching;
 use crate::capture::timed::Sample;
 use crate::code::Code;
 use crate::window::stack::BodyStart;
@@ -62,10 +63,7 @@ impl<'a> Pairing<'a> {
                 Role::Stop => self.stop(*key, sample, record),
                 Role::Helper => None,
             },
-            Source::Exit => {
-                self.end_with_thread(*key, record.time);
-                None
-            }
+            Source::Exit => self.end_with_thread(*key, record.time),
             Source::Switch => None,
         }
     }
@@ -146,13 +144,21 @@ impl<'a> Pairing<'a> {
     }
 
     /// A call that never returns ends with its thread.
-    fn end_with_thread(&mut self, key: ThreadKey, time: u64) {
+    fn end_with_thread(&mut self, key: ThreadKey, time: u64) -> Option<Box<Call>> {
         /// CPU-wide, the trace goes on through the rest of the exit.
         const REST_OF_EXIT: u64 = 1_000_000_000;
-        let rest = if self.capture.sideband.switching.is_cpu_wide { REST_OF_EXIT } else { 1 };
-        if let Some(OpenCall { call, .. }) = self.open.get_mut(key) {
-            call.deadline = call.deadline.min(time.saturating_add(rest));
+        let Switching { is_recorded, is_cpu_wide, .. } = self.capture.sideband.switching;
+        let call = &mut self.open.get_mut(key)?.call;
+        call.deadline =
+            call.deadline.min(time.saturating_add(if is_cpu_wide { REST_OF_EXIT } else { 1 }));
+        // Only a task's own events surely end here. Those of a CPU go on, even in a thread that
+        // lost its own by an exec of a setuid program.
+        if is_cpu_wide || !is_recorded || self.triggers.scope != Scope::Syscall {
+            return None;
         }
+        let OpenCall { mut call, .. } = self.open.abandon(key)?;
+        call.doubt = self.doubt(&call, None);
+        Some(call)
     }
 
     /// What may have happened unseen between a call's entry and its thread's next sample, or its end.

@@ -14,10 +14,28 @@ use std::ops::RangeInclusive;
 pub(crate) struct Survey {
     /// In order of start.
     pub calls: Vec<Box<Call>>,
-    /// By stream: the times in which those may have run there, in order of start.
-    pub times: Vec<Vec<RangeInclusive<u64>>>,
+    pub times: Times,
     /// How many calls the recording has.
     pub total: u64,
+}
+
+/// When and where some calls may have run.
+pub(crate) struct Times {
+    on_any_stream: Vec<RangeInclusive<u64>>,
+    by_stream: Vec<Vec<RangeInclusive<u64>>>,
+}
+
+impl Times {
+    /// In order of start.
+    pub fn on(&self, stream: usize) -> Vec<RangeInclusive<u64>> {
+        let mut times = [&self.on_any_stream[..], &self.by_stream[stream]].concat();
+        times.sort_by_key(|time| *time.start());
+        times
+    }
+
+    pub fn all(self) -> impl Iterator<Item = RangeInclusive<u64>> {
+        self.by_stream.into_iter().flatten().chain(self.on_any_stream)
+    }
 }
 
 /// A call's thread was on a stream: from the record before its first there to the one after its last.
@@ -116,22 +134,23 @@ impl Watcher {
     }
 
     /// A call may have run on any stream at any time, unless the records surely show each of its moves.
-    fn times_of(&self, calls: &[Box<Call>], capture: &Capture) -> Vec<Vec<RangeInclusive<u64>>> {
+    fn times_of(&self, calls: &[Box<Call>], capture: &Capture) -> Times {
         let is_followed = |call: &Call| {
             capture.sideband.switching.is_recorded
                 && !self.has_lost_track
                 && call.exit.is_some()
                 && !capture.losses.in_any_ring(call.start(), call.deadline)
         };
-        let mut times = vec![Vec::new(); self.streams.len()];
-        for call in calls.iter().filter(|call| !is_followed(call)) {
-            times.iter_mut().for_each(|times| times.push(call.start()..=call.deadline));
-        }
+        let mut by_stream = vec![Vec::new(); self.streams.len()];
         for stay in &self.stays {
             let call = &calls[calls.partition_point(|call| call.index < stay.call)];
-            times[stay.stream].push(stay.from.max(call.start())..=stay.until.min(call.deadline));
+            by_stream[stay.stream]
+                .push(stay.from.max(call.start())..=stay.until.min(call.deadline));
         }
-        times.iter_mut().for_each(|times| times.sort_by_key(|time| *time.start()));
-        times
+        let others = calls.iter().filter(|call| !is_followed(call));
+        Times {
+            on_any_stream: others.map(|call| call.start()..=call.deadline).collect(),
+            by_stream,
+        }
     }
 }

@@ -163,3 +163,27 @@ fn a_call_right_after_a_switch_needs_no_timing_packet() {
         assert_eq!(s.check().counts(Own), [2, 2, 2].map(Some));
     }
 }
+
+/// Its exit lies far beyond the records that are at hand when it starts.
+#[test]
+fn a_call_that_sleeps_through_many_others_gets_its_own_exit() {
+    for mode in [Mode::Paused, Mode::CpuWide] {
+        let mut s = Scenario::new(mode);
+        for sleeper in [FIRST_TID, SECOND_TID] {
+            s.enter_syscall("read");
+            s.switch_out();
+            s.switch_in(sleeper + 1, 0);
+            (0..40).for_each(|_| s.syscall("write", |_| {}));
+        }
+        for (sleeper, result) in [(SECOND_TID, 7), (FIRST_TID, 9)] {
+            s.switch_out();
+            s.switch_in(sleeper, 1);
+            s.work(2);
+            s.exit_syscall(result);
+            (0..20).for_each(|_| s.syscall("write", |_| {}));
+        }
+        let decoded = s.check();
+        let reads = decoded.windows.iter().filter(|window| &*window.name == "read");
+        assert_eq!(reads.map(|window| window.ret).collect::<Vec<_>>(), [Some(9), Some(7)]);
+    }
+}

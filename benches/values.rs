@@ -14,7 +14,7 @@ use ptslice_decoder::{Class, Verdict};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
-use support::{ptslice, workload};
+use support::{heap_of, ptslice, workload};
 
 const ROUNDS: usize = 3;
 
@@ -153,10 +153,4 @@ fn replay_all(path: &Path) -> u64 {
     };
     recording.replay(&Vec::from_iter(1..=totals.windows), replay).unwrap();
     totals.instructions
-}
-
-/// In MB, without mapped files.
-fn heap_of(process: &str) -> u64 {
-    let field = ptslice_system::procfs::status_of(process, "RssAnon").unwrap_or_default();
-    field.split(' ').next().and_then(|kilobytes| kilobytes.parse::<u64>().ok()).unwrap_or(0) / 1000
 }

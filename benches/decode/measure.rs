@@ -34,13 +34,8 @@ pub fn peak_heap(mut command: Command) -> u64 {
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let mut peak = 0;
     while child.try_wait().unwrap().is_none() {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-        let value = status
-            .lines()
-            .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next());
-        peak = peak.max(value.map_or(0, |kilobytes| kilobytes.parse().unwrap()));
+        peak = peak.max(support::heap_of(&child.id().to_string()));
         std::thread::sleep(Duration::from_millis(2));
     }
-    peak / 1000
+    peak
 }

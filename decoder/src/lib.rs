@@ -26,6 +26,7 @@
 
 mod capture;
 mod code;
+mod decoding;
 mod error;
 mod flow;
 mod memo;

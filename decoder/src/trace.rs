@@ -8,23 +8,14 @@ use crate::code::Code;
 use crate::code::elf::{Image, READ_SIZE};
 use crate::code::kernel::Kernel;
 use crate::code::user::UserCode;
+use crate::decoding::Caches;
 use crate::error::Error;
 use crate::flow::contents;
 use crate::flow::input::Input;
-use crate::flow::jobs::Jobs;
-use crate::flow::tnt_path::TntPathCache;
-use crate::flow::workers::with_batches;
-use crate::model::{
-    Argument, Cause, Crash, Cut, Gap, Location, Options, Report, View, Visitor, Window,
-};
-use crate::window::calls::triggers::{Triggers, arguments};
-use crate::window::calls::{Feed, PendingCalls, Survey};
-use crate::window::merger::{Merged, Merger};
-use crate::window::symbolizer::{Symbolizer, best_name};
+use crate::model::{Argument, Crash, Location, View, Window};
+use crate::window::calls::triggers::arguments;
+use crate::window::symbolizer::best_name;
 use ptslice_perf::bytes::Bytes;
-use ptslice_perf::layout::aux_action;
-use ptslice_perf::notes::Role;
-use std::cell::RefCell;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -36,11 +27,6 @@ pub struct Trace {
     /// Kept for a second decoding. That may be of a few windows only, which run much of the same code.
     warm_caches: Mutex<Option<Caches>>,
     pub(crate) files: Files,
-}
-
-struct Caches {
-    paths: TntPathCache,
-    symbolizer: Symbolizer,
 }
 
 /// The code and the CPU of a bare stream.
@@ -147,20 +133,27 @@ impl Trace {
         Arc::get_mut(&mut self.code).expect("only the caches outlive a decoding")
     }
 
-    fn warm_caches(&self) -> MutexGuard<'_, Option<Caches>> {
+    pub(crate) fn warm_caches(&self) -> MutexGuard<'_, Option<Caches>> {
         self.warm_caches.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Where it was recorded.
     pub fn origin(&self) -> Origin {
-        let Capture { data, setup, config, .. } = &self.capture;
+        let Capture { data, setup, .. } = &self.capture;
         Origin {
-            emulated: setup.emulated || config.as_ref().is_some_and(PtConfig::is_emulated),
+            emulated: self.is_emulated(),
             cpu: data.features.cpu_description.clone().or(data.features.cpuid.clone()),
             kernel: data.features.kernel_release.clone(),
             vmlinux: setup.vmlinux.as_ref().map(Into::into),
             covers_entry: setup.covers_entry,
         }
+    }
+
+    /// [`Origin::emulated`], without a copy of the rest.
+    #[doc(hidden)]
+    pub fn is_emulated(&self) -> bool {
+        self.capture.setup.emulated
+            || self.capture.config.as_ref().is_some_and(PtConfig::is_emulated)
     }
 
     /// Whether Intel PT was recorded, even if the file ends before the trace.
@@ -176,84 +169,6 @@ impl Trace {
     /// The bytes of packets.
     pub fn size(&self) -> u64 {
         self.capture.streams.iter().map(|stream| stream.length).sum()
-    }
-
-    /// Decodes everything, and gives each window to `visitor` as it ends.
-    pub fn decode(&self, options: &Options, visitor: &mut dyn Visitor) -> Result<Report, Error> {
-        let input = self.input()?;
-        let triggers = Triggers::new(&self.capture, &options.cut)?;
-        let cut = settle_cut(&options.cut, &triggers, input.config)?;
-        let (capture, code) = (&self.capture, &*self.code);
-        let has_calls = cut.uses_samples() && triggers.start_samples() > 0;
-        // Without samples, ids are known only by decoding all that comes before.
-        let only = options.only.as_deref().filter(|_| has_calls);
-        let (mut jobs, mut call_count) = (Jobs::new(&input, options.engine), None);
-        let feed = RefCell::new(match only {
-            Some(ids) => {
-                let survey = Survey::new(capture, code, &triggers, ids);
-                call_count = Some(survey.total);
-                narrow(survey, &mut jobs)
-            }
-            None if has_calls => Feed::with_all_calls(capture, code, &triggers),
-            None => Feed::with_calls(capture, Vec::new()),
-        });
-        let (Caches { paths, symbolizer }, threads) = match self.warm_caches().take() {
-            // Other threads would have to fill caches of their own.
-            Some(caches) if only.is_some() && options.caches => (caches, 1),
-            _ => {
-                let paths = TntPathCache::new(&self.code, options.caching());
-                (Caches { paths, symbolizer: Symbolizer::new(&self.code) }, options.threads)
-            }
-        };
-        let finished = with_batches(&jobs, threads, paths, |batches| {
-            let pending = PendingCalls::new(&feed);
-            Merger::new(&input, &triggers, pending, symbolizer, cut, options, visitor).run(batches)
-        });
-        let Merged { mut report, symbolizer, is_stopped } = finished.result;
-        if is_stopped && has_calls && call_count.is_none() {
-            call_count = Some(Survey::new(capture, code, &triggers, &[]).total);
-        }
-        if options.caches {
-            *self.warm_caches() = finished.fullest_cache.map(|paths| Caches { paths, symbolizer });
-        }
-        report.legs = finished.counts;
-        report.totals.windows = report.totals.windows.max(call_count.unwrap_or(0));
-        if let Some(offset) = self.capture.data.cut_at
-            && !report.gaps.iter().any(|gap| gap.cause == Cause::Truncated)
-        {
-            report.add_gap(Gap::new(Cause::Truncated, offset));
-        }
-        report
-            .warnings
-            .splice(..0, self.warnings().into_iter().chain(triggers.warning.map(Into::into)));
-        if only.is_none() {
-            self.explain_if_empty(&mut report)?;
-        }
-        Ok(report)
-    }
-
-    /// An empty report must not pass for the whole truth about a trace.
-    pub(crate) fn explain_if_empty(&self, report: &mut Report) -> Result<(), Error> {
-        let totals = report.totals;
-        if totals.windows + totals.instructions + totals.gaps > 0 {
-            return Ok(());
-        }
-        if let Some(contents) = contents::other_than_flow(&self.capture.streams) {
-            let cure = "`ptslice dump --packets` lists them; for windows, record with branches";
-            return Err(Error::Cut(format!("the trace holds {contents} but no branches: {cure}")));
-        }
-        // Where triggers resume the trace, it is empty just because none was hit.
-        if !self
-            .capture
-            .data
-            .events
-            .iter()
-            .any(|event| event.attr.aux_action & aux_action::RESUME != 0)
-        {
-            let causes = "tracing was never on, or a filter let nothing through";
-            report.warnings.push(format!("the trace holds no instruction: {causes}"));
-        }
-        Ok(())
     }
 
     pub(crate) fn config(&self) -> Result<&PtConfig, Error> {
@@ -363,39 +278,3 @@ const NO_KCORE: &str = "the recording has no kcore_dir, and the kernel's text on
     that ran; record with `ptslice record` or `perf record --kcore`, or name its kcore_dir with --kcore";
 const FROM_DISK: &str = "the kernel's text on disk differs from the text that ran (alternatives, static \
     keys, thunks), so expect gaps and wrong counts; record with `ptslice record` or `perf record --kcore`";
-
-/// Leaves out the packets and the records that the surveyed calls don't need.
-fn narrow<'a>(survey: Survey, jobs: &mut Jobs<'a>) -> Feed<'a> {
-    let (capture, Survey { calls, times, .. }) = (jobs.input.capture, survey);
-    let mut feed = Feed::with_calls(capture, calls);
-    // Entry code runs, and may sleep, outside the times of a call's samples.
-    if !capture.setup.covers_entry {
-        let mut needed = jobs.narrow_to(|stream| times.on(stream));
-        needed.extend(times.all());
-        if capture.can_skip_epochs() {
-            feed.narrow_to(needed);
-        }
-    }
-    feed
-}
-
-/// Decides whether the samples or the trace's own structure mark the windows.
-fn settle_cut<'a>(
-    cut: &'a Cut,
-    triggers: &Triggers<'_>,
-    config: &PtConfig,
-) -> Result<&'a Cut, Error> {
-    if triggers.with_role(Role::Start).next().is_none() {
-        return Ok(cut);
-    }
-    match cut {
-        Cut::Syscalls(calls) if config.has_time() && triggers.can_cut_at(calls) => {
-            Ok(&Cut::Triggers)
-        }
-        Cut::Triggers | Cut::Events(..) if !config.has_time() => {
-            let cause = "the trace has no time, so samples can't be placed in it";
-            Err(Error::Cut(format!("{cause}; cut it with -s NAME or -f FUNCTION")))
-        }
-        _ => Ok(cut),
-    }
-}

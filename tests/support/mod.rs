@@ -55,6 +55,12 @@ pub fn stdout_of(command: &mut Command) -> String {
     String::from_utf8_lossy(&stdout).into_owned()
 }
 
+/// A process's memory in MB, without mapped files. It is 0 once the process has ended.
+pub fn heap_of(process: &str) -> u64 {
+    let field = ptslice_system::procfs::status_of(process, "RssAnon").unwrap_or_default();
+    field.split(' ').next().and_then(|kilobytes| kilobytes.parse::<u64>().ok()).unwrap_or(0) / 1000
+}
+
 /// Compiles tests/workloads/NAME.c into a static program with debug info.
 pub fn workload(name: &str) -> PathBuf {
     workload_with(name, name, &["-static"])

@@ -93,7 +93,7 @@ impl Recording {
 
     /// Whether its durations mean anything. Under emulation they don't.
     pub fn has_real_times(&self) -> bool {
-        !self.trace.origin().emulated
+        !self.trace.is_emulated()
     }
 
     /// What was lost or guessed, which every view must tell beside its result.

@@ -67,6 +67,7 @@ impl FlowWalker<'_> {
             }
         }
         let Progress { address, place } = progress;
+        // The walker holds only one time back.
         if times.len() > 1 {
             return None;
         }
@@ -80,6 +81,7 @@ impl FlowWalker<'_> {
         Some(())
     }
 
+    /// `None` if it is one that only the walker can deal with.
     fn follow_odd_path(
         &mut self,
         mut path: TntPath,
@@ -157,11 +159,7 @@ fn follow_paths(
         events.push(path.run(address).into());
         returns.slots[depth + 1..][..PUSHED_AT_ONCE].copy_from_slice(calls);
         address = select_unpredictable(path.growth < 0, returns.slots[depth], path.next);
-        address = select_unpredictable(
-            path.advance.tips() > 0,
-            stretch.tip(place.tips()).target,
-            address,
-        );
+        address = select_unpredictable(path.advance.tips() > 0, tip.target, address);
         (place, depth) = (place.after(path.advance), next_depth);
         trail = entry.take(trail);
         if place.order() >= until {

@@ -32,7 +32,7 @@ enum Calls<'a> {
     All(Box<CallQueue<'a>>),
     /// In order of start. The first `reached` of them have had their entries read.
     Listed {
-        calls: VecDeque<Box<Call>>,
+        calls: VecDeque<Call>,
         reached: usize,
     },
 }
@@ -57,7 +57,7 @@ impl<'a> Feed<'a> {
     }
 
     /// With only these calls, which are in order of start.
-    pub fn with_calls(capture: &'a Capture, calls: Vec<Box<Call>>) -> Self {
+    pub fn with_calls(capture: &'a Capture, calls: Vec<Call>) -> Self {
         // Among the instructions of a trace without time, no record can be placed.
         let has_time = capture.config.as_ref().is_some_and(|config| config.has_time());
         Self {
@@ -95,7 +95,7 @@ impl<'a> Feed<'a> {
     }
 
     /// The next call; or none, but then [`Self::next_start`] has moved on or is nearer to it.
-    pub(super) fn take_call(&mut self) -> Option<Box<Call>> {
+    pub(super) fn take_call(&mut self) -> Option<Call> {
         let epochs = &self.capture.epochs;
         match &mut self.calls {
             Calls::All(queue) => match queue.peek() {

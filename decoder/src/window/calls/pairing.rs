@@ -35,7 +35,7 @@ pub(super) struct Pairing<'a> {
 
 #[derive(Clone)]
 struct OpenCall {
-    call: Box<Call>,
+    call: Call,
     /// Of the system call, if it is one.
     number: Option<i64>,
 }
@@ -55,7 +55,7 @@ impl<'a> Pairing<'a> {
 
     /// Returns the call that is over with this record, if there is one.
     #[inline]
-    pub fn pass(&mut self, scheduled: &Scheduled<'_>) -> Option<Box<Call>> {
+    pub fn pass(&mut self, scheduled: &Scheduled<'_>) -> Option<Call> {
         let Scheduled { record, key, source, .. } = scheduled;
         match source {
             Source::Sample(sample) => match self.triggers.of(sample).role {
@@ -74,7 +74,7 @@ impl<'a> Pairing<'a> {
     }
 
     /// The calls that are still open after the last record.
-    pub fn finish(&mut self) -> impl Iterator<Item = Box<Call>> {
+    pub fn finish(&mut self) -> impl Iterator<Item = Call> {
         let left: Vec<_> = self.open.abandon_all().collect();
         left.into_iter().map(|OpenCall { mut call, .. }| {
             // A call may lack its exit just because that was lost.
@@ -83,12 +83,7 @@ impl<'a> Pairing<'a> {
         })
     }
 
-    fn start(
-        &mut self,
-        key: ThreadKey,
-        sample: &Sample,
-        record: &ThreadRecord,
-    ) -> Option<Box<Call>> {
+    fn start(&mut self, key: ThreadKey, sample: &Sample, record: &ThreadRecord) -> Option<Call> {
         let (number, mut doubt) = (self.number_of(sample), None);
         if let Some(open) = self.open.get(key) {
             doubt = self.doubt(&open.call, Some(record));
@@ -104,7 +99,7 @@ impl<'a> Pairing<'a> {
                 return None;
             }
         }
-        let call = Box::new(Call {
+        let call = Call {
             index: self.started,
             entry: *sample,
             timeslice: record.timeslice,
@@ -114,19 +109,14 @@ impl<'a> Pairing<'a> {
             kind: self.kind_of(sample, number),
             stops_elsewhere: false,
             stage: CallStage::Waiting.into(),
-        });
+        };
         self.started += 1;
         let mut earlier = self.open.enter(key, OpenCall { call, number })?.call;
         (earlier.deadline, earlier.doubt) = (record.time, doubt);
         Some(earlier)
     }
 
-    fn stop(
-        &mut self,
-        key: ThreadKey,
-        sample: &Sample,
-        record: &ThreadRecord,
-    ) -> Option<Box<Call>> {
+    fn stop(&mut self, key: ThreadKey, sample: &Sample, record: &ThreadRecord) -> Option<Call> {
         let OpenCall { mut call, number } = self.open.exit(key)?;
         (call.deadline, call.doubt) = (record.time, self.doubt(&call, Some(record)));
         let function = self.function_of(sample);
@@ -144,7 +134,7 @@ impl<'a> Pairing<'a> {
     }
 
     /// A call that never returns ends with its thread.
-    fn end_with_thread(&mut self, key: ThreadKey, time: u64) -> Option<Box<Call>> {
+    fn end_with_thread(&mut self, key: ThreadKey, time: u64) -> Option<Call> {
         /// CPU-wide, the trace goes on through the rest of the exit.
         const REST_OF_EXIT: u64 = 1_000_000_000;
         let Switching { is_recorded, is_cpu_wide, .. } = self.capture.sideband.switching;

@@ -87,7 +87,7 @@ impl<'a, 'f> PendingCalls<'a, 'f> {
     #[inline(never)]
     fn admit(&mut self) {
         let mut feed = self.feed.borrow_mut();
-        if let Some(call) = feed.take_call().map(Rc::<Call>::from) {
+        if let Some(call) = feed.take_call().map(Rc::new) {
             let of_thread = self.by_thread.entry(call.thread()).or_default();
             drop_opened(of_thread);
             of_thread.push_back(call.clone());

@@ -20,13 +20,13 @@ pub(super) struct CallQueue<'a> {
     /// Reads ahead for the end of a long call, so that the calls in between need not be kept.
     scout: Option<Scout<'a>>,
     /// What it has found, by index.
-    long_calls: FxHashMap<u64, Box<Call>>,
+    long_calls: FxHashMap<u64, Call>,
 }
 
 struct Started {
     time: u64,
     /// Once it is over.
-    call: Option<Box<Call>>,
+    call: Option<Call>,
 }
 
 struct Scout<'a> {
@@ -61,7 +61,7 @@ impl<'a> CallQueue<'a> {
     }
 
     #[inline]
-    fn keep(&mut self, call: Box<Call>) {
+    fn keep(&mut self, call: Call) {
         if !self.long_calls.is_empty() {
             self.long_calls.remove(&call.index);
         }
@@ -87,7 +87,7 @@ impl<'a> CallQueue<'a> {
         capture: &Capture,
         schedule: &Schedule<'a>,
         next_epoch: usize,
-    ) -> Option<Box<Call>> {
+    ) -> Option<Call> {
         let index = self.first_index();
         if let Some(call) = self.started.pop_front()?.call {
             return Some(call);
@@ -106,7 +106,7 @@ impl<'a> CallQueue<'a> {
 
 impl Scout<'_> {
     /// Keeps the long calls that are over in it.
-    fn read_epoch(&mut self, capture: &Capture, long_calls: &mut FxHashMap<u64, Box<Call>>) {
+    fn read_epoch(&mut self, capture: &Capture, long_calls: &mut FxHashMap<u64, Call>) {
         let Self { schedule, pairing, next_epoch, epoch } = self;
         let recent = capture
             .epochs

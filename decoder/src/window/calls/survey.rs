@@ -13,7 +13,7 @@ use std::ops::RangeInclusive;
 
 pub(crate) struct Survey {
     /// In order of start.
-    pub calls: Vec<Box<Call>>,
+    pub calls: Vec<Call>,
     pub times: Times,
     /// How many calls the recording has.
     pub total: u64,
@@ -134,7 +134,7 @@ impl Watcher {
     }
 
     /// A call may have run on any stream at any time, unless the records surely show each of its moves.
-    fn times_of(&self, calls: &[Box<Call>], capture: &Capture) -> Times {
+    fn times_of(&self, calls: &[Call], capture: &Capture) -> Times {
         let is_followed = |call: &Call| {
             capture.sideband.switching.is_recorded
                 && !self.has_lost_track

@@ -74,13 +74,20 @@ pub(super) fn routes(table: &Table, root: TypeId, bits: Range<u64>) -> Vec<Route
     }
 }
 
-fn ends_in_open_array(table: &Table, id: TypeId) -> bool {
-    let last = table.as_struct(id).and_then(|found| found.members.last());
+/// The array without a length that ends a struct.
+#[derive(Clone, Copy)]
+pub(super) struct OpenArray<'t> {
+    pub name: &'t str,
+    pub offset: u64,
+    /// Of its elements.
+    pub type_id: TypeId,
+}
+
+pub(super) fn open_array(table: &Table, id: TypeId) -> Option<OpenArray<'_>> {
     // `DECLARE_FLEX_ARRAY` wraps one in a struct of no size, as another view of a whole union.
-    table.size_of(id) != Some(0)
-        && last.is_some_and(|last| {
-            matches!(table.resolved(last.type_id), Type::Array { length: 0, .. })
-        })
+    let last = table.as_struct(id).filter(|found| found.size != 0)?.members.last()?;
+    let &Type::Array { element, length: 0 } = table.resolved(last.type_id) else { return None };
+    Some(OpenArray { name: &last.name, offset: last.bit_offset / 8, type_id: element })
 }
 
 struct Search<'t> {
@@ -108,7 +115,8 @@ impl<'t> Search<'t> {
                     }
                     let size = member.bits.unwrap_or_else(|| bit_size(member.type_id));
                     if holder.is_union && first + size <= self.bits.start {
-                        self.may_be_in_open_array |= ends_in_open_array(self.table, member.type_id);
+                        self.may_be_in_open_array |=
+                            open_array(self.table, member.type_id).is_some();
                     }
                     self.enter(Level {
                         selector: match &*member.name {

@@ -33,9 +33,21 @@ const FREES: [(&str, usize); 7] = [
 const FILE_GETTERS: [&str; 3] = ["fdget", "fdget_pos", "fdget_raw"];
 pub const FILE_FLAG_BITS: u64 = 3;
 
-/// How the names of the functions begin that return an entry of a maple tree.
-const TREE_LOOK_UPS: [&str; 6] =
-    ["mas_find", "mas_next", "mas_prev", "mas_walk", "mt_find", "mtree_load"];
+/// How the names of the functions begin that return an entry of a container.
+const LOOK_UPS: [&str; 12] = [
+    "idr_find",
+    "idr_get_next",
+    "idr_remove",
+    "mas_find",
+    "mas_next",
+    "mas_prev",
+    "mas_walk",
+    "mt_find",
+    "mtree_load",
+    "xa_erase",
+    "xa_find",
+    "xa_load",
+];
 
 /// The commands of `bpf` by the start of their names, each with a member of its part of `bpf_attr`.
 const BPF_COMMANDS: [(&str, &str); 19] = [
@@ -66,7 +78,7 @@ pub enum Returns {
     Struct(TypeId),
     FlaggedFile(TypeId),
     Allocation,
-    TreeEntry,
+    Entry,
 }
 
 /// What one function does, as far as labels care.
@@ -92,8 +104,8 @@ impl<'t> Effects<'t> {
             types.struct_named("file").map_or(Returns::Nothing, Returns::FlaggedFile)
         } else if signature.result.is_some() && ALLOCATORS.iter().any(|it| bare.starts_with(it)) {
             Returns::Allocation
-        } else if TREE_LOOK_UPS.iter().any(|start| name.starts_with(start)) {
-            Returns::TreeEntry
+        } else if LOOK_UPS.iter().any(|start| name.starts_with(start)) {
+            Returns::Entry
         } else {
             Returns::Nothing
         };
@@ -119,11 +131,19 @@ impl<'t> Effects<'t> {
         self.signature.parameters[position].value(registers, memory)
     }
 
-    /// At the entry, the maple tree that it looks into.
-    pub fn tree(&self, types: &Types, registers: &Registers, memory: &Memory) -> Option<u64> {
-        match self.pointer_to(types, "ma_state", registers, memory) {
-            Some(state) => types.read_member(state, "ma_state", "tree", memory),
-            None => self.pointer_to(types, "maple_tree", registers, memory),
+    /// At the entry, the address and the tag of the container that it looks into.
+    pub fn container(
+        &self,
+        types: &Types,
+        registers: &Registers,
+        memory: &Memory,
+    ) -> Option<(u64, &'static str)> {
+        let argument = |tag| Some((self.pointer_to(types, tag, registers, memory)?, tag));
+        match argument("ma_state") {
+            Some((state, tag)) => {
+                Some((types.read_member(state, tag, "tree", memory)?, "maple_tree"))
+            }
+            None => ["idr", "maple_tree", "xarray"].into_iter().find_map(argument),
         }
     }
 

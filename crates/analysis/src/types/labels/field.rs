@@ -1,8 +1,9 @@
 //! The name of what lay at an address.
 
+use super::arrays::Element;
 use super::observer::Labels;
 use crate::types::Meaning;
-use crate::types::layout::bits_of;
+use crate::types::layout::{self, bits_of};
 use crate::types::member::{Members, Query, is_base};
 use crate::types::table::{Kind, TypeId};
 use crate::types::word::low_bits;
@@ -116,6 +117,43 @@ impl<'t> Labels<'t> {
 
     /// The same for some bits of the access, which tells bitfields and neighbours apart.
     pub fn bits(&self, index: u64, address: u64, size: u64, mask: u64) -> Option<Field> {
+        let member = self.member(index, address, size, mask);
+        // `hlist_head.first` says less than the table that it is in.
+        let is_plain = |field: &Field| {
+            let holder =
+                field.object.as_ref().and_then(|it| self.types.table.as_struct(it.type_id));
+            holder.is_none_or(|holder| holder.is_wrapper())
+        };
+        let element =
+            self.arrays.accessed(index, address).filter(|_| member.as_ref().is_none_or(is_plain));
+        element.and_then(|element| self.element_field(element, size)).or(member)
+    }
+
+    /// `net->dev_name_head[37]`, under the name of the array.
+    fn element_field(&self, element: &Element, size: u64) -> Option<Field> {
+        let (table, pointer) = (&self.types.table, &element.pointer);
+        if table.size_of(element.type_id) != Some(size) {
+            return None;
+        }
+        let mut field = Field::plain(String::new(), element.address, size);
+        let source = pointer.loaded.and_then(|it| self.member(it.time, it.address, 8, u64::MAX));
+        if element.is_trailing {
+            let tag = Some(&table.as_struct(pointer.target)?.name).filter(|tag| !tag.is_empty())?;
+            let array = layout::open_array(table, pointer.target)?.name;
+            (field.name, field.path) = (format!("{tag}.{array}"), format!("{tag}.{array}"));
+            let holder = source.as_ref().map_or(&**tag, |source| &source.expression);
+            (field.expression, field.origin) = (format!("{holder}->{array}"), Origin::Field);
+        } else {
+            let Field { name, path, expression, origin, .. } = source?;
+            field = Field { name, path, expression, origin, ..field };
+        }
+        for text in [&mut field.path, &mut field.expression] {
+            text.push_str(&format!("[{}]", element.index));
+        }
+        Some(Field { meaning: Meaning::of_type(element.type_id), ..field })
+    }
+
+    fn member(&self, index: u64, address: u64, size: u64, mask: u64) -> Option<Field> {
         let Some(holder) = self.holder(index, address) else { return self.global(address, size) };
         let table = &self.types.table;
         let is_wrapper = table.as_struct(holder.type_id).is_some_and(|found| found.is_wrapper());
@@ -249,6 +287,16 @@ impl<'t> Labels<'t> {
             field.origin = Origin::Field;
         }
         if let Some(only) = members.only() {
+            // A buffer has no value of its own, so some of its bytes are told by where they lie.
+            if only.bits.end - only.bits.start > 64
+                && self.types.kind_of(only.type_id) == Kind::Array
+            {
+                let offset = (field.access - holder.base).saturating_sub(only.bits.start / 8);
+                if offset > 0 {
+                    field.expression.push_str(&format!("+{offset:#x}"));
+                    return field;
+                }
+            }
             field.meaning = Meaning::of_member(&field.name, only.type_id, &only.bits);
             field.locate(holder, &only.bits, mask);
             // A pointer to a `kernel_cap_t` or its like: the wrapper's name tells which flags it has.

@@ -4,6 +4,7 @@
 //! labels, and so do pointers that are loaded from labelled structs and typed variables. Since
 //! labels are on addresses, it doesn't matter how the code computes them.
 
+mod arrays;
 mod calls;
 mod casts;
 mod current;

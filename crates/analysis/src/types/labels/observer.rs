@@ -1,5 +1,6 @@
 //! The pass over a replay that makes and ends labels.
 
+use super::arrays::{self, Arrays, Element, Pointer};
 use super::calls::{Effects, FILE_FLAG_BITS, Request, Returns};
 use super::casts::Casts;
 use super::current::Current;
@@ -33,13 +34,14 @@ pub struct Labels<'t> {
     pub(super) map: Map<'t>,
     pub(super) variables: Variables<'t>,
     pub(super) current: Current,
+    pub(super) arrays: Arrays<'t>,
     /// A member of the part of `bpf_attr` that the window uses.
     pub(super) bpf_part: Option<&'static str>,
     casts: Casts,
     links: Links<'t>,
     /// By the address that was jumped to.
     effects: FxHashMap<u64, Option<Rc<Effects<'t>>>>,
-    /// The struct that the pointer at an offset of a type points to.
+    /// What the pointer at an offset of a type points to.
     pointees: FxHashMap<(TypeId, u64), Option<TypeId>>,
     /// By address: the latest pointer that was loaded from memory without a label.
     unexplained: BTreeMap<u64, Loaded>,
@@ -92,6 +94,7 @@ impl<'t> Labels<'t> {
             map: Map::new(&types.table),
             variables: Variables::new(types),
             current: Current::default(),
+            arrays: Arrays::new(types),
             bpf_part: None,
             casts: Casts::new(types),
             links: Links::new(types),
@@ -126,11 +129,13 @@ impl<'t> Labels<'t> {
             if let Some((base, type_id)) = self.variables.copy_at(access.address) {
                 self.claim(base, type_id, Evidence::Member, memory);
             }
+            let element = self.element(executed, access, memory);
             match access.kind {
-                AccessKind::Load => self.load(access, memory),
+                AccessKind::Load => self.load(access, element, memory),
                 AccessKind::Store => self.store(access),
             }
         }
+        self.arrays.note_result(executed);
         if instruction.mnemonic() == Mnemonic::Ret {
             self.leave(before.get(Register::RAX).unwrap_or(0), memory);
         }
@@ -138,6 +143,31 @@ impl<'t> Labels<'t> {
             let is_call = instruction.mnemonic() == Mnemonic::Call;
             self.branch = Some(Branch { address: instruction.ip(), is_call });
         }
+    }
+
+    /// Labels the element of an array that an access touches. One that is a single word is returned.
+    fn element(
+        &mut self,
+        executed: &Executed,
+        access: &Access,
+        memory: &Memory,
+    ) -> Option<Element> {
+        let (table, element) = (&self.types.table, self.arrays.element(executed, access, memory)?);
+        // Behind a struct on the stack lie other variables, and it may be gone itself.
+        if element.is_trailing && is_above(access.address, self.stack_pointer) {
+            return None;
+        }
+        if table.as_struct(element.type_id).is_some_and(|found| !found.is_wrapper()) {
+            self.claim(
+                element.address,
+                table.struct_id(element.type_id)?,
+                Evidence::Member,
+                memory,
+            );
+            return None;
+        }
+        self.arrays.remember(self.time, element);
+        Some(element)
     }
 
     /// Labels the arguments, if a branch led to the start of a function.
@@ -175,12 +205,12 @@ impl<'t> Labels<'t> {
         match returns {
             Returns::Nothing => return,
             Returns::Allocation => request = Request::at_entry(types, effects, registers, memory),
-            Returns::TreeEntry => {
-                let tree = effects.tree(types, registers, memory);
-                let tree = tree.and_then(|tree| self.embedded(self.time, tree, "maple_tree"));
-                if tree.is_some_and(|tree| tree.name == "mm_struct.mm_mt") {
-                    returns = types.struct_named("vm_area_struct").map_or(returns, Returns::Struct);
-                }
+            Returns::Entry => {
+                let container = effects.container(types, registers, memory);
+                let field =
+                    container.and_then(|(address, tag)| self.embedded(self.time, address, tag));
+                let entry = field.and_then(|field| self.links.looked_up_in(&field.name));
+                returns = entry.map_or(returns, Returns::Struct);
             }
             Returns::Struct(_) | Returns::FlaggedFile(_) => {}
         }
@@ -210,6 +240,7 @@ impl<'t> Labels<'t> {
                     let size = function.request.size(self.types, result, memory);
                     let extent = self.map.allocate(result, size, self.time);
                     self.links.forget(extent.clone());
+                    self.arrays.forget(result);
                     self.take_unexplained(extent);
                 }
                 _ => {}
@@ -229,7 +260,8 @@ impl<'t> Labels<'t> {
         });
     }
 
-    fn load(&mut self, &Access { address, size, value, .. }: &Access, memory: &Memory) {
+    fn load(&mut self, access: &Access, element: Option<Element>, memory: &Memory) {
+        let &Access { address, size, value, .. } = access;
         self.variables.note_load(address, value);
         if let Some(site) = self.map.at(self.time, address) {
             self.cast(site.extent.start, site.type_id, memory);
@@ -239,12 +271,14 @@ impl<'t> Labels<'t> {
         }
         let holder = self.holder(self.time, address);
         let member = holder.as_ref().map(|holder| (holder.type_id, address - holder.base));
+        let array = element.map(|element| element.pointer.value);
         if is_kernel_pointer(value)
-            && let Some((base, type_id)) = self.links.follow(address, member, value)
+            && let Some((base, type_id)) = self.links.follow(address, member, array, value)
         {
             return self.claim(base, type_id, Evidence::Member, memory);
         }
-        let Some(holder) = holder else {
+        let member = member.or(element.map(|element| (element.type_id, 0)));
+        let Some((holder, offset)) = member else {
             if is_kernel_pointer(value)
                 && !is_above(address, self.stack_pointer)
                 && self.unexplained.len() < MAX_UNEXPLAINED
@@ -253,7 +287,15 @@ impl<'t> Labels<'t> {
             }
             return;
         };
-        let Some(type_id) = self.pointee(holder.type_id, address - holder.base) else { return };
+        let Some(target) = self.pointee(holder, offset) else { return };
+        let (loaded, found) =
+            (arrays::Loaded { address, time: self.time }, self.types.table.struct_id(target));
+        self.arrays.note_pointer(Pointer {
+            value,
+            target: found.unwrap_or(target),
+            loaded: Some(loaded),
+        });
+        let Some(type_id) = found else { return };
         self.variables.note_pointer(value, type_id);
         // An interrupt may reach the same struct through another member.
         if self.class == Class::Own {
@@ -292,12 +334,13 @@ impl<'t> Labels<'t> {
         let types = self.types;
         *self.pointees.entry((holder, offset)).or_insert_with(|| {
             let members = Members::at(&types.table, holder, Query::whole(offset, 8));
-            types.pointed_struct(members.map_or(Some(holder), |found| found.innermost_type())?)
+            types.table.pointee(members.map_or(Some(holder), |found| found.innermost_type())?)
         })
     }
 
     /// Labels a struct, and then all that this explains.
     fn claim(&mut self, base: u64, type_id: TypeId, evidence: Evidence, memory: &Memory) {
+        self.arrays.note_pointer(Pointer { value: base, target: type_id, loaded: None });
         let mut todo = vec![Claim { base, type_id, evidence, time: self.time, is_on_stack: false }];
         while let Some(mut claim) = todo.pop() {
             claim.is_on_stack = is_above(claim.base, self.stack_pointer);
@@ -320,7 +363,8 @@ impl<'t> Labels<'t> {
             casts.map(|(base, type_id)| Claim { base, type_id, ..like }).collect();
         for (address, Loaded { value, time }) in self.take_unexplained(extent) {
             if self.map.at(time, address).is_some()
-                && let Some(type_id) = self.pointee(claim.type_id, address - claim.base)
+                && let Some(target) = self.pointee(claim.type_id, address - claim.base)
+                && let Some(type_id) = self.types.table.struct_id(target)
             {
                 found.push(Claim { base: value, type_id, time, ..like });
             }

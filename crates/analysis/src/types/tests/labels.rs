@@ -4,7 +4,7 @@ use super::Compiled;
 use crate::types::symbols::Symbols;
 use crate::types::{Labels, Types};
 use crate::values::{Access, AccessKind, Executed, Memory, Registers};
-use iced_x86::{Code, Instruction, Register};
+use iced_x86::{Code, Decoder, Instruction, Register};
 use ptslice_decoder::{Class, View};
 
 const KERNEL: &str = "
@@ -21,6 +21,13 @@ const KERNEL: &str = "
     struct derived { struct base base; struct cred *owner; };
     struct mount { long mnt_id; struct list_head mnt_mounts, mnt_child; long mnt_count; };
     struct domain { union { struct cred dying; struct { long count; long layers[]; }; }; };
+    struct hlist_node { struct hlist_node *next, **pprev; };
+    struct hlist_head { struct hlist_node *first; };
+    struct netdev_name_node { long flags; struct hlist_node hlist; };
+    struct net { struct hlist_head *dev_name_head; struct cred *creds; long *ids; };
+    struct ring { long size; long slots[]; };
+    void take_net(struct net *n, struct netdev_name_node *unused) {}
+    void take_ring(struct ring *r) {}
     void take_domain(struct domain *d) {}
     void take_mount(struct mount *m) {}
     void take_file(struct file *f) {}
@@ -35,7 +42,7 @@ const KERNEL: &str = "
     void *__kmalloc(unsigned long size) {}
     void kfree(void *p) {}
 ";
-const SYMBOLS: &str = "take_domain take_mount take_file take_cred take_base take_derived take_queue take_packet take_socket \
+const SYMBOLS: &str = "take_net take_ring take_domain take_mount take_file take_cred take_base take_derived take_queue take_packet take_socket \
     twice twice take_cred.isra.0 fdget __kmalloc kfree plain socket_file_ops sysctl_limit \
     __per_cpu_start current_task __per_cpu_end";
 
@@ -89,6 +96,24 @@ impl<'t> Run<'t> {
         let mut instruction = Instruction::default();
         instruction.set_code(code);
         instruction.set_ip(ip);
+        self.observe(instruction, self.registers, accesses);
+    }
+
+    /// Runs machine code that leaves `result` in RAX.
+    fn compute(&mut self, code: &[u8], result: u64) {
+        let before = self.registers;
+        *self.register(Register::RAX) = result;
+        self.observe(Decoder::new(64, code, 0).decode(), before, Vec::new());
+    }
+
+    /// Runs machine code that loads 8 bytes.
+    fn load_by(&mut self, code: &[u8], address: u64, value: u64) -> Touch {
+        let access = Access { kind: AccessKind::Load, address, size: 8, value, is_foreign: false };
+        self.observe(Decoder::new(64, code, 0).decode(), self.registers, vec![access]);
+        Touch { index: self.index - 1, address }
+    }
+
+    fn observe(&mut self, instruction: Instruction, before: Registers, accesses: Vec<Access>) {
         let executed = Executed {
             index: self.index,
             instruction,
@@ -96,7 +121,7 @@ impl<'t> Run<'t> {
             view: View::default(),
             cpu: 0,
             time: 0,
-            before: self.registers,
+            before,
             after: self.registers,
             accesses,
         };
@@ -275,4 +300,60 @@ fn a_list_is_followed_from_its_head_and_ends_there() {
     run.load(B + link, A + head);
     let count = run.load(A + head - link + 40, 0);
     assert_eq!(run.names([count]), ["?"]);
+}
+
+/// `cmp (%rbx,%rax,8),%rcx`
+const LOAD_WORD: &[u8] = &[0x48, 0x3b, 0x0c, 0xc3];
+/// `cmp 8(%rbx,%rax),%rcx`
+const LOAD_MEMBER: &[u8] = &[0x48, 0x3b, 0x4c, 0x03, 0x08];
+/// `cmp (%rax),%rcx`
+const LOAD_FIRST: &[u8] = &[0x48, 0x3b, 0x08];
+/// `shl $4,%rax`
+const TIMES_16: &[u8] = &[0x48, 0xc1, 0xe0, 0x04];
+/// `add $16,%rax`
+const ADD_16: &[u8] = &[0x48, 0x83, 0xc0, 0x10];
+
+#[test]
+fn words_of_an_array_are_named_by_its_pointer_and_a_bucket_leads_to_its_entries() {
+    let types = types();
+    let mut run = Run::new(&types);
+    run.call("take_net", A, 0);
+    run.load(A, B);
+    (*run.register(Register::RBX), *run.register(Register::RAX)) = (B, 37);
+    let bucket = run.load_by(LOAD_WORD, B + 37 * 8, C + 8);
+    let entry = run.load(C, 0);
+    assert_eq!(run.names([bucket, entry]), ["net->dev_name_head[37]", "netdev_name_node->flags"]);
+
+    let mut run = Run::new(&types);
+    run.call("take_net", A, 0);
+    run.load(A + 16, B);
+    (*run.register(Register::RBX), *run.register(Register::RAX)) = (B, 3);
+    let id = run.load_by(LOAD_WORD, B + 24, 0);
+    run.store(A + 16, B + 8);
+    let moved = run.load_by(LOAD_WORD, B + 24, 0);
+    run.call("take_ring", C, 0);
+    (*run.register(Register::RBX), *run.register(Register::RAX)) = (C, 3);
+    let slot = run.load_by(LOAD_WORD, C + 24, 0);
+    assert_eq!(run.names([id, moved, slot]), ["net->ids[3]", "?", "ring->slots[2]"]);
+}
+
+#[test]
+fn structs_of_an_array_need_a_scaled_index_or_a_loop() {
+    let types = types();
+    let mut run = Run::new(&types);
+    run.call("take_cred", B, 0);
+    (*run.register(Register::RBX), *run.register(Register::RAX)) = (B, 5);
+    run.compute(TIMES_16, 80);
+    let indexed = run.load_by(LOAD_MEMBER, B + 88, 0);
+    // A length that happens to be a multiple of the size.
+    *run.register(Register::RAX) = 160;
+    let payload = run.load_by(LOAD_MEMBER, B + 168, 0);
+    assert_eq!(run.names([indexed, payload]), ["cred->gid", "?"]);
+
+    *run.register(Register::RAX) = B;
+    let rounds = [16, 32].map(|offset| {
+        run.compute(ADD_16, B + offset);
+        run.load_by(LOAD_FIRST, B + offset, 0)
+    });
+    assert_eq!(run.names(rounds), ["?", "cred->uid"]);
 }

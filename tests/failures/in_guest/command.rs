@@ -55,6 +55,18 @@ fn a_commands_failures_come_last_first_and_each_once() {
 }
 
 #[test]
+fn a_search_along_path_and_the_last_wait_are_folded() {
+    let (directory, step) = &*STUMBLE;
+    let calls = |stdout| -> Vec<_> {
+        answers(stdout).iter().map(|it| it["window"]["name"].to_string()).collect()
+    };
+    let is_routine = |call: &String| call.contains("access") || call.contains("wait4");
+    assert!(!calls(&step.stdout).iter().any(is_routine), "{}", step.stdout);
+    let narrowed = why(directory, &["run.data", "--json", "-s", "wait4"]).ok();
+    assert_says(&narrowed.stderr, &["folded 1 routine"]);
+}
+
+#[test]
 fn the_recording_stays_for_more_questions() {
     let (directory, first) = &*STUMBLE;
     assert_eq!(why(directory, &["run.data", "--json"]).ok().stdout, first.stdout);

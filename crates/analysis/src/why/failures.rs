@@ -7,7 +7,7 @@ use crate::source::Sources;
 use crate::{Recording, types};
 use anyhow::Result;
 use ptslice_decoder::{Report, Verdict, Window};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::path::Path;
 use std::sync::Arc;
@@ -15,13 +15,15 @@ use std::sync::Arc;
 /// At most this many different calls are examined.
 const MAX_EXAMINED: usize = 500;
 const ENOENT: u32 = 2;
+const ECHILD: u32 = 10;
 
 /// What failed in a run.
 #[non_exhaustive]
 pub struct Failures {
     /// The last first.
     pub explained: Vec<Failure>,
-    /// The windows in which the loader or the C library looked for a file that need not exist.
+    /// The windows in which the loader, the C library or a shell looked for a file that need not exist,
+    /// or a process found that it had reaped its last child.
     pub routine: Vec<u64>,
     /// How many earlier calls failed, or may carry an error, and were not examined.
     pub unexamined: usize,
@@ -56,6 +58,8 @@ pub fn failures(
     let (windows, report) = gather(recording, explainer)?;
     let mut candidates = with_strings(recording, windows);
     let mut routine = routine_misses(&candidates);
+    routine.extend(last_waits(recording, &candidates));
+    routine.sort_unstable();
     let is_selected = |candidate: &Candidate| {
         selection.matches(&candidate.window) && may_have_failed(&candidate.window, explainer)
     };
@@ -76,24 +80,26 @@ pub fn failures(
 }
 
 fn may_have_failed(window: &Window, explainer: &Explainer<'_>) -> bool {
-    window.errno().is_some()
+    // Its result is that of the call which the signal interrupted.
+    window.errno().is_some() && &*window.name != "rt_sigreturn"
         || has_crashed(window)
         || explainer.has_values() && may_carry_error(window)
 }
 
-/// The calls that may have failed, and those that may have ended a search for a file, in order.
+/// The calls that may have failed, and those that may have ended a search for a file or reaped a child, in order.
 fn gather(recording: &Recording, explainer: &Explainer<'_>) -> Result<(Vec<Window>, Report)> {
     // The loader may read its cache between a miss and its next try.
     const TRIES: u32 = 2;
     let (mut windows, mut tries_left) = (Vec::new(), FxHashMap::<_, u32>::default());
     let report = recording.scan(|window| {
         let mut follows_miss = false;
-        if routine::can_search(&window.name) {
-            let left = tries_left.entry(window.tid).or_default();
+        let is_probe = routine::can_probe(&window.name);
+        if is_probe || routine::can_search(&window.name) {
+            let left = tries_left.entry((window.tid, is_probe)).or_default();
             follows_miss = *left > 0;
             *left = if window.errno() == Some(ENOENT) { TRIES } else { left.saturating_sub(1) };
         }
-        if follows_miss || may_have_failed(&window, explainer) {
+        if follows_miss || &*window.name == "wait4" || may_have_failed(&window, explainer) {
             windows.push(window);
         }
         Verdict::Skip
@@ -104,8 +110,11 @@ fn gather(recording: &Recording, explainer: &Explainer<'_>) -> Result<(Vec<Windo
 
 fn with_strings(recording: &Recording, windows: Vec<Window>) -> Vec<Candidate> {
     // What a successful `write` was given says nothing about a failure.
-    let is_wanted =
-        |window: &&Window| window.errno().is_some() || routine::can_search(&window.name);
+    let is_wanted = |window: &&Window| {
+        window.errno().is_some()
+            || routine::can_search(&window.name)
+            || routine::can_probe(&window.name)
+    };
     let wanted: Vec<_> = windows.iter().filter(is_wanted).collect();
     let mut arguments = types::arguments_with_strings(recording, &wanted);
     let candidate = |window: Window| {
@@ -130,6 +139,23 @@ fn routine_misses(candidates: &[Candidate]) -> Vec<u64> {
         }
     }
     routine::misses(&lookups)
+}
+
+/// A shell waits for any child until there is none.
+fn last_waits(recording: &Recording, candidates: &[Candidate]) -> Vec<u64> {
+    let (mut routine, mut reapers) = (Vec::new(), FxHashSet::default());
+    for window in candidates.iter().map(|it| &it.window).filter(|it| &*it.name == "wait4") {
+        let is_for_any = || {
+            let arguments = recording.trace.arguments(window).unwrap_or_default();
+            arguments.first().is_some_and(|pid| pid.value as i32 == -1)
+        };
+        if window.ret.is_some_and(|child| child > 0) {
+            reapers.insert(window.tid);
+        } else if window.errno() == Some(ECHILD) && reapers.contains(&window.tid) && is_for_any() {
+            routine.push(window.id);
+        }
+    }
+    routine
 }
 
 /// The last first. Calls that took the same path had the same cause, so only one needs examining.

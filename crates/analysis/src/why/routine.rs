@@ -1,4 +1,4 @@
-//! Misses that every program has: the dynamic loader and the C library try many files that need not exist.
+//! Misses that every program has: the dynamic loader, the C library and shells try many files that need not exist.
 
 use super::Answer;
 use rustc_hash::FxHashMap;
@@ -35,6 +35,11 @@ pub fn can_search(call: &str) -> bool {
     matches!(call, "open" | "openat" | "execve")
 }
 
+/// Whether a shell may use this call to look for a program in each directory of `PATH`.
+pub fn can_probe(call: &str) -> bool {
+    matches!(call, "access" | "faccessat" | "faccessat2" | "newfstatat" | "stat" | "statx")
+}
+
 /// Before it looks up a user or a host, the C library tries the socket of a cache that is seldom there.
 /// The path is no string argument, so only the answer has it.
 pub fn is_miss_of_name_cache(answer: &Answer) -> bool {
@@ -63,7 +68,27 @@ pub fn misses(lookups: &[Lookup<'_>]) -> Vec<u64> {
             }
         }
     }
+    routine.extend(misses_along_path(lookups));
     routine.sort_unstable();
+    routine.dedup();
+    routine
+}
+
+/// `PATH` is not recorded. A search along it probes for one name in a row, in at least two directories of programs.
+fn misses_along_path(lookups: &[Lookup<'_>]) -> Vec<u64> {
+    let mut probes: Vec<_> = lookups.iter().filter(|lookup| can_probe(lookup.call)).collect();
+    probes.sort_by_key(|probe| probe.tid);
+    let mut routine = Vec::new();
+    let goes_on = |tried: &&Lookup<'_>, next: &&Lookup<'_>| {
+        tried.is_miss && tried.tid == next.tid && next.goes_on_from(tried)
+    };
+    for search in probes.chunk_by(goes_on) {
+        let directories = search.iter().filter_map(|probe| probe.path.parent());
+        let mut of_programs = directories.filter(|it| it.ends_with("bin") || it.ends_with("sbin"));
+        if of_programs.next().is_some_and(|first| of_programs.any(|other| other != first)) {
+            routine.extend(search[..search.len() - 1].iter().map(|probe| probe.id));
+        }
+    }
     routine
 }
 
@@ -125,6 +150,21 @@ mod tests {
         let calls =
             ["7 openat !/lib/libx.so.1", "7 openat !/usr/lib/libx.so.1", "7 openat /lib/liby.so.1"];
         assert_eq!(routine_among(&calls), [1]);
+    }
+
+    #[test]
+    fn a_shells_search_along_path_keeps_only_a_last_miss() {
+        let calls = [
+            "7 newfstatat !/opt/shims/ls",
+            "7 newfstatat !/usr/sbin/ls",
+            "8 newfstatat !notes.txt",
+            "7 newfstatat /usr/bin/ls",
+            "7 newfstatat !/usr/sbin/sl",
+            "7 newfstatat !/usr/bin/sl",
+            "7 statx !/build/cc",
+            "7 statx /usr/bin/cc",
+        ];
+        assert_eq!(routine_among(&calls), [1, 2, 5]);
     }
 
     #[test]

@@ -150,3 +150,24 @@ CASE(bpf_helper_needs_licence, EINVAL, "check_helper_call", "bpf_prog.gpl_compat
     struct bpf_insn code[] = {{BPF_JMP | BPF_CALL, .imm = BPF_FUNC_get_current_task}, {BPF_JMP | BPF_EXIT}};
     FAIL(bpf, BPF_PROG_LOAD, load_program(BPF_PROG_TYPE_SOCKET_FILTER, code, 2, "none"), sizeof(union bpf_attr));
 }
+
+CASE(bpf_prefix_too_long, EINVAL, "trie_update_elem", "user lpm_trie.max_prefixlen") {
+    describe_map(BPF_MAP_TYPE_LPM_TRIE, 8, 4, 1);
+    bpf_attributes.map_flags = BPF_F_NO_PREALLOC;
+    int map = MUST(syscall(SYS_bpf, BPF_MAP_CREATE, &bpf_attributes, sizeof bpf_attributes));
+    memset(&bpf_attributes, 0, sizeof bpf_attributes);
+    bpf_attributes.map_fd = map;
+    use_key(40);
+    fail_bpf(BPF_MAP_UPDATE_ELEM);
+}
+
+CASE(bpf_lookup_absent_key, ENOENT, "bpf_map_copy_value", "user|bucket.head|bpf_htab.buckets|htab_elem.hash") {
+    use_map(BPF_MAP_TYPE_HASH, 0);
+    use_key(1);
+    fail_bpf(BPF_MAP_LOOKUP_ELEM);
+}
+
+CASE(bpf_map_id_absent, ENOENT, "bpf_map_get_fd_by_id " SYS_BPF, "user|global:map_idr|xarray.xa_head") {
+    bpf_attributes.map_id = 99999;
+    fail_bpf(BPF_MAP_GET_FD_BY_ID);
+}

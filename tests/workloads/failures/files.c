@@ -233,3 +233,13 @@ CASE(lease_on_written_file, EAGAIN, "lease_open_conflict generic_add_lease gener
 CASE(write_from_unmapped, EFAULT, "generic_perform_write", "fault") { FAIL(write, open_file(O_WRONLY), UNMAPPED, 100); }
 
 CASE(seek_data_past_end, ENXIO, "shmem_file_llseek mapping_seek_hole_data", "inode.i_size") { FAIL(lseek, open_file(O_RDONLY), 100, SEEK_DATA); }
+
+CASE(xattr_created_twice, EEXIST, "simple_xattr_set", "arg5") {
+    MUST(setxattr(make_file("file", 0666), "user.a", "1", 1, 0));
+    FAIL(setxattr, "file", "user.a", "2", 1, XATTR_CREATE);
+}
+
+CASE(unlock_lease_of_other_file, EAGAIN, "generic_delete_lease generic_setlease", "file_lock_core.flc_file") {
+    MUST(fcntl(open_file(O_RDONLY), F_SETLEASE, F_RDLCK));
+    FAIL(fcntl, MUST(open("file", O_RDONLY)), F_SETLEASE, F_UNLCK);
+}

@@ -110,3 +110,14 @@ CASE(submit_buffered_to_polled_ring, EOPNOTSUPP, "io_rw_init_file", "kiocb.ki_fl
 CASE(submit_close_of_closed, EBADF, "io_close", "fdtable.fd|files_struct.fd_array") {
     fail_submission((struct io_uring_sqe){IORING_OP_CLOSE, .fd = CLOSED_FD});
 }
+
+CASE(submit_without_provided_buffers, ENOBUFS, "__io_import_rw_buffer io_import_rw_buffer io_rw_import_reg_vec __io_read", "io_ring_ctx.io_bl_xa|xarray.xa_head") {
+    fail_submission((struct io_uring_sqe){IORING_OP_READ, IOSQE_BUFFER_SELECT, .fd = open_file(O_RDONLY), .len = 1, .buf_group = 3});
+}
+
+CASE(register_buffer_ring_twice, EEXIST, "io_register_pbuf_ring", "io_buffer_list.flags") {
+    int ring = new_ring(0);
+    struct io_uring_buf_reg buffers = {(uintptr_t)buffer, 4, 1};
+    MUST(syscall(SYS_io_uring_register, ring, IORING_REGISTER_PBUF_RING, &buffers, 1));
+    FAIL(io_uring_register, ring, IORING_REGISTER_PBUF_RING, &buffers, 1);
+}

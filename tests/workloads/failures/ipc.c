@@ -134,3 +134,5 @@ CASE(too_many_segments, ENOSPC, "ipc_addid", "ipc_ids.in_use ipc_namespace.shm_c
     write_text("/proc/sys/kernel/shmmni", "0");
     FAIL(shmget, IPC_PRIVATE, PAGE, 0600);
 }
+
+CASE(queue_of_earlier_generation, EINVAL, "ipc_obtain_object_check", "arg1 kern_ipc_perm.seq") { FAIL(msgrcv, message_queue() + 32768, buffer, 8, 0, IPC_NOWAIT); }

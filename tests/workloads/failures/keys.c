@@ -23,3 +23,13 @@ CASE(key_past_quota, EDQUOT, "key_payload_reserve", "global:key_quota_maxbytes")
 }
 
 CASE(key_is_no_ring, ENOTDIR, "keyring_clear", "key.type|keyring_index_key.type") { FAIL(keyctl, KEYCTL_CLEAR, new_key()); }
+
+static long new_keyring(const char *name) {
+    return MUST(syscall(SYS_add_key, "keyring", name, NULL, 0, KEY_SPEC_PROCESS_KEYRING));
+}
+
+CASE(key_of_unknown_type, ENODEV, "__key_create_or_update", "user|key_type.name|key_type.link|global:key_types_list") {
+    FAIL(add_key, "absent", "name", "x", 1, KEY_SPEC_PROCESS_KEYRING);
+}
+
+CASE(key_not_in_ring, ENOENT, "__key_unlink_begin key_unlink", "key.keys|assoc_array.root") { FAIL(keyctl, KEYCTL_UNLINK, new_key(), new_keyring("empty")); }

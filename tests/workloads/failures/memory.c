@@ -158,3 +158,11 @@ CASE(bind_memory_to_absent_node, EINVAL, "mpol_new_nodemask mpol_set_nodemask", 
 CASE(sync_unmapped, ENOMEM, "sys_msync", "vm_area_struct.vm_start") { FAIL(msync, UNMAPPED, PAGE, MS_SYNC); }
 
 CASE(protect_unmapped, ENOMEM, "do_mprotect_pkey", "arg1|mm_struct.mm_mt") { FAIL(mprotect, UNMAPPED, PAGE, PROT_READ); }
+
+CASE(protect_past_data_limit, ENOMEM, "mprotect_fixup", "mm_struct.data_vm rlimit.rlim_cur") {
+    long pages = MUST(mmap(NULL, PAGE, PROT_READ, ANONYMOUS, -1, 0));
+    limit(RLIMIT_DATA, PAGE);
+    FAIL(mprotect, pages, PAGE, READ_WRITE);
+}
+
+CASE(residence_of_unmapped, ENOMEM, "do_mincore sys_mincore", "arg1|mm_struct.mm_mt") { FAIL(mincore, UNMAPPED, PAGE, buffer); }

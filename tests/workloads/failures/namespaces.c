@@ -146,3 +146,5 @@ CASE(bind_unbindable, EINVAL, "__do_loopback do_loopback path_mount", "mount.mnt
     MUST(mount(NULL, mount_tmpfs("volume", 0, NULL), NULL, MS_UNBINDABLE, NULL));
     FAIL(mount, "volume", make_directory("copy", 0777), NULL, MS_BIND);
 }
+
+CASE(unknown_file_system, ENODEV, "sys_fsopen", "user|file_system_type.name|file_system_type.list|global:file_systems") { FAIL(fsopen, "absentfs"); }

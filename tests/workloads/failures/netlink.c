@@ -117,3 +117,20 @@ CASE(delete_default_queue, ENOENT, "__tc_get_qdisc tc_get_qdisc", "Qdisc.handle"
     struct tcmsg queue = {.tcm_ifindex = LOOPBACK_INDEX, .tcm_parent = TC_H_ROOT};
     fail_request(new_request(RTM_DELQDISC, 0, &queue, sizeof queue));
 }
+
+static int netlink_port(int protocol, uint32_t port) {
+    int sock = MUST(socket(AF_NETLINK, SOCK_RAW, protocol));
+    MUST(bind(sock, (struct sockaddr *)&(struct sockaddr_nl){AF_NETLINK, .nl_pid = port}, sizeof(struct sockaddr_nl)));
+    return sock;
+}
+
+CASE(netlink_port_taken, EADDRINUSE, "netlink_insert", "netlink_sock.portid") {
+    netlink_port(NETLINK_ROUTE, 77777);
+    struct sockaddr_nl address = {AF_NETLINK, .nl_pid = 77777};
+    FAIL(bind, MUST(socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE)), &address, sizeof address);
+}
+
+CASE(netlink_port_absent, ECONNREFUSED, "netlink_getsockbyportid netlink_unicast", "user|netlink_sock.portid|bucket_table.buckets") {
+    struct sockaddr_nl address = {AF_NETLINK, .nl_pid = 88888};
+    FAIL(sendto, netlink_port(NETLINK_ROUTE, 0), buffer, 16, 0, &address, sizeof address);
+}

@@ -206,3 +206,14 @@ CASE(write_immutable_file, EPERM, "inode_permission", "inode.i_flags") {
 CASE(execute_unknown_format, ENOEXEC, "search_binary_handler exec_binprm bprm_execve load_elf_binary", "linux_binprm.buf") {
     FAIL(execve, make_file("file", 0777), &(char *[]){"file", NULL}, NULL);
 }
+
+CASE(open_leased_without_waiting, EAGAIN, "__break_lease", "file.f_flags|arg3") {
+    signal(SIGIO, SIG_IGN);
+    MUST(fcntl(open_file(O_RDONLY), F_SETLEASE, F_RDLCK));
+    OPEN("file", O_WRONLY | O_NONBLOCK);
+}
+
+CASE(argument_too_long, E2BIG, "copy_strings", "user") {
+    char *text = memset(calloc(33, PAGE), 'x', 32 * PAGE + 8);
+    FAIL(execve, "/bin/true", (char *[]){text, NULL}, NULL);
+}

@@ -1,5 +1,6 @@
 /* Signals, children, identities, limits, scheduling and time. */
 #include <sys/ptrace.h>
+#include <sys/uio.h>
 
 #define PRLIMIT "do_prlimit sys_prlimit64"
 
@@ -101,3 +102,22 @@ CASE(run_on_absent_cpu, EINVAL, "__set_cpus_allowed_ptr_locked __set_cpus_allowe
 CASE(signal_stack_too_small, ENOMEM, "do_sigaltstack", "user") { FAIL(sigaltstack, &(stack_t){buffer, 0, 100}); }
 
 CASE(barrier_without_registering, EPERM, "membarrier_private_expedited", "mm_struct.membarrier_state") { FAIL(membarrier, 8); }
+
+CASE(deadline_period_too_long, EINVAL, "__sched_setscheduler", "user|sched_attr.sched_period global:sysctl_sched_dl_period_max") {
+    struct {
+        uint32_t size, policy;
+        uint64_t flags, priorities, runtime, deadline, period;
+    } attributes = {sizeof attributes, SCHED_DEADLINE, .runtime = 1000000, .deadline = 2000000, .period = 60000000000};
+    FAIL(sched_setattr, 0, &attributes);
+}
+
+static pid_t stopped_tracee(void) {
+    pid_t child = start_child();
+    MUST(ptrace(PTRACE_ATTACH, child, 0, 0));
+    MUST(waitpid(child, NULL, 0));
+    return child;
+}
+
+CASE(unknown_register_set, EINVAL, "ptrace_regset", "arg3 user_regset.core_note_type") {
+    FAIL(ptrace, PTRACE_GETREGSET, stopped_tracee(), 0x777, (&(struct iovec){buffer, 8}));
+}

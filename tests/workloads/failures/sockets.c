@@ -292,3 +292,17 @@ CASE(too_many_descriptors_in_message, EINVAL, "scm_fp_copy __scm_send", "user") 
     *(struct cmsghdr *)buffer = (struct cmsghdr){CMSG_LEN(300 * 4), SOL_SOCKET, SCM_RIGHTS};
     FAIL(sendmsg, ends[0], &(struct msghdr){.msg_control = buffer, .msg_controllen = CMSG_LEN(300 * 4)});
 }
+
+CASE(unknown_congestion_control, ENOENT, "tcp_set_congestion_control", "user|tcp_congestion_ops.name|tcp_congestion_ops.list|global:tcp_cong_list") {
+    FAIL(setsockopt, tcp_socket(), IPPROTO_TCP, TCP_CONGESTION, "absent", 6);
+}
+
+CASE(unix_bind_taken_name, EADDRINUSE, "unix_bind_abstract unix_bind", "user|unix_address.name|unix_address.len|sockaddr_un.sun_path") {
+    struct sockaddr_un address = {AF_UNIX, "\0taken"};
+    MUST(bind(unix_socket(SOCK_STREAM), (struct sockaddr *)&address, 8));
+    FAIL(bind, unix_socket(SOCK_STREAM), &address, 8);
+}
+
+CASE(bind_to_absent_device, ENODEV, "sock_setbindtodevice sk_setsockopt", "user|net.dev_name_head|netdev_name_node.name") {
+    FAIL(setsockopt, udp_socket(), SOL_SOCKET, SO_BINDTODEVICE, "absent0", 7);
+}

@@ -108,6 +108,9 @@ fn in_frame(way: &TakenWay, endings: &Endings<'_>) -> Option<Decided> {
             break;
         }
     }
+    if let Some(step) = decision.and_then(|decision| late_setter(way, endings, decision)) {
+        return Some(Decided { step: Some(step), doubt: Some(MADE_IN_ADVANCE) });
+    }
     let step = match decision {
         Some(chance) => chance.step,
         // It was decided by nobody's overwriting it, which any callee could have done.
@@ -133,6 +136,24 @@ fn setter_of(way: &TakenWay, endings: &Endings<'_>, test: &Chance) -> Option<usi
         arrivals.iter().any(|machine| endings.meets(test.step, machine) != Some(test.was_met))
     });
     setters.next().map(|chance| chance.step)
+}
+
+/// For `found = search(); err = -ENOENT; if (found) err = ..`: the last chance after a decision whose other
+/// way comes to the errno too, but then passes a test that replaces it.
+fn late_setter(way: &TakenWay, endings: &Endings<'_>, decision: &Chance) -> Option<usize> {
+    let past_errno = Endings { made: 0, ..*endings };
+    let could_replace = |test: &&Chance| {
+        test.is_settled && test.step > endings.made && endings.of_other_way(test) == Ending::Success
+    };
+    let tests: Vec<_> = way.chances.iter().filter(could_replace).collect();
+    let is_between =
+        |it: &&Chance| !it.is_settled && (decision.step + 1..endings.made).contains(&it.step);
+    let turns = |chance: &Chance, test: &Chance| {
+        let arrivals = past_errno.arrivals(chance, test.step);
+        arrivals.iter().any(|machine| endings.meets(test.step, machine) != Some(test.was_met))
+    };
+    let mut between = way.chances.iter().rev().filter(is_between);
+    between.find(|chance| tests.iter().any(|test| turns(chance, test))).map(|chance| chance.step)
 }
 
 /// Whether a chance's other way could have gone through a later one as the call did, and succeeded.

@@ -2,6 +2,7 @@
 
 use super::comparison::{Comparison, Relation};
 use super::condition::{Condition, Finding};
+use super::noise::is_pointer;
 use super::search::{Search, is_beside, is_branch};
 use super::tape::Tape;
 use super::term::{Shape, Term};
@@ -53,6 +54,7 @@ impl Choice {
         {
             return Some(choice);
         }
+        let flags = Condition::all_in(tape, inner);
         Some(match (&core.shape, &core.trail) {
             (Shape::Constant, Some(trail)) => {
                 Self::searched(tape, tape.frame_of(trail.made()), trail.made(), trail, is_error)
@@ -61,6 +63,7 @@ impl Choice {
                 let decision = Condition::all_at(tape, step, Comparison::at(tape, step));
                 Self::with_decision(tape, made, decision, trail, is_error)
             }
+            _ if !flags.is_empty() => Self::with_decision(tape, made, flags, trail, is_error),
             // An address or a count says nothing. The branches that led to it do.
             _ if !is_error && !inner.has_data() => {
                 let search = Search::new(tape, tape.frame_of(made), Some(trail), made, is_error);
@@ -68,9 +71,23 @@ impl Choice {
             }
             _ => {
                 let decision = vec![Condition::new(made, finding_of(tape, inner))];
-                Self::with_decision(tape, made, decision, trail, is_error)
+                let mut choice = Self::with_decision(tape, made, decision, trail, is_error);
+                if callee == Some(tape.frame_of(made)) && is_pointer(inner) {
+                    choice.add_matches(tape, trail);
+                }
+                choice
             }
         })
+    }
+
+    /// Of a flag that the code added to others, as in `if (nonblocking) flags |= NO_WAIT`.
+    pub fn of_flag(tape: &Tape<'_>, with_flag: &Term) -> Option<Self> {
+        let trail = with_flag.trail.as_ref()?;
+        let mut choice =
+            Self::searched(tape, tape.frame_of(trail.made()), trail.made(), trail, false);
+        // The earlier conditions chose other flags.
+        choice.conditions.truncate(1);
+        (!choice.is_unconditional()).then_some(choice)
     }
 
     fn is_unconditional(&self) -> bool {
@@ -145,6 +162,17 @@ impl Choice {
         } else {
             self.conditions.push(Condition::new(self.made, Finding::Always));
         }
+    }
+
+    /// Adds the tests that an entry passed before a search returned it.
+    fn add_matches(&mut self, tape: &Tape<'_>, trail: &Trail) {
+        let search = Search::new(tape, tape.frame_of(self.made), Some(trail), self.made, false);
+        let mut tests = search.after(self.made);
+        // The others are mostly on the reference that it takes.
+        tests.retain(|test| matches!(test.relation(), Some(Relation::Equal | Relation::Unequal)));
+        let matches = tests.into_iter().zip(1..);
+        let near = matches.map(|(test, distance)| Condition { distance, is_remote: false, ..test });
+        self.conditions.splice(1..1, near);
     }
 
     /// Adds the conditions under which an error's callers let it stand, where those asked a callee.

@@ -34,6 +34,8 @@ pub enum Finding {
     Dispatched(Term),
     /// The value is data, and no branch chose it.
     Value(Term),
+    /// The lookup that ran in this frame gave the value.
+    LookedUp(Term, usize),
     /// The function can't give anything else.
     Always,
     /// The branch's flags came from an instruction that isn't understood.
@@ -59,6 +61,41 @@ impl Condition {
             None => conditions.push(Self::new(step, Finding::Compared(comparison))),
         }
         conditions
+    }
+
+    /// The conditions that counted in a value that is made of nothing else, such as `a >= low && a <= high`.
+    pub fn all_in(tape: &Tape<'_>, term: &Term) -> Vec<Self> {
+        let mut flags = Vec::new();
+        if term.value <= 1 && term.is_made_of_conditions() {
+            responsible_flags(term, &mut flags);
+        }
+        flags
+            .into_iter()
+            .flat_map(|flag| Self::all_at(tape, flag, Comparison::at(tape, flag)))
+            .collect()
+    }
+
+    /// If it found a flag that the code had added to a variable, the variable as it was after that.
+    pub fn added_flag(&self, tape: &Tape<'_>) -> Option<&Term> {
+        let Finding::Compared(Comparison { left, .. }) = &self.finding else { return None };
+        let (Shape::Operation(Operator::And, _), [flags, mask]) = (&left.shape, left.operands())
+        else {
+            return None;
+        };
+        let is_local = flags.trail.as_ref()?.copies.iter().all(|copy| {
+            copy.cell.address().is_none_or(|address| tape.is_on_stack(address, copy.read))
+        });
+        if !mask.is_immediate() || !flags.is_made_of_conditions() || !is_local {
+            return None;
+        }
+        let mut layers = std::iter::successors(Some(flags), |layer| match &layer.shape {
+            Shape::Operation(Operator::Or, operands) => operands.first(),
+            _ => None,
+        });
+        layers.find(|layer| {
+            matches!((&layer.shape, layer.operands()), (Shape::Operation(Operator::Or, _), [_, added])
+                if added.is_immediate() && added.value & left.value != 0)
+        })
     }
 
     pub fn new(step: usize, finding: Finding) -> Self {
@@ -154,11 +191,15 @@ fn compared_subject<'c>(tape: &Tape<'_>, test: &'c Comparison) -> Option<&'c Ter
 
 /// Of `a & b` that is 0, only the operands that are 0 count, and of `a | b` that isn't, the others.
 fn responsible_flags(term: &Term, flags: &mut Vec<usize>) {
+    // `setcc` leaves the rest of its register as it was.
+    let value = |term: &Term| {
+        if matches!(term.shape, Shape::Flag(_)) { term.value & 1 } else { term.value }
+    };
     let counts = |operand: &&Term| match term.shape {
         Shape::Operation(Operator::And, _) if term.value == 0 => {
-            operand.value == 0 || term.adjusted().is_some()
+            value(operand) == 0 || term.adjusted().is_some()
         }
-        Shape::Operation(Operator::Or, _) if term.value != 0 => operand.value != 0,
+        Shape::Operation(Operator::Or, _) if term.value != 0 => value(operand) != 0,
         _ => true,
     };
     match term.shape {

@@ -4,6 +4,7 @@
 mod answerer;
 mod bits;
 mod builder;
+mod call;
 mod choice;
 mod comparison;
 mod condition;

@@ -8,7 +8,6 @@ use crate::types::{self, Field, Kind, Labels, Meaning, Parameter, Passed, Signat
 use crate::values::Memory;
 use crate::why::reason::{Operand, Provenance};
 use crate::why::walk::arithmetic::{cut, signed};
-use crate::why::walk::cell::{ARGUMENTS, Cell};
 use ptslice_decoder::syscall;
 
 /// An address this far behind a pointer argument is told by that argument.
@@ -71,6 +70,7 @@ impl Names<'_> {
             let remark = remark
                 .or_else(|| self.descriptor(copy))
                 .or_else(|| self.owner(&field))
+                .or_else(|| self.picker(term, &field))
                 .or_else(|| self.original(term, copy, &field));
             return Some(Named {
                 label: label_of(&field),
@@ -107,26 +107,6 @@ impl Names<'_> {
         Some(Named { label: parameter.name.clone(), value: term.value, style, remark: None })
     }
 
-    /// The arguments of a frame that say something by themselves: numbers, names and strings.
-    pub fn plain_arguments(&self, frame: usize) -> Vec<(String, Term)> {
-        let start = self.tape.frames[frame].steps.start;
-        let parameters = self.signature(frame).map_or(&[][..], |signature| &signature.parameters);
-        let each = parameters.iter().filter_map(|parameter| {
-            let (Passed::Register(register), Some(id)) =
-                (&parameter.passed, parameter.meaning.type_id)
-            else {
-                return None;
-            };
-            let cell = Cell::register(*register).low(self.types.size_of(id)?.max(1));
-            let term = Term::of(self.tape, cell, start);
-            let text = self.describe(&parameter.meaning, term.value);
-            let is_telling = self.types.kind_of(id) != Kind::Pointer || text.contains('"');
-            (is_telling && ARGUMENTS.contains(register))
-                .then(|| (format!("{}={text}", parameter.name), term))
-        });
-        each.collect()
-    }
-
     pub fn signature(&self, frame: usize) -> Option<&Signature> {
         let first = self.tape.own_steps(frame, usize::MAX).next()?;
         self.types.signature(self.tape.instruction(first).ip())
@@ -146,8 +126,11 @@ impl Names<'_> {
         let copies = term.trail.iter().flat_map(|trail| &trail.copies);
         copies.filter_map(move |copy| {
             let (address, size) = (copy.cell.address()?, copy.cell.size);
-            let index = self.tape.steps.get(copy.read)?.index;
-            let field = self.labels.bits(index, address, size, cut(mask, size))?;
+            let at = |step: usize| {
+                self.labels.bits(self.tape.steps.get(step)?.index, address, size, cut(mask, size))
+            };
+            // A struct on the stack may be known only to the callee that filled it in.
+            let field = at(copy.read).or_else(|| at(copy.written?))?;
             let is_saved_register =
                 field.object.as_ref().is_some_and(|object| object.name == "pt_regs");
             (!is_saved_register).then_some((copy, field))
@@ -172,6 +155,20 @@ impl Names<'_> {
             Shape::Argument(position) if self.argument(position).contains("fd") => {
                 Some(format!("fd {}", index.value))
             }
+            _ => None,
+        })
+    }
+
+    /// `picked by key`, if a field is an element whose index was computed from an argument.
+    fn picker(&self, term: &Term, field: &Field) -> Option<String> {
+        let address = term.address(self.tape).filter(|_| field.expression.ends_with(']'))?;
+        let leaves: Vec<_> = address.indexes().into_iter().flat_map(Term::leaves).collect();
+        // The hash of a name is no work of its length alone.
+        if leaves.iter().any(|leaf| self.user_memory(leaf).is_some()) {
+            return None;
+        }
+        leaves.iter().find_map(|leaf| match leaf.shape {
+            Shape::Argument(position) => Some(format!("picked by {}", self.argument(position))),
             _ => None,
         })
     }
@@ -224,10 +221,7 @@ impl Names<'_> {
         let operand = |origin, name| Operand { value: term.value, origin, name, argument: None };
         let mut operands = Vec::new();
         for (copy, field) in self.fields(term, mask) {
-            let origin = match field.origin {
-                types::Origin::Global => Provenance::Global,
-                _ => Provenance::Field,
-            };
+            let origin = provenance_of(&field);
             let value = self.whole(&field, copy, term.value);
             operands.push(Operand { value, ..operand(origin, Some(field.name)) });
         }
@@ -268,7 +262,7 @@ impl Names<'_> {
     }
 
     /// With the string that it points to, unless that lay on the stack, which has changed since.
-    fn describe(&self, meaning: &Meaning, value: u64) -> String {
+    pub fn describe(&self, meaning: &Meaning, value: u64) -> String {
         if self.tape.is_on_stack(value, 0) {
             return self.types.format(meaning, value);
         }
@@ -321,14 +315,21 @@ impl Names<'_> {
     }
 }
 
+pub fn provenance_of(field: &Field) -> Provenance {
+    match field.origin {
+        types::Origin::Global => Provenance::Global,
+        types::Origin::Field => Provenance::Field,
+    }
+}
+
 /// A member of an embedded struct is told from that struct, as the code that reads it sees it:
 /// `inode->i_uid`, and not `shmem_inode_info->vfs_inode.i_uid`.
-fn label_of(field: &Field) -> String {
+pub fn label_of(field: &Field) -> String {
     if field.name.ends_with("current_task") {
         return "current".into();
     }
     let is_embedded = match field.expression.split_once("->") {
-        Some((_, path)) => path.contains('.') && !path.contains(['[', '>']),
+        Some((_, path)) => path.contains('.') && !path.contains(['[', '>', '+']),
         None => false,
     };
     if is_embedded { field.name.replacen('.', "->", 1) } else { field.expression.clone() }

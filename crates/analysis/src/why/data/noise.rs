@@ -10,10 +10,11 @@ const PAGE: u64 = 4096;
 
 /// How the names begin, after any underscores, of functions whose tests are about their own data
 /// structure: strings, bitmaps, trees, references and allocators.
-const LIBRARY: [&str; 27] = [
+const LIBRARY: [&str; 28] = [
     "alloc_frozen_pages",
     "alloc_pages",
     "allocate_slab",
+    "assoc_array_",
     "bitmap_",
     "find_first_",
     "find_next_",
@@ -70,7 +71,12 @@ pub fn only_states_value(part: &Condition) -> bool {
     is_plain && test.right.is_constant() && !test.left.layers().any(is_masked)
 }
 
-fn is_in_library(tape: &Tape<'_>, frame: usize) -> bool {
+/// Whether a part says only that a pointer is not null.
+pub fn only_finds_pointer(part: &Condition) -> bool {
+    matches!(&part.finding, Finding::Compared(test) if test.relation == Relation::Unequal && is_absent_or_present(test))
+}
+
+pub fn is_in_library(tape: &Tape<'_>, frame: usize) -> bool {
     let name = tape.frames[frame].function.name.trim_start_matches('_');
     LIBRARY.iter().any(|start| name.starts_with(start))
 }
@@ -92,6 +98,7 @@ fn is_routine(tape: &Tape<'_>, test: &Comparison) -> bool {
         Relation::Unequal if right.is_constant() && left.callee(tape).is_some() => {
             signed(right.value, left.size) == -1
         }
+        Relation::Equal if matches!(left.shape, Shape::Argument(_)) => test.is_between_copies(),
         Relation::Equal => {
             [left, right].iter().all(|side| is_pointer(side) && side.operands().is_empty())
         }
@@ -109,7 +116,7 @@ fn is_absent_or_present(test: &Comparison) -> bool {
     }
 }
 
-fn is_pointer(term: &Term) -> bool {
+pub fn is_pointer(term: &Term) -> bool {
     // Small negative numbers lie above these.
     (0xff00_0000_0000_0000..0xffff_ffff_ff00_0000).contains(&term.value)
 }

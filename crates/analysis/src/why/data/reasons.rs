@@ -1,9 +1,10 @@
 //! Follows a choice down to its root, and picks the few conditions that tell most.
 
+use super::call;
 use super::choice::Choice;
 use super::condition::{Condition, Finding};
 use super::names::Names;
-use super::noise::{is_noise, only_states_value};
+use super::noise::{is_noise, only_finds_pointer, only_states_value};
 use super::search::MAX_DISTANCE;
 use super::words::{Sentence, Writer};
 use crate::why::reason::{Operand, Provenance};
@@ -13,7 +14,7 @@ const MAX_REASONS: usize = 5;
 const MAX_DEPTH: usize = 12;
 /// The distance of a function that only hands a callee's verdict on.
 const RELAY_DISTANCE: u32 = 4;
-/// Added to the distance of a part with a value that has no name.
+/// Added to the distance of a part with a value that has no name, or is a mere address.
 const NAMELESS_DISTANCE: u32 = 2;
 
 pub struct Line {
@@ -24,6 +25,7 @@ pub struct Line {
     pub is_root: bool,
     distance: u32,
     only_states_value: bool,
+    compares_data: bool,
 }
 
 impl Line {
@@ -49,10 +51,14 @@ pub fn lines(names: &Names<'_>, choice: &Choice) -> Vec<Line> {
     let mut lines = gatherer.lines;
     for index in (0..lines.len()).rev() {
         let line = &lines[index];
-        let tells_it = |other: usize| {
-            other != index && lines[other].distance <= line.distance && line.repeats(&lines[other])
+        // A farther line takes its place only if that compares the value with another.
+        let tells_it = |&other: &usize| {
+            let is_near = lines[other].distance <= line.distance;
+            other != index && (is_near || lines[other].compares_data) && line.repeats(&lines[other])
         };
-        if (0..lines.len()).any(tells_it) {
+        if let Some(other) = (0..lines.len()).filter(tells_it).min_by_key(|&it| lines[it].distance)
+        {
+            lines[other].distance = lines[other].distance.min(lines[index].distance);
             lines.remove(index);
         }
     }
@@ -92,6 +98,7 @@ impl Gatherer<'_> {
                 is_root: inner.is_none(),
                 distance: if is_relay { RELAY_DISTANCE } else { 0 },
                 only_states_value: false,
+                compares_data: false,
             });
         }
         if let Some(inner) = &inner {
@@ -115,7 +122,8 @@ impl Gatherer<'_> {
 
     /// A part that rests on a callee is told in one line, with the callee's root.
     fn add_part(&mut self, part: &Condition, depth: usize, distance: u32, lead: Option<&Sentence>) {
-        if distance > MAX_DISTANCE || lead.is_none() && is_noise(self.names.tape, part) {
+        let is_noise = || is_noise(self.names.tape, part) && !self.is_telling_lookup(part);
+        if distance > MAX_DISTANCE || lead.is_none() && is_noise() {
             return;
         }
         let inner = self.inner(part, depth + distance as usize);
@@ -136,8 +144,9 @@ impl Gatherer<'_> {
         {
             return;
         }
-        let distance =
-            distance + if data.into_iter().any(is_nameless) { NAMELESS_DISTANCE } else { 0 };
+        let is_vague =
+            data.into_iter().any(is_nameless) || lead.is_none() && only_finds_pointer(part);
+        let distance = distance + if is_vague { NAMELESS_DISTANCE } else { 0 };
         let only_states_value = lead.is_none() && only_states_value(part);
         if let Some(lead) = lead {
             sentence.text = format!("{}, as {}", lead.text, sentence.text);
@@ -153,25 +162,63 @@ impl Gatherer<'_> {
                 is_root: false,
                 distance,
                 only_states_value,
+                compares_data: matches!(&part.finding, Finding::Compared(test) if test.left.has_data() && test.right.has_data()),
             });
         }
+    }
+
+    /// The lookup whose result a condition tested, unless another function handed that on.
+    fn own_lookup(&self, condition: &Condition) -> Option<usize> {
+        let subject = condition.subject(self.names.tape)?;
+        call::lookup(self.names, subject).filter(|&it| subject.callee(self.names.tape) == Some(it))
+    }
+
+    /// Whether a part compared two strings, or found nothing in a container.
+    fn is_telling_lookup(&self, part: &Condition) -> bool {
+        let tape = self.names.tape;
+        let is_miss = || part.subject(tape).is_some_and(|subject| subject.value == 0);
+        !part.is_remote
+            && self.own_lookup(part).is_some_and(|it| call::compares_strings(tape, it) || is_miss())
     }
 
     /// The choice of the value that a condition tested.
     fn inner(&self, condition: &Condition, depth: usize) -> Option<Choice> {
         let tape = self.names.tape;
-        let subject = condition.subject(tape).filter(|_| depth < MAX_DEPTH)?;
+        if depth >= MAX_DEPTH {
+            return None;
+        }
+        let is_earlier = |choice: &Choice| {
+            choice.conditions.first().is_some_and(|first| first.step < condition.step)
+        };
+        let of_flag = condition.added_flag(tape).and_then(|term| Choice::of_flag(tape, term));
+        if let Some(choice) = of_flag.filter(is_earlier) {
+            return Some(choice);
+        }
+        let subject = condition.subject(tape)?;
+        let only = |step, finding| Choice {
+            made: step,
+            conditions: vec![Condition::new(step, finding)],
+            doubt: None,
+        };
+        if let Some(frame) = call::lookup(self.names, subject) {
+            let step = tape.frames[frame].call.filter(|_| subject.callee(tape) != Some(frame))?;
+            return Some(only(step, Finding::LookedUp(subject.clone(), frame)));
+        }
+        if let Some((step, word)) = subject.callee(tape).and_then(|it| call::first_word(tape, it)) {
+            return Some(only(step, Finding::Value(word)));
+        }
         let mut choice = Choice::of(tape, subject)?;
         choice.add_before_calls(tape, subject);
         if choice.conditions.is_empty() && matches!(condition.finding, Finding::Faulted(_)) {
             choice.conditions.push(Condition::new(choice.made, Finding::Made(subject.clone())));
         }
-        choice.conditions.first().is_some_and(|first| first.step < condition.step).then_some(choice)
+        Some(choice).filter(is_earlier)
     }
 
     /// If a callee's result is explained elsewhere, it is enough to say what it was.
     fn sentence(&self, condition: &Condition, is_explained: bool) -> Sentence {
         let (tape, writer) = (self.names.tape, Writer::new(self.names, condition.step));
+        let is_explained = is_explained || self.own_lookup(condition).is_some();
         let subject = condition
             .subject(tape)
             .filter(|_| is_explained && !matches!(condition.finding, Finding::Faulted(_)));

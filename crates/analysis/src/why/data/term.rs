@@ -59,6 +59,11 @@ impl Term {
         self.leaves().iter().all(|leaf| matches!(leaf.shape, Shape::Constant))
     }
 
+    /// Whether only constants, and conditions that were turned into numbers, went into it.
+    pub fn is_made_of_conditions(&self) -> bool {
+        self.leaves().iter().all(|leaf| matches!(leaf.shape, Shape::Constant | Shape::Flag(_)))
+    }
+
     pub fn is_immediate(&self) -> bool {
         matches!(self.shape, Shape::Constant) && self.trail.is_none()
     }

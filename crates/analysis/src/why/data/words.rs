@@ -1,6 +1,7 @@
 //! A condition as a sentence, with its operands.
 
 use super::bits::Bits;
+use super::call;
 use super::comparison::{Comparison, Relation, Sign};
 use super::condition::{Condition, Finding};
 use super::expression::Speller;
@@ -58,6 +59,7 @@ impl<'w> Writer<'w> {
             Finding::Faulted(address) => self.fault(address),
             Finding::Dispatched(target) => self.dispatch(target),
             Finding::Value(term) => self.value(term),
+            Finding::LookedUp(term, frame) => return self.returned(condition, term, *frame),
             Finding::Always => format!("{function} has no other result"),
             Finding::Unread => "a test whose operands are unknown came out this way".into(),
         };
@@ -74,9 +76,10 @@ impl<'w> Writer<'w> {
             argument: None,
         });
         let mut texts = Vec::new();
-        for (text, argument) in self.names.plain_arguments(callee) {
-            self.collect(&argument);
-            texts.push(text);
+        for argument in call::arguments(self.names, callee) {
+            argument.term.iter().for_each(|term| self.collect(term));
+            argument.target.into_iter().for_each(|target| self.operands.push(target));
+            texts.push(argument.text);
         }
         // A -1 may mean EPERM, or only "no".
         let style = self.names.result_style(callee);
@@ -248,7 +251,7 @@ impl<'w> Writer<'w> {
         // Flags that the callers put together from constants go by the parameter's name.
         let is_named = |term: &Term, mask| {
             has_name(term, mask)
-                || term.is_constant()
+                || term.is_made_of_conditions()
                     && !term.leaves().into_iter().any(|leaf| has_name(leaf, u64::MAX))
                     && self.names.parameter(term, self.frame).is_some()
         };

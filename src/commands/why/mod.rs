@@ -163,7 +163,7 @@ fn notes_on(failures: &Failures) -> Vec<String> {
         let files = counted(failures.routine.len() as u64, "routine lookup");
         let ids = named(&failures.routine);
         notes.push(format!(
-            "folded {files} of missing libraries, programs, locales and caches: {ids}"
+            "folded {files} of missing libraries, programs, locales, caches or children: {ids}"
         ));
     }
     if failures.unexamined > 0 {

@@ -2,7 +2,7 @@
 
 use crate::cost::footprint::{LINE, PAGE};
 use crate::cost::tally::Spot;
-use crate::types::Labels;
+use crate::types::{Labels, Origin};
 use crate::values::{Access, Executed};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -103,7 +103,10 @@ impl Line {
             let field = labels.field(index, address, size);
             holder = holder.or_else(|| match labels.object(index, address) {
                 Some(object) => Some(format!("struct {}", object.name)),
-                None => field.as_ref()?.name.split(['+', '.', '[']).next().map(String::from),
+                None => {
+                    let variable = field.as_ref().filter(|field| field.origin == Origin::Global)?;
+                    variable.name.split(['+', '.', '[']).next().map(String::from)
+                }
             });
             if let Some(field) =
                 field.filter(|field| fields.iter().all(|(_, name)| *name != field.name))

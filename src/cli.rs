@@ -44,20 +44,7 @@ enum Command {
     Completions(manual::CompletionsArgs),
 }
 
-/// In a guest, building the flags of all commands would add a tenth of a second to a recording.
-#[derive(Parser)]
-enum OnlyRecord {
-    Record(Box<record::Args>),
-}
-
 impl Cli {
-    pub fn from_command_line() -> Self {
-        match OnlyRecord::try_parse() {
-            Ok(OnlyRecord::Record(args)) => Self { command: Command::Record(args) },
-            Err(_) => Self::parse(),
-        }
-    }
-
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
             Command::Record(args) => record::run(*args),

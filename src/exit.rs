@@ -11,17 +11,21 @@ pub const UNSUPPORTED: u8 = 3;
 
 /// Prints the chain of causes once. A reader that closed our stdout wants no message.
 pub fn report(error: &anyhow::Error) -> ExitCode {
+    report_as_status(error).into()
+}
+
+pub fn report_as_status(error: &anyhow::Error) -> u8 {
     let is_broken_pipe = |cause: &(dyn std::error::Error + 'static)| {
         cause
             .downcast_ref()
             .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
     };
     if error.chain().any(is_broken_pipe) && is_stdout_closed() {
-        return ExitCode::SUCCESS;
+        return 0;
     }
     crate::render::terminal::error(format_args!("{error:#}"));
     let unsupported = error.is::<Unsupported>() || error.chain().any(|c| c.is::<Unsupported>());
-    ExitCode::from(if unsupported { UNSUPPORTED } else { BAD_INPUT })
+    if unsupported { UNSUPPORTED } else { BAD_INPUT }
 }
 
 /// Any other broken pipe, such as one to QEMU or to a file that was named, is a failure.

@@ -5,6 +5,7 @@ mod commands;
 mod exit;
 mod render;
 
+use clap::Parser;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
@@ -13,5 +14,5 @@ fn main() -> ExitCode {
     if let Some(code) = commands::vm::run_as_init() {
         return code;
     }
-    cli::Cli::from_command_line().run().unwrap_or_else(|error| exit::report(&error))
+    cli::Cli::parse().run().unwrap_or_else(|error| exit::report(&error))
 }

@@ -1,6 +1,7 @@
 //! The system calls to record or count, and how the `raw_syscalls` tracepoints number them.
 
 use ptslice_kernel::syscall::Syscall;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
@@ -12,11 +13,29 @@ pub const EXECVE_NUMBERS: [i64; 3] = [59, 11, 0x4000_0208];
 /// Restoring a signal frame overwrites the call's number with this.
 pub const NO_NUMBER: i64 = -1;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "Numbers", from = "Numbers")]
 pub enum Syscalls {
     All,
     /// Each call once.
     Named(Vec<Syscall>),
+}
+
+/// None stands for all calls.
+type Numbers = Option<Vec<u32>>;
+
+impl From<Syscalls> for Numbers {
+    fn from(chosen: Syscalls) -> Self {
+        let Syscalls::Named(calls) = chosen else { return None };
+        Some(calls.iter().map(|call| call.number).collect())
+    }
+}
+
+impl From<Numbers> for Syscalls {
+    fn from(numbers: Numbers) -> Self {
+        let Some(numbers) = numbers else { return Self::All };
+        Self::Named(numbers.into_iter().filter_map(Syscall::from_number).collect())
+    }
 }
 
 /// The filter for a `raw_syscalls` tracepoint that passes only these numbers.

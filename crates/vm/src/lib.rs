@@ -1,8 +1,7 @@
 //! Running a command in an emulated guest that has a software Intel PT unit.
 //!
 //! `setup` finds QEMU and a kernel, or fetches them from `debian` into the `cache`. `host` drives
-//! QEMU. Inside, `first` is the first process, and it hands over to `guest`. The two sides talk by
-//! the `protocol`.
+//! QEMU. Inside, `guest` is the first process. The two sides talk by the `protocol`.
 //!
 //! The guest runs a copy of the calling program, whose `main` must begin with [`run_as_init`].
 //!
@@ -12,9 +11,6 @@
 
 mod cache;
 mod debian;
-// build.rs compiles this as a program of its own. As a module, rustfmt and clippy see it too.
-#[cfg(test)]
-mod first;
 mod guest;
 mod host;
 mod kernel;
@@ -27,8 +23,9 @@ mod stamp;
 mod tether;
 
 pub use debian::{Flavour, Refresh};
-pub use guest::run_as_init;
+pub use guest::{Hooks, run_as_init};
 pub use host::{Crash, Finished, Task, run};
 pub use kernel::CONFIG_FRAGMENT;
+pub use protocol::Work;
 pub use settings::Settings;
 pub use setup::{Installed, Setup};

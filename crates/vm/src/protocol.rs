@@ -1,4 +1,4 @@
-//! What the host and the guest tell each other: a job in the session's share, then messages on a port.
+//! What the host and the guest tell each other: files at the boot, then messages on a port.
 
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -7,19 +7,41 @@ use std::io::{self, Read, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-/// Names in the session's share. Output number N comes back as `out/N`.
-pub const JOB_FILE: &str = "job";
+/// The paths in the initramfs.
+pub mod boot {
+    pub const INIT: &str = "/ptslice-init";
+    pub const LIBRARIES: &str = "/libraries";
+    /// In the order of their names, each comes after those that it needs.
+    pub const MODULES: &str = "/modules";
+    /// These two are empty, and tell by being there.
+    pub const IS_STEADY: &str = "/steady";
+    pub const WILL_BE_SAVED: &str = "/to-be-saved";
+    /// What the first process says on the console before it waits for its job.
+    pub const DONE: &str = "ptslice: booted";
+}
+
+/// In the session's share, output number N comes back as `out/N`.
 pub const OUTPUT_DIRECTORY: &str = "out";
 
 /// The most that one message carries.
 pub const CHUNK: usize = 1 << 16;
 
-/// The command that the guest is to run, and its surroundings.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Work {
+    /// A program and its arguments.
+    Command(Vec<OsString>),
+    /// The argument for [`Hooks::call`](crate::Hooks::call).
+    Call(Vec<u8>),
+}
+
+/// What the guest is to do, and its surroundings.
 ///
 /// Paths are `OsString`s, because serde refuses a `PathBuf` that isn't UTF-8.
 #[derive(Serialize, Deserialize)]
 pub struct Job {
-    pub command: Vec<OsString>,
+    pub work: Work,
+    /// This program's file on the host.
+    pub program: OsString,
     pub environment: Vec<(OsString, OsString)>,
     pub directory: OsString,
     pub umask: u32,
@@ -28,8 +50,6 @@ pub struct Job {
     /// The random generator of a steady guest keeps its saved state.
     pub is_steady: bool,
     pub outputs: Vec<OsString>,
-    /// The command then sends its outputs to the host by itself.
-    pub has_stash: bool,
     /// The directory that holds the kernel's modules.
     pub modules: Option<OsString>,
     pub has_disk: bool,
@@ -68,12 +88,14 @@ pub enum Kind {
     Exited,
     /// From the guest: why it can't go on.
     Failed,
+    /// From the host, before all else: a piece of the job, or nothing at its end.
+    Job,
 }
 
 /// In the order of their numbers on the port.
-const KINDS: [Kind; 8] = {
+const KINDS: [Kind; 9] = {
     use Kind::*;
-    [Started, Stdout, Stderr, Stdin, Signal, Alive, Exited, Failed]
+    [Started, Stdout, Stderr, Stdin, Signal, Alive, Exited, Failed, Job]
 };
 
 pub struct Message {
@@ -109,4 +131,15 @@ pub fn receive(port: &mut impl Read) -> io::Result<Message> {
     let mut payload = vec![0; length];
     port.read_exact(&mut payload)?;
     Ok(Message { kind, payload })
+}
+
+pub fn receive_job(port: &mut impl Read) -> anyhow::Result<Job> {
+    let mut bytes = Vec::new();
+    loop {
+        let piece = receive(port)?.payload;
+        if piece.is_empty() {
+            return Ok(postcard::from_bytes(&bytes)?);
+        }
+        bytes.extend(piece);
+    }
 }

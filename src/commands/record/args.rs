@@ -40,6 +40,9 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", requires = "values", value_parser = parse_size)]
     #[arg(default_value = "2G")]
     pub values_limit: usize,
+    /// In a guest, the command's stdout goes to stderr.
+    #[arg(skip)]
+    pub keeps_stdout_free: bool,
     /// Run as the process that removes the probes of a killed recorder
     #[arg(long, hide = true, value_name = "GROUP")]
     pub guard_probes: Option<String>,

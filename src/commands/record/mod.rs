@@ -1,6 +1,7 @@
 //! `ptslice record`: records here or in a guest, then reports.
 
 mod args;
+pub mod guest;
 
 pub use args::Args;
 
@@ -22,28 +23,29 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.vm.wants_guest() {
         return record_in_guest_and_report(&args);
     }
-    let settings = args.settings();
-    let outcome = record::run(&settings).map_err(|error| suggest_guest(error, &settings))?;
+    let status = record_here(&args.settings(), args.no_report)?;
+    // With --vm the host reports: it decodes far faster than the guest.
+    if args.vm.vm { Ok(status.into()) } else { report(&args, status) }
+}
+
+/// Returns the command's status. A report would repeat the warnings, so they are left to it.
+fn record_here(settings: &Settings, no_report: bool) -> Result<u8> {
+    let outcome = record::run(settings).map_err(|error| suggest_guest(error, settings))?;
     if let Some(incident) = &outcome.incident {
         terminal::note(format_args!("took the snapshot: {incident}"));
     }
     // A guest's recording is announced by the host, once it is there.
     if !ptslice_system::stash::is_offered() {
         let calls = counted(outcome.windows, "call");
-        terminal::note(format_args!("recorded {calls} in {}", args.output.display()));
+        terminal::note(format_args!("recorded {calls} in {}", settings.output.display()));
     }
-    if args.no_report || outcome.failure.is_some() {
+    if no_report || outcome.failure.is_some() {
         outcome.warnings.iter().for_each(terminal::warn);
     }
-    match outcome.failure {
-        Some(error) => Err(error),
-        // With --vm the host reports: it decodes far faster than the guest.
-        None if args.vm.vm => Ok(outcome.exit_code.into()),
-        None => report(&args, outcome.exit_code),
-    }
+    outcome.failure.map_or(Ok(outcome.exit_code), Err)
 }
 
-/// The host's part of `record --vm`. The guest runs this program's own command line again.
+/// The host's part of `record --vm`.
 pub fn record_in_guest(args: &Args) -> Result<vm::Recorded> {
     let settings = args.settings();
     // What is wrong on any machine is refused before a guest boots.
@@ -54,7 +56,7 @@ pub fn record_in_guest(args: &Args) -> Result<vm::Recorded> {
     );
     settings.check()?;
     record::check_room(&args.output)?;
-    vm::record_in_guest(&args.guest_settings(), &args.output)
+    vm::record_in_guest(&args.guest_settings(), &guest::Order::of(args), &args.output)
 }
 
 fn record_in_guest_and_report(args: &Args) -> Result<ExitCode> {

@@ -2,7 +2,7 @@
 
 use super::options::GuestOptions;
 use anyhow::Result;
-use ptslice_vm::{Refresh, Task};
+use ptslice_vm::{Refresh, Task, Work};
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
@@ -87,7 +87,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Action::Config => std::io::stdout().write_all(ptslice_vm::CONFIG_FRAGMENT.as_bytes())?,
         Action::Run(run) => {
             let outputs: Vec<_> = run.output.iter().map(PathBuf::as_path).collect();
-            let task = Task { command: run.command, outputs: &outputs, salvage: None };
+            let task = Task { work: Work::Command(run.command), outputs: &outputs, salvage: None };
             let finished = ptslice_vm::run(&run.guest.settings(), task)?;
             return Ok(finished.merge_outputs(&outputs)?.into());
         }

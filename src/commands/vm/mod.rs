@@ -6,13 +6,14 @@ mod options;
 pub use command::{Args, run};
 pub use options::VmOptions;
 
+use crate::commands::record;
 use crate::render::terminal;
 use anyhow::{Context, Result};
-use ptslice_live::record::is_replaceable;
+use ptslice_live::record::{is_replaceable, prepare_ahead};
 use ptslice_live::salvage;
 use ptslice_system::guest::StoppedGuest;
 use ptslice_text::counted;
-use ptslice_vm::{Settings, Task};
+use ptslice_vm::{Hooks, Settings, Task, Work};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
@@ -21,7 +22,8 @@ use std::process::ExitCode;
 
 /// Does the work of the guest's program that we were started as. None if we are plain ptslice.
 pub fn run_as_init() -> Option<ExitCode> {
-    Some(match ptslice_vm::run_as_init()? {
+    let hooks = Hooks { before_saving: prepare_ahead, call: record::guest::run };
+    Some(match ptslice_vm::run_as_init(hooks)? {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => crate::exit::report(&error),
     })
@@ -30,7 +32,7 @@ pub fn run_as_init() -> Option<ExitCode> {
 /// Runs this program again in a guest, with the same arguments, directory and environment, and
 /// returns its exit status. Each of `outputs` that it wrote there comes back.
 pub fn rerun_in_guest(options: &VmOptions, outputs: &[&Path]) -> Result<u8> {
-    let task = Task { command: own_command_line()?, outputs, salvage: None };
+    let task = Task { work: Work::Command(own_command_line()?), outputs, salvage: None };
     ptslice_vm::run(&options.guest.settings(), task)?.merge_outputs(outputs)
 }
 
@@ -42,8 +44,12 @@ pub struct Recorded {
     pub status: Result<u8>,
 }
 
-/// As [`rerun_in_guest`] for `record`. If the guest crashes, what it had recorded is salvaged.
-pub fn record_in_guest(settings: &Settings, output: &Path) -> Result<Recorded> {
+/// Has a guest carry out `order`. If it crashes, what it had recorded is salvaged.
+pub fn record_in_guest(
+    settings: &Settings,
+    order: &record::guest::Order,
+    output: &Path,
+) -> Result<Recorded> {
     let mut salvaged = None;
     let mut rescue = |guest: &mut dyn StoppedGuest| {
         let directory = salvage::rescue(guest).inspect_err(|error| {
@@ -51,12 +57,8 @@ pub fn record_in_guest(settings: &Settings, output: &Path) -> Result<Recorded> {
         });
         salvaged = Some(directory.unwrap_or_default());
     };
-    let (mut command, mut outputs) = (own_command_line()?, vec![output]);
-    if settings.is_steady {
-        hide_output(&mut command, output);
-        outputs.clear();
-    }
-    let task = Task { command, outputs: &outputs, salvage: Some(&mut rescue) };
+    let work = Work::Call(postcard::to_stdvec(order)?);
+    let task = Task { work, outputs: &[], salvage: Some(&mut rescue) };
     let finished = ptslice_vm::run(settings, task)?;
     let written = match salvaged {
         Some(directory) => directory,
@@ -103,25 +105,6 @@ fn add_values(log: &Path, recording: &Path) -> io::Result<()> {
         terminal::warn(early_end);
     }
     fs::remove_file(log)
-}
-
-/// The name of the output, and an earlier recording there, would make a steady guest take other
-/// paths. The recording comes back through the stash, so the guest may write it anywhere.
-fn hide_output(command: &mut Vec<OsString>, output: &Path) {
-    let is_joined = |word: &OsString| {
-        let flag = word.as_encoded_bytes().strip_suffix(output.as_os_str().as_encoded_bytes());
-        matches!(flag, Some(b"-o" | b"-o=" | b"--output="))
-    };
-    let is_apart =
-        |pair: &[OsString]| (pair[0] == "-o" || pair[0] == "--output") && pair[1] == output;
-    let ours = &command[..command.iter().position(|word| word == "--").unwrap_or(command.len())];
-    if let Some(index) = ours.windows(2).position(is_apart) {
-        command.drain(index..index + 2);
-    } else if let Some(index) = ours.iter().position(is_joined) {
-        command.remove(index);
-    }
-    let subcommand = command.iter().position(|word| word == "record" || word == "why");
-    command.insert(subcommand.map_or(1, |index| index + 1), "--output=/ptslice.data".into());
 }
 
 fn own_command_line() -> Result<Vec<OsString>> {

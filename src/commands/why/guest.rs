@@ -7,7 +7,7 @@ use clap::{Args as _, FromArgMatches};
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-/// The guest's part. It was given the same command line as the host.
+/// For `why --vm` in a guest, which can't start another.
 pub fn record_here(args: &Args) -> Result<ExitCode> {
     if args.json {
         // Each line of stdout is to be an answer.
@@ -33,6 +33,7 @@ fn record_args(args: &Args) -> Result<record::Args> {
         record::Args::augment_args(clap::Command::new("record")).try_get_matches_from(line)?;
     let mut record = record::Args::from_arg_matches(&matches)?;
     record.output = args.output.clone();
+    record.keeps_stdout_free = args.json;
     record.vm = args.vm.clone();
     Ok(record)
 }

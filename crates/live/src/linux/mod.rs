@@ -11,7 +11,7 @@ pub mod hotplug;
 pub mod kallsyms;
 pub mod open_files;
 pub mod pmu;
-mod read_ahead;
+pub(crate) mod read_ahead;
 pub mod rights;
 pub mod ring;
 pub mod scheduling;

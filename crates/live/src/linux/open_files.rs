@@ -50,18 +50,3 @@ pub fn explain(error: anyhow::Error) -> anyhow::Error {
     ))
     .into()
 }
-
-/// Leaves a process behind that holds all our files but the three streams, so that closing ours takes
-/// no time. Only for a guest that ends with us.
-#[allow(unsafe_code)]
-pub fn leave_open() {
-    // SAFETY: the child only makes system calls, and never returns.
-    unsafe {
-        if libc::fork() == 0 {
-            libc::syscall(libc::SYS_close_range, 0, 2, 0);
-            loop {
-                libc::pause();
-            }
-        }
-    }
-}

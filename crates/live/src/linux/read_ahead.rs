@@ -5,17 +5,55 @@
 //! modules, programs and probes of this moment, from the kernel itself.
 #![allow(unsafe_code)]
 
+use nix::fcntl::{FcntlArg, fcntl};
 use ptslice_kernel::kallsyms::Entry;
 use ptslice_perf::bytes::Bytes;
 use std::fs::{self, File};
 use std::io::{Read, Seek, Write};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-/// Process 1's descriptors, and the file's name. ptslice-vm's first.rs has them too.
+/// Process 1's descriptors, and the file's name.
 const UNREAD: RawFd = 100;
 const READ_AHEAD: RawFd = 101;
 const NAME: &str = "kallsyms-read-ahead";
+/// A symbol's name follows its address and its kind.
+const NAME_COLUMN: usize = 19;
+
+/// For process 1: copies the list until shortly before the end of the core kernel's symbols, and
+/// returns that part.
+pub fn start() -> Option<Bytes> {
+    let path = Path::new("/").join(NAME);
+    let mut unread = File::open("/proc/kallsyms").ok()?;
+    let mut copy = File::options().write(true).create_new(true).mode(0o600).open(&path).ok()?;
+    // The line that has begun, and then what was read after it.
+    let mut buffer = [0; 4096];
+    let (mut begun, mut step) = (0, buffer.len());
+    let (mut has_data, mut is_near_the_end) = (false, false);
+    while !is_near_the_end {
+        let room = step.min(buffer.len() - begun);
+        let end = begun + unread.read(&mut buffer[begun..][..room]).ok().filter(|&n| n > 0)?;
+        copy.write_all(&buffer[begun..end]).ok()?;
+        let mut start = 0;
+        for newline in memchr::memchr_iter(b'\n', &buffer[..end]) {
+            match buffer[start..newline].get(NAME_COLUMN..)? {
+                b"_sdata" => has_data = true,
+                // Without CONFIG_KALLSYMS_ALL, the list ends with the init code.
+                b"_sinittext" if !has_data => is_near_the_end = true,
+                b"__bss_start" => step = 64,
+                b"__bss_stop" => is_near_the_end = true,
+                _ => {}
+            }
+            start = newline + 1;
+        }
+        buffer.copy_within(start..end, 0);
+        begun = end - start;
+    }
+    fcntl(unread, FcntlArg::F_DUPFD_CLOEXEC(UNREAD)).ok()?;
+    fcntl(copy, FcntlArg::F_DUPFD_CLOEXEC(READ_AHEAD)).ok()?;
+    Bytes::map(&path).ok()
+}
 
 /// The whole list. None outside a guest, and after the first time.
 pub fn finish() -> Option<Bytes> {

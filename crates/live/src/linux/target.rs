@@ -10,6 +10,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::User;
 use ptslice_system::process::{code_of, sudo_user};
 use ptslice_system::procfs::{names_in, status_of};
+use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
@@ -21,7 +22,7 @@ const LIVENESS_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a command gets to end after a stop.
 const GRACE: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TargetSettings {
     pub watched: Watched,
     /// Unless it is what is `watched`, it only sets how long to watch.
@@ -30,7 +31,7 @@ pub struct TargetSettings {
     pub duration: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Watched {
     /// The command, and all that it starts.
     #[default]
@@ -43,7 +44,7 @@ pub enum Watched {
 }
 
 /// Whose rights the command gets.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum RunAs {
     #[default]
     Ourselves,

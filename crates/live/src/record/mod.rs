@@ -1,6 +1,7 @@
 //! Recording with Intel PT. The [`settings`] become a `plan` of events, a `session` holds those
 //! open, and the `recorder` drains their rings into a directory.
 
+mod ahead;
 mod aux_drain;
 pub(crate) mod calls;
 mod code;
@@ -19,6 +20,7 @@ pub(crate) mod session;
 pub mod settings;
 pub(crate) mod snapshot;
 
+pub use ahead::prepare_ahead;
 pub use file::{check_room, is_replaceable};
 pub use plan::condition::translate as translate_condition;
 pub use plan::probes::guard as guard_probes;
@@ -42,7 +44,9 @@ pub fn run(settings: &Settings) -> Result<Outcome> {
 
 fn record(settings: &Settings) -> Result<Outcome> {
     settings.check()?;
-    requirements::check_all()?;
+    if ahead::landmarks().is_none() {
+        requirements::check_all()?;
+    }
     check_room(&settings.output)?;
     let (pmu, tracefs) = (requirements::intel_pt()?, Tracefs::open()?);
     let mut target = settings.target.prepare()?;

@@ -25,7 +25,7 @@ use crate::linux::ring;
 use crate::linux::scheduling::HighPriority;
 use crate::linux::target::{RunState, Target, Tasks};
 use crate::linux::tracefs::Tracefs;
-use crate::linux::{cpus, kallsyms, open_files};
+use crate::linux::{cpus, kallsyms};
 use crate::salvage::Mirror;
 use anyhow::{Context, Result};
 use ptslice_clock::perf_now;
@@ -188,11 +188,17 @@ impl<'a> Recorder<'a> {
         let windows = inspector.windows.min(self.settings.keep.count.unwrap_or(u64::MAX));
         let closed = match self.mirror {
             // The host closes its own copy. It needn't wait for each event's grace period.
-            Some(mirror) => mirror.finish(&recording, windows).map(|()| open_files::leave_open()),
-            None => recording.finish().map_err(Into::into),
+            Some(mirror) => {
+                std::mem::forget(session);
+                mirror.finish(&recording, windows)
+            }
+            None => {
+                let finished = recording.finish();
+                drop(session);
+                finished.map_err(Into::into)
+            }
         };
         let closed = closed.and(noted.map_err(Into::into)).context("can't close the recording");
-        drop(session);
         Outcome {
             windows,
             incident: self.calls.and_then(|calls| calls.incident),

@@ -4,15 +4,18 @@ use super::plan::spec::{Function, Spec};
 use crate::linux::target::{TargetSettings, Watched};
 use crate::syscalls::Syscalls;
 use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub const DEFAULT_BUFFER: usize = 8 << 20;
 pub const DEFAULT_SAMPLE_BUFFER: usize = 2 << 20;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     /// The directory to write. An earlier recording there is kept as `NAME.old`.
+    // Serde refuses a path that isn't UTF-8.
+    #[serde(skip)]
     pub output: PathBuf,
     pub windows: WindowSettings,
     pub target: TargetSettings,
@@ -23,7 +26,7 @@ pub struct Settings {
 }
 
 /// What opens and closes a window: system calls, functions, or start and stop triggers.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct WindowSettings {
     pub syscalls: Option<Syscalls>,
     pub functions: Vec<Function>,
@@ -41,7 +44,7 @@ pub struct WindowSettings {
     pub entry: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Privilege {
     #[default]
     Kernel,
@@ -50,7 +53,7 @@ pub enum Privilege {
 }
 
 /// How the PT unit is set up.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TraceSettings {
     pub privilege: Privilege,
     /// Address filters: `FUNCTION`, `FILE:FUNCTION`, `START-END` or `START/SIZE`.
@@ -66,7 +69,7 @@ pub struct TraceSettings {
 }
 
 /// When to stop, and whether to keep only the end of the trace.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct KeepSettings {
     /// Stop after this many windows.
     pub count: Option<u64>,

@@ -1,4 +1,4 @@
-//! What the recorder tells the host in advance, as JSON in the stash.
+//! What the recorder tells the host in advance, in the stash.
 
 use crate::record::file::writer::Features;
 use serde::{Deserialize, Serialize};

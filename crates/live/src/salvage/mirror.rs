@@ -56,7 +56,7 @@ impl Mirror {
             features: recording.features.clone(),
             is_snapshot: settings.keep.is_snapshot(),
         };
-        write(checkpoint::LAYOUT, 0, &serde_json::to_vec(&layout)?)?;
+        write(checkpoint::LAYOUT, 0, &postcard::to_stdvec(&layout)?)?;
         let areas = layout.rings.iter().filter_map(|ring| ring.aux.as_ref());
         let trace_bytes: u64 = areas.map(|aux| aux.end - aux.start).sum();
         let mut mirror = Self {
@@ -114,7 +114,7 @@ impl Mirror {
         let outdated =
             if self.state.backlog.len() > 2 { Some(self.state.backlog.remove(0)) } else { None };
         self.state.tsc = read_tsc();
-        write(checkpoint::CHECKPOINT, 0, &serde_json::to_vec(&self.state)?)?;
+        write(checkpoint::CHECKPOINT, 0, &postcard::to_stdvec(&self.state)?)?;
         Ok(outdated.map_or(Ok(()), |file| write(file.number, 0, &[]))?)
     }
 

@@ -6,12 +6,13 @@ use super::rings::StoppedRing;
 use crate::linux::ring::split_records;
 use crate::record::calls::Edge;
 use crate::record::file::writer::DataFile;
+use crate::record::file::{command_line, features};
 use crate::record::round::Round;
 use crate::record::sample::{Record, SampleHead};
 use crate::record::snapshot::{Backlog, LastTrace};
 use anyhow::{Context, Result, ensure};
 use ptslice_perf::file;
-use ptslice_perf::layout::{AuxTrace, record};
+use ptslice_perf::layout::{AuxTrace, feature, record};
 use ptslice_perf::notes::Note;
 use ptslice_system::guest::{StoppedGuest, UnstoredTrace};
 use ptslice_system::stash;
@@ -90,7 +91,7 @@ fn assemble(
     }
     let warnings = rescue.finish()?;
 
-    let mut notes = File::options().append(true).open(directory.join(file::NOTES))?;
+    let mut notes = name_our_command(&directory.join(file::NOTES))?;
     for message in warnings {
         writeln!(notes, "{}", serde_json::to_string(&Note::Warning { message })?)?;
     }
@@ -101,6 +102,20 @@ fn assemble(
         io::copy(&mut code, &mut notes)?;
     }
     Ok(directory)
+}
+
+/// The guest's recorder was not started with a command line. Returns the notes, open at their end.
+fn name_our_command(path: &Path) -> Result<File> {
+    let text = fs::read(path)?;
+    let (first, rest) = text.split_at(memchr::memchr(b'\n', &text).unwrap_or(text.len()));
+    let mut note = serde_json::from_slice(first)?;
+    if let Note::Setup(setup) = &mut note {
+        setup.command = command_line();
+    }
+    fs::remove_file(path)?;
+    let mut notes = File::create_new(path)?;
+    notes.write_all(&[&serde_json::to_vec(&note)?, rest].concat())?;
+    Ok(notes)
 }
 
 /// How many windows the recorder counted, if it came to its end.
@@ -115,7 +130,7 @@ pub fn mark_crash(recording: &Path, reason: &str, console: &str) -> io::Result<(
 }
 
 fn read<T: DeserializeOwned>(stash: &Path, number: u64) -> Result<T> {
-    Ok(serde_json::from_slice(&fs::read(stash::path(stash, number))?)?)
+    Ok(postcard::from_bytes(&fs::read(stash::path(stash, number))?)?)
 }
 
 fn restore_files(checkpoint: &Checkpoint, stash: &Path, directory: &Path) -> Result<()> {
@@ -224,7 +239,9 @@ impl Rescue<'_> {
         for mut round in backlog.since(&self.beginnings) {
             round.drain(|records| self.data.append([records]))?;
         }
-        self.data.finish(self.layout.features.clone())?;
+        let mut sections = self.layout.features.clone();
+        sections.insert(feature::CMDLINE, features::command_line(&command_line()));
+        self.data.finish(sections)?;
         Ok(self.warnings)
     }
 }

@@ -91,7 +91,17 @@ pub unsafe extern "C" fn on_discontinuity(
         }
         let reached_branch = std::mem::take(&mut slot.reached_branch) != 0;
         let cause = if exception { Cause::Exception } else { Cause::Interrupt };
+        restore_stack_segment(&mut cpu.machine, from, to);
         cpu.divert(Arrival { address: from, reached_branch }, to, cause);
         slot.watching = cpu.is_watching().into();
+    }
+}
+
+/// An interrupt from user space leaves SS null, while SYSCALL loads the selector after CS's. That
+/// means nothing to 64-bit code, but QEMU would translate the kernel once for each of the two.
+fn restore_stack_segment(machine: &mut impl Machine, from: u64, to: u64) {
+    if from >> 63 == 0 && to >> 63 == 1 && machine.register(Register::Ss) == 0 {
+        let after_cs = machine.register(Register::Cs) + 8;
+        machine.set_register(Register::Ss, after_cs);
     }
 }

@@ -17,15 +17,34 @@ use crate::virtio;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ffi::c_void;
-use std::hash::Hash;
+use std::hash::{BuildHasherDefault, Hash, Hasher};
 use std::mem::offset_of;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex};
 
 /// QEMU doesn't say when it drops one translation. Sharing equal values bounds what we keep.
-static RUNS: LazyLock<Mutex<HashSet<&'static Run>>> = LazyLock::new(Mutex::default);
-static EFFECTS: LazyLock<Mutex<HashSet<&'static Effects>>> = LazyLock::new(Mutex::default);
+static RUNS: LazyLock<Known<Run>> = LazyLock::new(Mutex::default);
+static EFFECTS: LazyLock<Known<Effects>> = LazyLock::new(Mutex::default);
+
+type Known<T> = Mutex<HashSet<&'static T, BuildHasherDefault<QuickHasher>>>;
+
+/// The standard hasher takes a twentieth of a short run, and the plugin is built without other crates.
+#[derive(Default)]
+struct QuickHasher(u64);
+
+impl Hasher for QuickHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        for &byte in bytes {
+            self.0 = (self.0 ^ u64::from(byte)).wrapping_mul(GOLDEN_RATIO);
+        }
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.rotate_left(26)
+    }
+}
 
 /// It is valid only while its block is being translated.
 struct Instruction {
@@ -177,7 +196,7 @@ fn word(offset: usize) -> ScoreboardWord {
 }
 
 /// A pointer to an equal value that lives for ever.
-fn intern<T: Eq + Hash>(known: &Mutex<HashSet<&'static T>>, value: T) -> *mut c_void {
+fn intern<T: Eq + Hash>(known: &Known<T>, value: T) -> *mut c_void {
     let mut known = known.lock().expect("a panic aborts");
     let shared = known.get(&value).copied().unwrap_or_else(|| {
         let shared = &*Box::leak(Box::new(value));

@@ -1,6 +1,7 @@
 //! modprobe, insmod and rmmod for the guest's kernel, whose modules the host's tools know nothing of.
 
 use crate::kernel::modules::{self, Module, Modules};
+use crate::protocol::boot;
 use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 use nix::kmod::{DeleteModuleFlags, delete_module, init_module};
@@ -16,24 +17,23 @@ fn directory() -> PathBuf {
     Path::new("/lib/modules").join(kernel_release())
 }
 
-/// Puts the modules and the programs where the kernel and people look for them.
-pub fn install(modules: &Path) -> Result<()> {
+/// Puts the modules and the programs where the kernel and people look for them. `modules` is canonical.
+pub fn install(modules: &Path, program: &Path) -> Result<()> {
     let link = |target: &Path, place: &Path| {
         fs::create_dir_all(place.parent().unwrap_or(place))?;
         let _ = fs::remove_file(place).or_else(|_| fs::rename(place, place.with_extension("host")));
         symlink(target, place)
     };
-    let (place, modules) = (directory(), fs::canonicalize(modules)?);
-    if fs::canonicalize(&place).ok().as_ref() != Some(&modules) {
-        link(&modules, &place)?;
+    let place = directory();
+    if !fs::canonicalize(&place).is_ok_and(|found| found == modules) {
+        link(modules, &place)?;
     }
-    let program = std::env::current_exe()?;
-    Ok(PROGRAMS.iter().try_for_each(|name| link(&program, &Path::new("/sbin").join(name)))?)
+    Ok(PROGRAMS.iter().try_for_each(|name| link(program, &Path::new("/sbin").join(name)))?)
 }
 
 pub fn run(program: &str) -> Result<()> {
     // The kernel starts us with no environment, so only process 1 shows that this is our guest.
-    let is_guest = read_value("/proc/1/cmdline").is_some_and(|init| init == "ptslice-init\0");
+    let is_guest = read_value("/proc/1/cmdline").is_some_and(|init| init.starts_with(boot::INIT));
     ensure!(is_guest, "ptslice stands in for {program} only in its guest");
     let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     let (flags, words): (Vec<_>, Vec<_>) = words.partition(|word| word.starts_with('-'));

@@ -1,14 +1,16 @@
 //! Running the job's command, and looking after it for the host.
 #![allow(unsafe_code)]
 
-use super::streams;
-use crate::protocol::{self, CHUNK, Job, Kind, Message, Sender};
+use super::threads::Threads;
+use super::{Hooks, call, streams};
+use crate::protocol::{self, CHUNK, Job, Kind, Message, Sender, Work};
 use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, SysconfVar, setsid, sysconf, tcgetpgrp};
+use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufReader, ErrorKind};
+use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
@@ -17,6 +19,8 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+/// One for the host's messages, one for each stream, and one that reaps.
+pub const THREADS: usize = 5;
 /// How long the command's leftover processes may hold its output open.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -27,19 +31,32 @@ fn unread(kind: Kind) -> &'static AtomicBool {
     &UNREAD[usize::from(kind == Kind::Stderr)]
 }
 
-/// Returns the status once all output is sent and no other process is left.
-pub fn run(job: &Job, port: File, sender: &Sender) -> Result<u8> {
+/// Returns the status once all output is sent, and no process is left that could write to an output.
+pub fn run(
+    job: &Job,
+    hooks: Hooks,
+    port: File,
+    sender: &Sender,
+    threads: &mut Threads,
+) -> Result<u8> {
     let ends = streams::open(&job.streams)?;
     let directory = job.directory.display();
     std::fs::metadata(&job.directory).with_context(|| format!("can't enter {directory}"))?;
-    let child = match spawn(job, ends.of_command) {
-        Ok(child) => child,
-        Err(error) => {
-            let program = job.command[0].to_string_lossy();
-            let program = ptslice_text::printable(&program);
-            sender.send(Kind::Stderr, format!("error: can't run {program}: {error}\n").as_bytes());
-            return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
+    let (child, result) = match &job.work {
+        Work::Call(argument) => {
+            let (child, result) = call::fork(job, ends.of_command, || (hooks.call)(argument))?;
+            (child, Some(result))
         }
+        Work::Command(words) => match spawn(job, words, ends.of_command) {
+            Ok(child) => (child, None),
+            Err(error) => {
+                let program = words[0].to_string_lossy();
+                let program = ptslice_text::printable(&program);
+                let message = format!("error: can't run {program}: {error}\n");
+                sender.send(Kind::Stderr, message.as_bytes());
+                return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
+            }
+        },
     };
     sender.send(Kind::Started, &[]);
 
@@ -47,17 +64,17 @@ pub fn run(job: &Job, port: File, sender: &Sender) -> Result<u8> {
     let terminal =
         if tcgetpgrp(&ends.input).is_ok() { Some(ends.input.try_clone()?) } else { None };
     let (replies, requests) = (sender.clone(), sender.clone());
-    thread::spawn(move || serve_host(port, &replies, child, terminal.as_ref(), &deliver));
+    threads.run(move || serve_host(port, &replies, child, terminal.as_ref(), &deliver));
     if job.streams.stdin_is_empty {
         drop(ends.input);
     } else {
-        thread::spawn(move || streams::take_input(ends.input, &requests, &pieces));
+        threads.run(move || streams::take_input(ends.input, &requests, &pieces));
     }
     // Nothing is sent on this channel. It closes when the last output has ended.
     let (sending, all_sent) = mpsc::channel::<()>();
     for output in ends.outputs {
         let (sender, sending) = (sender.clone(), sending.clone());
-        thread::spawn(move || {
+        threads.run(move || {
             let is_unread = unread(output.kind);
             output.send_all(&sender, is_unread);
             drop(sending);
@@ -65,27 +82,36 @@ pub fn run(job: &Job, port: File, sender: &Sender) -> Result<u8> {
     }
     drop(sending);
 
-    let status = reap_until(child)?;
-    let _ = all_sent.recv_timeout(GRACE);
-    // We are process 1 of a guest that is about to be thrown away.
-    let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
-    let _ = all_sent.recv();
-    Ok(ptslice_system::process::code_of(status))
+    let (reaped, exit) = mpsc::channel();
+    threads.run(move || drop(reaped.send(reap_until(child))));
+    let mut returned = [0];
+    let status = match result.map(|mut pipe| pipe.read_exact(&mut returned)) {
+        Some(Ok(())) => returned[0],
+        _ => ptslice_system::process::code_of(exit.recv()??),
+    };
+    let is_held_open = all_sent.recv_timeout(GRACE) == Err(mpsc::RecvTimeoutError::Timeout);
+    if is_held_open || !job.outputs.is_empty() {
+        // We are process 1 of a guest that is about to be thrown away.
+        let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+        let _ = all_sent.recv();
+    }
+    Ok(status)
 }
 
-fn spawn(job: &Job, [stdin, stdout, stderr]: [OwnedFd; 3]) -> io::Result<Pid> {
-    let mut command = Command::new(&job.command[0]);
-    command.args(&job.command[1..]).env_clear().envs(job.environment.iter().cloned());
+fn spawn(job: &Job, words: &[OsString], [stdin, stdout, stderr]: [OwnedFd; 3]) -> io::Result<Pid> {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).env_clear().envs(job.environment.iter().cloned());
     command.current_dir(&job.directory).stdin(stdin).stdout(stdout).stderr(stderr);
-    let lead_a_session = || {
-        setsid()?;
-        // SAFETY: the request takes no pointer. It fails, harmlessly, if stdin is no terminal.
-        unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) };
-        Ok(())
-    };
-    // SAFETY: the closure only makes system calls.
+    // SAFETY: the function only makes system calls.
     let child = unsafe { command.pre_exec(lead_a_session) }.spawn()?;
     Ok(Pid::from_raw(child.id() as i32))
+}
+
+pub fn lead_a_session() -> io::Result<()> {
+    setsid()?;
+    // SAFETY: the request takes no pointer. It fails, harmlessly, if stdin is no terminal.
+    unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) };
+    Ok(())
 }
 
 /// Waits for `child`. As process 1 we must reap orphans meanwhile.
@@ -129,7 +155,7 @@ fn serve_host(
                     kill(child, signal)
                 };
             }
-            Kind::Started | Kind::Exited | Kind::Failed => {}
+            Kind::Started | Kind::Exited | Kind::Failed | Kind::Job => {}
         }
     }
 }

@@ -1,40 +1,61 @@
-//! Giving the guest what the host's programs expect: /proc, /sys, /dev, the time and a host name.
+//! Giving the guest what the host's programs expect: its files, /proc, /sys, /dev, the time and a host name.
 #![allow(unsafe_code)]
 
 use super::{disk, modprobe};
 use crate::protocol::Job;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::{Mode, umask};
 use nix::time::{ClockId, clock_settime};
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 const SHARED_MEMORY: &str = "/dev/shm";
+/// Directories in the initramfs.
+const ROOT: &str = "/merged";
+const SESSION: &str = "/session";
+
+/// Without a cache, 9p writes one page per request.
+const SHARE_OPTIONS: &str =
+    "trans=virtio,version=9p2000.L,msize=512000,cache=loose,noxattr,access=any";
+/// Without redirect_dir, a directory of the host's could not be renamed.
+const LAYERS: &str = "lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work,redirect_dir=on";
+
+fn mount_from(source: &str, kind: &str, place: &str, flags: MsFlags, options: &str) -> Result<()> {
+    let result = mount(Some(source), place, Some(kind), flags, Some(options));
+    let advice = match result {
+        Err(Errno::ENODEV | Errno::ENOENT) => {
+            "; the kernel lacks an option of `ptslice vm config`, or its modules weren't found"
+        }
+        _ => "",
+    };
+    result.map_err(|errno| anyhow!("can't mount {kind} at {place}: {}{advice}", errno.desc()))
+}
 
 fn mount_new(kind: &str, place: &str, options: &str) -> Result<()> {
     fs::create_dir_all(place)?;
-    mount(Some(kind), place, Some(kind), MsFlags::empty(), Some(options))
-        .with_context(|| format!("can't mount {kind} at {place}"))
+    mount_from(kind, kind, place, MsFlags::empty(), options)
 }
 
-pub fn mount_pseudo_file_systems(job: &Job) -> Result<()> {
+fn remount(source: &str, place: &str, flags: MsFlags) -> Result<()> {
+    mount(Some(source), place, None::<&str>, flags, None::<&str>)
+        .with_context(|| format!("can't put {source} at {place}"))
+}
+
+/// Those that need nothing from the host, and so can be saved with the boot.
+pub fn mount_own_file_systems() -> Result<()> {
     mount_new("proc", "/proc", "")?;
     mount_new("sysfs", "/sys", "")?;
-    let hosts_shared_memory = File::open(SHARED_MEMORY);
     mount_new("devtmpfs", "/dev", "")?;
     mount_new("devpts", "/dev/pts", "ptmxmode=666")?;
     mount_new("tmpfs", SHARED_MEMORY, "")?;
-    // A plain tmpfs there is good for tracing file calls. But it must not hide the working directory or
-    // this program, so if either is in the host's /dev/shm, that is mounted over it.
-    let essential = [PathBuf::from(&job.directory), std::env::current_exe()?];
-    if essential.iter().any(|path| path.starts_with(SHARED_MEMORY)) {
-        let source =
-            format!("/proc/self/fd/{}", hosts_shared_memory.as_ref().map_or(-1, |f| f.as_raw_fd()));
-        mount(Some(&*source), SHARED_MEMORY, None::<&str>, MsFlags::MS_BIND, None::<&str>)?;
+    mount_new("tmpfs", "/changes", "size=80%")?;
+    for directory in ["/changes/upper", "/changes/work", "/host", ROOT, SESSION] {
+        fs::create_dir(directory)?;
     }
     // A small kernel may lack these. A command that needs one reports that itself.
     for (kind, place) in [
@@ -51,6 +72,34 @@ pub fn mount_pseudo_file_systems(job: &Job) -> Result<()> {
     Ok(())
 }
 
+/// Makes them the root, under a writable layer. The session's share stays outside it, as the working
+/// directory.
+pub fn enter_hosts_files(job: &Job) -> Result<()> {
+    mount_from("host", "9p", "/host", MsFlags::MS_RDONLY, SHARE_OPTIONS)?;
+    mount_from("overlay", "overlay", ROOT, MsFlags::empty(), LAYERS)?;
+    if !job.outputs.is_empty() {
+        mount_from("session", "9p", SESSION, MsFlags::empty(), SHARE_OPTIONS)?;
+    }
+    // A plain tmpfs is good for tracing file calls. But it must not hide the working directory or this
+    // program, so if either is in the host's /dev/shm, that is mounted over it.
+    if [&job.directory, &job.program].iter().any(|path| Path::new(path).starts_with(SHARED_MEMORY))
+    {
+        remount(&format!("{ROOT}{SHARED_MEMORY}"), SHARED_MEMORY, MsFlags::MS_BIND)?;
+    }
+    for directory in ["/proc", "/sys", "/dev"] {
+        let place = format!("{ROOT}{directory}");
+        if !Path::new(&place).exists() {
+            fs::create_dir(&place)?;
+        }
+        remount(directory, &place, MsFlags::MS_MOVE)?;
+    }
+    let session = File::open(SESSION)?;
+    std::env::set_current_dir(ROOT)?;
+    remount(".", "/", MsFlags::MS_MOVE)?;
+    std::os::unix::fs::chroot(".")?;
+    Ok(nix::unistd::fchdir(session)?)
+}
+
 pub fn prepare(job: &Job) -> Result<()> {
     // A resumed guest has the random state and the time of the day that it was saved.
     if !job.is_steady {
@@ -62,7 +111,8 @@ pub fn prepare(job: &Job) -> Result<()> {
         fs::write("/proc/sys/kernel/printk", "8")?;
     }
     if let Some(modules) = &job.modules {
-        modprobe::install(Path::new(modules)).context("can't install modprobe")?;
+        modprobe::install(Path::new(modules), Path::new(&job.program))
+            .context("can't install modprobe")?;
     }
     if job.has_disk {
         disk::mount_image()?;

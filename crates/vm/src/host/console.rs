@@ -1,5 +1,6 @@
 //! The guest's serial console, which is kept for an error message and for the report of a crash.
 
+use crate::protocol::boot;
 use crate::settings::Settings;
 use ptslice_text::printable;
 use std::collections::VecDeque;
@@ -7,8 +8,6 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-/// What the first process says before it waits for a line.
-const BOOTED: &str = "ptslice: booted";
 const KEPT_LINES: usize = 20_000;
 /// An error message shows this many lines, or up to `MOST_SHOWN_LINES` to reach a crash's start.
 const SHOWN_LINES: usize = 25;
@@ -56,7 +55,7 @@ impl Console {
 
     fn end_line(&mut self) {
         let line = String::from_utf8_lossy(&std::mem::take(&mut self.line)).replace('\t', " ");
-        if line.contains(BOOTED) {
+        if line.contains(boot::DONE) {
             self.has_booted = true;
         } else if !line.is_empty() {
             self.has_oopsed |= is_oops(&line);
@@ -77,11 +76,6 @@ impl Console {
         if !std::mem::replace(&mut self.has_warned, true) {
             log::warn!("the guest's kernel says (--console shows all): {line}");
         }
-    }
-
-    /// Lets the first process go on.
-    pub fn release(&mut self) {
-        let _ = self.socket.write_all(b"\n");
     }
 
     /// The last lines, and more if that is what it takes to show where a crash begins.

@@ -3,21 +3,20 @@
 //! QEMU runs in that directory and finds the user's files through links, so no path needs quoting and
 //! equal machines have equal command lines.
 
-use super::tsc;
+use super::{initramfs, tsc};
 use crate::cache::{self, Cache, Scratch};
 use crate::kernel::{Kernel, image, modules::Modules};
+use crate::protocol::boot;
 use crate::qemu::{self, PLUGIN_FILE};
 use crate::settings::Settings;
 use crate::stamp::Stamp;
 use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection};
 use std::fs::{self, File};
-use std::io::{Seek, SeekFrom, Write};
+use std::io::{Seek, SeekFrom};
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
-
-const FIRST_PROCESS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/first"));
 
 /// A panic or an oops resets the machine, which stops it.
 /// The watchdogs and timer checks would misjudge an emulator's pace. DAMON would sample pages all the time.
@@ -58,7 +57,6 @@ impl<'a> Launch<'a> {
         let launch = Self { settings, kernel, qemu, linked_qemu, scratch, tsc_khz };
         qemu::write_plugin(cache, &launch.qemu, launch.scratch.path())?;
         fs::create_dir(launch.share())?;
-        symlink(std::env::current_exe()?, launch.share().join("ptslice"))?;
         symlink(&kernel.image, launch.path("kernel"))?;
         if let Some(disk) = &settings.disk {
             let unusable = || format!("can't use {} as a disk", disk.display());
@@ -92,7 +90,7 @@ impl<'a> Launch<'a> {
         let stamps = (files, modules, disk);
         // Of the unit's settings, the kernel's probe sees only this one.
         let timing = self.settings.softpt.iter().rfind(|setting| setting.starts_with("timing"));
-        let code = (FIRST_PROCESS, ptslice_softpt::PLUGIN);
+        let code = initramfs::program_stamps();
         let rate = (self.tsc_khz + 500) / 1000;
         cache::key((self.hardware(), self.kernel_parameters(), stamps, timing, code, rate))
     }
@@ -125,7 +123,7 @@ impl<'a> Launch<'a> {
 
     /// What `command` needs in order to boot rather than resume.
     pub fn boot_arguments(&self) -> Result<Vec<String>> {
-        write_initramfs(&self.path("initramfs"), self.kernel, self.settings)?;
+        initramfs::write(&self.path("initramfs"), self.kernel, self.settings)?;
         let parameters = format!("tsc_early_khz={} {}", self.tsc_khz, self.kernel_parameters());
         let mut image = "kernel";
         // Unpacking itself takes the kernel two seconds, but KASLR needs that step.
@@ -143,8 +141,10 @@ impl<'a> Launch<'a> {
     /// The first process talks on the last console that is named, so ours comes after the user's.
     fn kernel_parameters(&self) -> String {
         let steady = if self.settings.is_steady { STEADY_KERNEL_PARAMETERS } else { "" };
+        // The kernel puts a parameter that it doesn't know into the first process's environment.
+        let init = format!("rdinit={} LD_LIBRARY_PATH={}", boot::INIT, boot::LIBRARIES);
         format!(
-            "{KERNEL_PARAMETERS} {steady} {} console=ttyS0",
+            "{KERNEL_PARAMETERS} {init} {steady} {} console=ttyS0",
             self.settings.kernel_parameters.join(" ")
         )
     }
@@ -178,27 +178,4 @@ fn has_pvh_entry(elf: &[u8]) -> bool {
     let file = object::File::parse(elf).ok();
     let notes = file.and_then(|file| file.section_by_name(".notes")?.data().ok());
     notes.is_some_and(|notes| memchr::memmem::find(notes, NOTE).is_some())
-}
-
-fn write_initramfs(path: &Path, kernel: &Kernel, settings: &Settings) -> Result<()> {
-    const EXECUTABLE_FILE: u32 = 0o100_755;
-    let modules = kernel.modules.as_deref().map(|path| Modules::in_directory(path).for_boot());
-    let modules = modules.transpose()?.unwrap_or_default();
-    let modules = ('A'..).map(String::from).zip(modules.iter().map(|module| &module.bytes[..]));
-    let mut files: Vec<_> = modules.chain([("init".into(), FIRST_PROCESS)]).collect();
-    if settings.is_steady {
-        files.push(("steady".into(), &[]));
-    }
-    if !settings.fresh_boot {
-        files.push(("to-be-saved".into(), &[]));
-    }
-    let mut archive = Vec::new();
-    for (name, bytes) in files {
-        let entry = cpio::NewcBuilder::new(&name).mode(EXECUTABLE_FILE);
-        let mut file = entry.write(&mut archive, bytes.len().try_into()?);
-        file.write_all(bytes)?;
-        file.finish()?;
-    }
-    cpio::newc::trailer(&mut archive)?;
-    Ok(fs::write(path, archive)?)
 }

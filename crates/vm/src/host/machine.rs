@@ -96,11 +96,11 @@ impl<'a> Machine<'a> {
             return;
         }
         self.monitor.quit();
-        for _ in 0..u64::from(self.hang_timeout()) * 200 {
+        for _ in 0..u64::from(self.hang_timeout()) * 1000 {
             if !matches!(self.process.child.try_wait(), Ok(None)) {
                 break;
             }
-            std::thread::sleep(Duration::from_millis(5));
+            std::thread::sleep(Duration::from_millis(1));
         }
         let _ = self.process.child.kill();
         while self.console.read() {}

@@ -3,6 +3,7 @@
 mod checksum;
 mod console;
 mod finished;
+mod initramfs;
 mod launch;
 mod machine;
 mod monitor;
@@ -17,7 +18,7 @@ pub use finished::{Crash, Finished};
 
 use crate::cache::Cache;
 use crate::kernel::Kernel;
-use crate::protocol::{self, Job};
+use crate::protocol::{Job, Work};
 use crate::settings::Settings;
 use crate::setup;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -26,18 +27,17 @@ use machine::Machine;
 use ptslice_system::guest::{GUEST_VARIABLE, StoppedGuest, VMLINUX_VARIABLE, in_guest};
 use relay::End;
 use signals::{Interrupted, Signals};
-use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// What a guest is to do.
 pub struct Task<'a> {
-    pub command: Vec<OsString>,
+    pub work: Work,
     /// What the command writes at or below these paths is handed to the host.
     pub outputs: &'a [&'a Path],
-    /// With this, the command gets a [stash](ptslice_system::stash), and must put its outputs there.
-    /// It is called if the guest ends before the command.
+    /// With this, the command gets a [stash](ptslice_system::stash). It is called if the guest ends
+    /// before the command.
     pub salvage: Option<Salvage<'a>>,
 }
 
@@ -73,9 +73,7 @@ pub fn run(settings: &Settings, task: Task) -> Result<Finished> {
     let ending = match saved::bring_up(&cache, &launch, &signals) {
         Ok(mut machine) => {
             let job = describe_job(settings, &kernel, &task)?;
-            fs::write(launch.share().join(protocol::JOB_FILE), serde_json::to_vec(&job)?)
-                .map_err(|error| cache.unwritable(&error))?;
-            let end = relay::run(&mut machine, &signals)?;
+            let end = relay::run(&mut machine, &job, &signals)?;
             if let Some(salvage) = task.salvage
                 && !matches!(end, End::Exited { .. })
             {
@@ -143,16 +141,16 @@ fn describe_job(settings: &Settings, kernel: &Kernel, task: &Task) -> Result<Job
     }
     let umask = ptslice_system::procfs::status_of("self", "Umask");
     Ok(Job {
-        command: task.command.clone(),
+        work: task.work.clone(),
+        program: std::env::current_exe().context("can't find this program's file")?.into(),
         environment,
         umask: umask.and_then(|octal| u32::from_str_radix(&octal, 8).ok()).unwrap_or(0o22),
         hostname: nix::unistd::gethostname()?,
         now: if settings.is_steady { next_whole_second() } else { SystemTime::now() },
         is_steady: settings.is_steady,
         outputs: task.outputs.iter().map(|path| directory.join(path).into()).collect(),
-        has_stash: task.salvage.is_some(),
         directory: directory.into(),
-        modules: kernel.modules.clone().map(Into::into),
+        modules: kernel.modules.as_ref().map(fs::canonicalize).transpose()?.map(Into::into),
         has_disk: settings.disk.is_some(),
         shows_console: settings.shows_console,
         streams: relay::describe_streams(),

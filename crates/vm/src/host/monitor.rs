@@ -35,9 +35,12 @@ impl Monitor {
         self.migrate("migrate-incoming", file)
     }
 
+    /// By its answer to a request, QEMU shows that it has taken any input that came before.
+    pub fn catch_up(&mut self) -> Result<()> {
+        self.execute("query-status", json!({}))
+    }
+
     pub fn go_on(&mut self) -> Result<()> {
-        // By its answer to a request, QEMU shows that it has taken any input that came before.
-        self.execute("query-status", json!({}))?;
         self.execute("cont", json!({}))
     }
 

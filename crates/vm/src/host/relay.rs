@@ -3,7 +3,7 @@
 use super::machine::Machine;
 use super::signals::Signals;
 use super::wait::{Seconds, wait_a_second};
-use crate::protocol::{self, CHUNK, Kind, Message, Sender, Streams};
+use crate::protocol::{self, CHUNK, Job, Kind, Message, Sender, Streams};
 use anyhow::{Result, anyhow};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -71,9 +71,11 @@ struct Activity {
 }
 
 /// Lets the guest run its job. QEMU is still there afterwards, however that ended.
-pub fn run(machine: &mut Machine, signals: &Signals) -> Result<End> {
+pub fn run(machine: &mut Machine, job: &Job, signals: &Signals) -> Result<End> {
     let port = File::from(OwnedFd::from(machine.port.try_clone()?));
     let sender = Sender::new(&port)?;
+    machine.monitor.outlive_the_guest()?;
+    send_job(machine, job, &sender)?;
     let activity = Arc::new(Activity::default());
     let (ended, running) = io::pipe()?;
     let (want_input, requests) = mpsc::channel();
@@ -84,9 +86,6 @@ pub fn run(machine: &mut Machine, signals: &Signals) -> Result<End> {
         let _running = running;
         listen(port, &replies, &seen, &want_input)
     });
-    machine.monitor.outlive_the_guest()?;
-    // A resumed guest is still stopped, and so gets this at the same instruction in each run.
-    machine.console.release();
     machine.monitor.go_on()?;
 
     let (mut silence, mut forwarder) = (0, Forwarder::default());
@@ -140,6 +139,23 @@ pub fn run(machine: &mut Machine, signals: &Signals) -> Result<End> {
             }
         }
     }
+}
+
+/// A resumed guest is still stopped, and so finds its job at the same instruction in each run.
+fn send_job(machine: &mut Machine, job: &Job, sender: &Sender) -> Result<()> {
+    /// With its header, a piece fills no more than one of the guest's buffers.
+    const PIECE: usize = 4000;
+    /// The guest has at least so many. It must run before it can take more.
+    const BUFFERS: usize = 32;
+    let bytes = postcard::to_stdvec(job)?;
+    let mut pieces = bytes.chunks(PIECE).chain([&[][..]]).map(Vec::from);
+    for piece in pieces.by_ref().take(BUFFERS) {
+        sender.send(Kind::Job, &piece);
+        machine.monitor.catch_up()?;
+    }
+    let (rest, sender): (Vec<_>, _) = (pieces.collect(), sender.clone());
+    thread::spawn(move || rest.iter().for_each(|piece| sender.send(Kind::Job, piece)));
+    Ok(())
 }
 
 /// Passes signals on, and decides when the user has waited long enough for their effect.
@@ -221,7 +237,7 @@ fn listen(
             Kind::Exited => return Some(End::Exited { status: *payload.first()?, lost_output }),
             Kind::Failed => return Some(End::Failed(String::from_utf8_lossy(&payload).into())),
             Kind::Alive => activity.answered.store(true, Relaxed),
-            Kind::Signal => {}
+            Kind::Signal | Kind::Job => {}
         }
     }
 }

@@ -9,14 +9,14 @@ use anyhow::{Result, bail};
 use std::fs::{self, File};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, mpsc};
 use std::time::{Duration, SystemTime};
 
 /// How many stay in the cache.
 const KEPT: usize = 12;
 const STATE: &str = "state";
 
-/// A guest whose first process waits for the console's release.
+/// A guest whose first process waits for its job.
 pub fn bring_up<'a>(cache: &Cache, launch: &'a Launch, signals: &Signals) -> Result<Machine<'a>> {
     if launch.settings.fresh_boot {
         return Machine::boot(launch, signals);
@@ -69,27 +69,32 @@ fn save(machine: &mut Machine, launch: &Launch, saved: &Path) -> Result<()> {
     result
 }
 
-/// Finding and checking the state takes as long as QEMU takes to start, so both happen at once.
+/// Checking the state takes as long as starting QEMU and loading it, so both happen at once.
 fn resume<'a>(launch: &'a Launch, saved: impl Fn() -> PathBuf + Sync) -> Result<Machine<'a>> {
     std::thread::scope(|scope| {
-        let linking = scope.spawn(|| link_if_intact(launch, &saved()));
-        let machine = Machine::awaiting_state(launch);
-        linking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        let mut machine = machine?;
-        machine.monitor.load(STATE)?;
-        Ok(machine)
+        let (found, path) = mpsc::channel();
+        let checking = scope.spawn(|| {
+            let (found, path) = (found, saved());
+            let file = File::open(&path)?;
+            let _ = found.send(path.clone());
+            require_intact(&file, &path)
+        });
+        let loaded = Machine::awaiting_state(launch).and_then(|mut machine| {
+            let _ = fs::remove_file(launch.path(STATE));
+            std::os::unix::fs::symlink(path.recv()?, launch.path(STATE))?;
+            machine.monitor.load(STATE).map(|()| machine)
+        });
+        checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        loaded
     })
 }
 
-fn link_if_intact(launch: &Launch, saved: &Path) -> Result<()> {
-    let file = File::open(saved)?;
+fn require_intact(file: &File, saved: &Path) -> Result<()> {
     // QEMU would load damaged memory without a word, and the guest could then do anything.
-    if !checksum::holds(&file).unwrap_or(false) {
+    if !checksum::holds(file).unwrap_or(false) {
         log::warn!("the saved boot {} is damaged, so it is made anew", saved.display());
         fs::remove_file(saved)?;
         bail!("it is damaged");
     }
-    file.set_modified(SystemTime::now())?;
-    let _ = fs::remove_file(launch.path(STATE));
-    Ok(std::os::unix::fs::symlink(saved, launch.path(STATE))?)
+    Ok(file.set_modified(SystemTime::now())?)
 }

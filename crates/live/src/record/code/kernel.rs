@@ -4,8 +4,9 @@ use super::kcore::{ELF_64, LiveKernel};
 use super::module::{self, Pages};
 use super::names::Names;
 use super::watch::Watch;
-use crate::linux::kallsyms::{self, Kallsyms};
+use crate::linux::kallsyms::{self, Entry, Kallsyms};
 use crate::linux::ring::PAGE;
+use crate::record::ahead;
 use crate::record::file::Recording;
 use crate::record::file::records::{Mapping, Records};
 use anyhow::Result;
@@ -35,6 +36,28 @@ pub struct Saved {
     pub names: Option<Names>,
 }
 
+/// The addresses that take a search through all the core kernel's symbols.
+#[derive(Clone, Copy)]
+pub struct Landmarks {
+    /// The name of the symbol at `text_start`.
+    first: &'static str,
+    text_start: u64,
+    text_end: u64,
+    module_list: Option<u64>,
+}
+
+impl Landmarks {
+    pub fn find(kallsyms: &Kallsyms) -> Result<Self> {
+        let first = if kallsyms.address_of("_text").is_some() { "_text" } else { "_stext" };
+        Ok(Self {
+            first,
+            text_start: kallsyms::require(kallsyms, first)?,
+            text_end: kallsyms::require(kallsyms, "_etext")?,
+            module_list: kallsyms.address_of("modules"),
+        })
+    }
+}
+
 /// Writes `kcore_dir`, and describes it in `records`. With values, the types are saved too.
 pub fn save(
     kernel: &LiveKernel,
@@ -44,11 +67,13 @@ pub fn save(
 ) -> Result<Saved> {
     let inside = |name| Path::new(file::KCORE_DIR).join(name);
     let modules = std::fs::read_to_string("/proc/modules").unwrap_or_default();
-    let first = if kallsyms.address_of("_text").is_some() { "_text" } else { "_stext" };
-    let text = kallsyms::require(kallsyms, first)?..kallsyms::require(kallsyms, "_etext")?;
+    let Landmarks { first, text_start, text_end, module_list } =
+        ahead::landmarks().map_or_else(|| Landmarks::find(kallsyms), Ok)?;
+    let text = text_start..text_end;
 
-    let dynamic = dynamic_code(kernel, kallsyms, text.end)?;
-    let module_pages = module::listed_pages(kernel, kallsyms);
+    let symbols: Vec<_> = kallsyms.dynamic_entries().collect();
+    let dynamic = dynamic_code(kernel, &symbols, text.end)?;
+    let module_pages = module::listed_pages(kernel, &symbols);
     let in_modules: Pages = module_pages.values().flatten().copied().collect();
     // The watch starts before the copy, so that it misses no change after that.
     let others = module::pages_in(&dynamic).filter(|page| !in_modules.contains(page));
@@ -81,9 +106,8 @@ pub fn save(
             &format!("/sys/module/{name}/notes/.note.gnu.build-id"),
         );
     }
-    let (text_end, module_list) = (whole_pages(text).end, kallsyms.address_of("modules"));
     Ok(Saved {
-        text_end,
+        text_end: whole_pages(text).end,
         module_list,
         modules: module_pages,
         watch,
@@ -93,14 +117,12 @@ pub fn save(
 
 /// The allocations in the modules' area that hold code. Thunks and classic BPF filters have no
 /// symbol, so an allocation without any is taken if it is padded as code is. Data stays out.
-fn dynamic_code(kernel: &LiveKernel, kallsyms: &Kallsyms, above: u64) -> Result<Vec<Range<u64>>> {
+fn dynamic_code(kernel: &LiveKernel, entries: &[Entry], above: u64) -> Result<Vec<Range<u64>>> {
     let Some(area) = kernel.last_segment().filter(|area| area.start > above) else {
         return Ok(Vec::new());
     };
-    let mut symbols: Vec<_> = kallsyms
-        .dynamic_entries()
-        .map(|entry| (entry.address, kallsyms::is_function(&entry)))
-        .collect();
+    let mut symbols: Vec<_> =
+        entries.iter().map(|entry| (entry.address, kallsyms::is_function(entry))).collect();
     symbols.retain(|(address, _)| area.contains(address));
     symbols.sort_unstable();
     let last_symbol = symbols.last().map_or(area.start, |symbol| symbol.0);

@@ -1,7 +1,7 @@
 //! Finding and copying the code of one module.
 
 use super::kcore::{LiveKernel, is_blank};
-use crate::linux::kallsyms::{self, Kallsyms};
+use crate::linux::kallsyms::{self, Entry};
 use crate::linux::ring::PAGE;
 use ptslice_kernel::modules;
 use ptslice_perf::code_notes::Function;
@@ -54,14 +54,18 @@ impl ModuleCopy {
     fn from_kallsyms(kernel: &LiveKernel, name: &str) -> Option<Self> {
         let modules = std::fs::read_to_string("/proc/modules").ok()?;
         let start = modules::parse(&modules).find(|module| module.name == name)?.extent.start;
-        let mut functions = listed_functions(&kallsyms::read().ok()?).remove(name)?;
-        let ranges = ranges_of(&pages_of_listed(kernel, &functions));
+        let all = kallsyms::read().ok()?;
+        let listed = all.dynamic_entries().filter(|entry| module_of(entry) == Some(name));
+        let mut functions: Vec<_> = listed
+            .map(|entry| Function { address: entry.address, size: 0, name: entry.name.into() })
+            .collect();
+        let ranges = ranges_of(&with_last_pages(kernel, pages_of(&functions)));
         let mut core = ranges.into_iter().find(|range| range.contains(&start))?;
         if let Some(init) = section_address(name, INIT_TEXT).filter(|&init| init > start) {
             core.end = core.end.min(init);
         }
         functions.retain(|function| (start..core.end).contains(&function.address));
-        let pages = read(kernel, pages_of_listed(kernel, &functions))?;
+        let pages = read(kernel, with_last_pages(kernel, pages_of(&functions)))?;
         Some(Self { functions, pages, initialising: None })
     }
 }
@@ -76,9 +80,15 @@ pub fn pages_after_init(mut kernel: &LiveKernel, initialising: &Module) -> Optio
 }
 
 /// The pages of each module in kallsyms.
-pub fn listed_pages(kernel: &LiveKernel, kallsyms: &Kallsyms) -> BTreeMap<String, Pages> {
-    let modules = listed_functions(kallsyms).into_iter();
-    modules.map(|(name, functions)| (name, pages_of_listed(kernel, &functions))).collect()
+pub fn listed_pages(kernel: &LiveKernel, entries: &[Entry]) -> BTreeMap<String, Pages> {
+    let mut modules = BTreeMap::<&str, Pages>::new();
+    let is_alike = |a: &Entry, b: &Entry| a.module == b.module && a.address ^ b.address < PAGE_SIZE;
+    for neighbours in entries.chunk_by(is_alike) {
+        if let Some(name) = neighbours.iter().find_map(module_of) {
+            modules.entry(name).or_default().insert(neighbours[0].address & !(PAGE_SIZE - 1));
+        }
+    }
+    modules.into_iter().map(|(name, pages)| (name.into(), with_last_pages(kernel, pages))).collect()
 }
 
 /// Joins the pages that follow each other.
@@ -130,17 +140,11 @@ fn functions_of(mut kernel: &LiveKernel, module: &Module) -> Option<Vec<Function
     Some(symbols.map(|s| Function { address: s.address, size: s.size, name: s.name }).collect())
 }
 
-fn listed_functions(kallsyms: &Kallsyms) -> BTreeMap<String, Vec<Function>> {
-    let mut modules = BTreeMap::<String, Vec<Function>>::new();
-    for entry in kallsyms.dynamic_entries().filter(kallsyms::is_function) {
-        // These two stand for no module.
-        if let Some(module) = entry.module.filter(|&m| m != "bpf" && !m.starts_with("__builtin__"))
-        {
-            let function = Function { address: entry.address, size: 0, name: entry.name.into() };
-            modules.entry(module.into()).or_default().push(function);
-        }
-    }
-    modules
+/// None unless the entry is a module's function.
+fn module_of<'a>(entry: &Entry<'a>) -> Option<&'a str> {
+    // These two stand for no module.
+    let module = entry.module.filter(|&name| name != "bpf" && !name.starts_with("__builtin__"));
+    module.filter(|_| kallsyms::is_function(entry))
 }
 
 fn pages_of(functions: &[Function]) -> Pages {
@@ -152,9 +156,8 @@ fn pages_of(functions: &[Function]) -> Pages {
 }
 
 /// kallsyms has no sizes. A function that leaves no padding at its page's end goes on in the next.
-fn pages_of_listed(kernel: &LiveKernel, functions: &[Function]) -> Pages {
+fn with_last_pages(kernel: &LiveKernel, mut pages: Pages) -> Pages {
     const PADDING: u64 = 8;
-    let mut pages = pages_of(functions);
     for range in ranges_of(&pages) {
         let is_full = |&end: &u64| kernel.read(end - PADDING..end).is_ok_and(|b| !is_blank(&b));
         pages.extend((range.end..).step_by(PAGE).take_while(is_full));

@@ -35,10 +35,7 @@ pub fn describe(
         (feature::NRCPUS, Bytes::default().value([possible, cpus::online()?.len() as u32])),
         (feature::CPUDESC, text(&setup.cpu_description)),
         (feature::CPUID, text(&setup.cpuid)),
-        (
-            feature::CMDLINE,
-            Bytes::default().list(setup.command.iter(), |out, word| out.string(word)),
-        ),
+        (feature::CMDLINE, Bytes(command_line(&setup.command))),
         (feature::EVENT_DESC, event_descriptions(plan, attrs)),
         (
             feature::PMU_MAPPINGS,
@@ -50,6 +47,10 @@ pub fn describe(
         ),
     ];
     Ok(sections.into_iter().map(|(bit, bytes)| (bit, bytes.0)).collect())
+}
+
+pub fn command_line(words: &[String]) -> Vec<u8> {
+    Bytes::default().list(words.iter(), |out, word| out.string(word)).0
 }
 
 fn event_descriptions(plan: &Plan, attrs: &[FileAttr]) -> Bytes {

@@ -1,6 +1,6 @@
 //! The directory that a recording is: perf's `data`, our notes, and the code.
 
-mod features;
+pub mod features;
 pub mod preamble;
 pub mod records;
 pub mod writer;
@@ -130,6 +130,10 @@ fn file_attrs(plan: &Plan, session: &Session) -> Vec<FileAttr> {
     attrs
 }
 
+pub fn command_line() -> Vec<String> {
+    std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect()
+}
+
 fn setup(plan: &Plan) -> Setup {
     let cpu = CpuInfo::read();
     let events = plan.events.iter().map(|event| EventNote {
@@ -144,7 +148,7 @@ fn setup(plan: &Plan) -> Setup {
         cpuid: cpu.id(),
         cpu_description: cpu.get("model name").into(),
         kernel_release: kernel_release(),
-        command: std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
+        command: command_line(),
         vmlinux: ptslice_system::guest::guest_vmlinux()
             .and_then(|path| Some(path.to_str()?.into())),
         covers_entry: plan.windows.entry,

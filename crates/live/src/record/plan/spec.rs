@@ -1,16 +1,17 @@
 //! The grammar of triggers, as `--start`, `--stop` and `-f` take them.
 
 use ptslice_text::parse_number;
+use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::str::FromStr;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
     pub trigger: Trigger,
     pub condition: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Trigger {
     Tracepoint(String),
     Probe { function: Function, point: ProbePoint },
@@ -18,7 +19,7 @@ pub enum Trigger {
 }
 
 /// Where in a function a probe sits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ProbePoint {
     /// So many bytes after its entry.
     Offset(u64),
@@ -35,14 +36,14 @@ impl ProbePoint {
 }
 
 /// A function in the kernel or in a file. A file's may also be named by its address.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Function {
     pub file: Option<PathBuf>,
     pub name: String,
 }
 
 /// The numbers are the attr's `bp_type`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
     Write = 2,
     ReadOrWrite = 3,

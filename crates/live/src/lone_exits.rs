@@ -16,6 +16,8 @@ const MAX_LISTED: usize = 5;
 pub struct LoneExits {
     /// A thread that is missing here may be in a call that began before we watched.
     threads: FxHashMap<u32, Position>,
+    /// The thread that was heard of last is kept out of `threads`, since it is likely to be next.
+    latest: Option<(u32, Position)>,
     /// By the call's name and its error.
     counts: BTreeMap<(String, Option<u32>), u64>,
     /// The calls that ended while we watched, and may have begun before.
@@ -31,21 +33,35 @@ enum Position {
 impl LoneExits {
     /// All calls of this thread will be seen from their start.
     pub fn new_thread(&mut self, tid: u32) {
-        self.threads.insert(tid, Position::BetweenCalls);
+        self.move_to(tid, Position::BetweenCalls);
     }
 
     /// The thread has ended, or has gone where we don't see its entries.
     pub fn forget(&mut self, tid: u32) {
+        self.latest.take_if(|(latest, _)| *latest == tid);
         self.threads.remove(&tid);
     }
 
+    /// Returns where the thread was.
+    #[inline]
+    fn move_to(&mut self, tid: u32, position: Position) -> Option<Position> {
+        match self.latest.replace((tid, position)) {
+            Some((latest, was)) if latest == tid => Some(was),
+            other => {
+                self.threads.extend(other);
+                self.threads.remove(&tid)
+            }
+        }
+    }
+
     pub fn entry(&mut self, tid: u32) {
-        self.threads.insert(tid, Position::InCall);
+        self.move_to(tid, Position::InCall);
     }
 
     /// `name` returns `None` for a call that was not asked for, and so has no entry anyway.
+    #[inline]
     pub fn exit<'a>(&mut self, tid: u32, result: i64, name: impl FnOnce() -> Option<&'a str>) {
-        let position = self.threads.insert(tid, Position::BetweenCalls);
+        let position = self.move_to(tid, Position::BetweenCalls);
         if position == Some(Position::InCall) {
             return;
         }

@@ -14,18 +14,19 @@ use super::session::{RingKind, Session};
 use super::settings::KeepSettings;
 use crate::linux::cpus;
 use crate::linux::foreign_bpf::OWN_PREFIX;
+use crate::linux::ring::{Parts, split_records};
 use crate::linux::target::{Target, Tasks, own_nested_pid_namespace};
 use ptslice_perf::layout::{Aux, Ksymbol, Mmap, Mmap2, Task, misc, record};
 use ptslice_perf::notes::Role;
 use ptslice_perf::tracepoint::Field;
-use rustc_hash::FxHashMap;
 use std::time::Instant;
 
 pub struct Inspector {
-    /// What the samples of each event id mean.
-    meanings: FxHashMap<u64, Meaning>,
+    meanings: Meanings,
     /// Whether anything will ask which records open and close windows.
     marks_edges: bool,
+    /// Whether every record goes to the file as it is. [`Self::look_at`] will then do.
+    pub keeps_all: bool,
     pub round: Round,
     /// In a flight recording, what must outlive the samples: tasks, mappings and changes to code.
     pub lasting: Option<Vec<u8>>,
@@ -44,7 +45,41 @@ pub struct Inspector {
     own_pid: u32,
 }
 
-#[derive(Clone)]
+/// What becomes of a record.
+enum Fate {
+    Dropped,
+    Kept,
+    /// It is kept even after a flight recording has let go of the samples around it.
+    Lasting,
+    Marked(Edge, Origin),
+}
+
+/// What the samples of each event id mean. The kernel gives out ids in order, so they index a table.
+struct Meanings {
+    /// For each of the plan's events.
+    planned: Vec<Option<Meaning>>,
+    first_id: u64,
+    indexes: Vec<Option<u32>>,
+}
+
+impl Meanings {
+    fn new(plan: &Plan, session: &Session) -> Self {
+        let first_id = session.events.iter().map(|opened| opened.event.id()).min().unwrap_or(0);
+        let mut indexes = Vec::new();
+        for opened in &session.events {
+            let place = (opened.event.id() - first_id) as usize;
+            indexes.resize(indexes.len().max(place + 1), None);
+            indexes[place] = Some(opened.planned as u32);
+        }
+        Self { planned: plan.events.iter().map(Meaning::of).collect(), first_id, indexes }
+    }
+
+    fn get(&self, id: u64) -> Option<&Meaning> {
+        let index = (*self.indexes.get(id.wrapping_sub(self.first_id) as usize)?)?;
+        self.planned[index as usize].as_ref()
+    }
+}
+
 enum Meaning {
     Start { has_counter: bool, only_from: Option<TaskWidth> },
     Stop { number: Option<Field>, result: Option<Field> },
@@ -80,23 +115,23 @@ impl Inspector {
         late_code: LateCode,
         user_files: Option<UserFiles>,
     ) -> Self {
-        let by_plan: Vec<_> = plan.events.iter().map(Meaning::of).collect();
-        let meanings = (session.events.iter())
-            .filter_map(|opened| Some((opened.event.id(), by_plan[opened.planned].clone()?)))
-            .collect();
+        let in_pid_namespace = own_nested_pid_namespace().is_some();
+        let marks_edges = keep.is_snapshot() || keep.count.is_some();
+        let drops_a_width = plan.events.iter().any(|event| event.only_from.is_some());
         let mut exits = ExitMatcher::new(plan);
         if let (Some(exits), Tasks::Command(pid)) = (&mut exits, &target.tasks) {
             exits.lone.new_thread(*pid as u32);
         }
         Self {
-            meanings,
+            meanings: Meanings::new(plan, session),
+            keeps_all: !(marks_edges || in_pid_namespace || drops_a_width),
             exits,
             lost_by_ring: vec![0; session.rings.len()],
             bpf_loaded_at: None,
             watches_every_cpu: cpus::online().is_ok_and(|online| online == target.cpus),
-            in_pid_namespace: own_nested_pid_namespace().is_some(),
+            in_pid_namespace,
             own_pid: std::process::id(),
-            marks_edges: keep.is_snapshot() || keep.count.is_some(),
+            marks_edges,
             round: Round::default(),
             lasting: keep.is_snapshot().then(Vec::new),
             late_code,
@@ -108,20 +143,43 @@ impl Inspector {
 
     /// Takes a record from the ring with this index and kind.
     pub fn take(&mut self, bytes: &[u8], ring: usize, kind: RingKind) {
-        let record = Record::new(bytes);
+        match (self.inspect(Record::new(bytes), ring, kind), &mut self.lasting) {
+            (Fate::Dropped, _) => {}
+            (Fate::Lasting, Some(lasting)) => lasting.extend(bytes),
+            (Fate::Marked(edge, origin), _) if self.marks_edges => {
+                self.round.push_marked(bytes, edge, origin, ring)
+            }
+            _ => self.round.push(bytes),
+        }
+    }
+
+    /// As [`Self::take`] for the records of a trace ring, which the caller writes to the file itself.
+    pub fn look_at(&mut self, records: Parts<'_>, ring: usize) {
+        split_records(records, |bytes| _ = self.inspect(Record::new(bytes), ring, RingKind::Trace));
+    }
+
+    // Nearly all records are samples, and under emulation a call costs more than the work on one.
+    #[inline(always)]
+    fn inspect(&mut self, record: Record<'_>, ring: usize, kind: RingKind) -> Fate {
         match record.header.kind {
-            record::SAMPLE => return self.take_sample(record, ring),
+            record::SAMPLE => self.inspect_sample(record),
+            _ => self.inspect_other(record, ring, kind),
+        }
+    }
+
+    fn inspect_other(&mut self, record: Record<'_>, ring: usize, kind: RingKind) -> Fate {
+        match record.header.kind {
             record::SWITCH | record::SWITCH_CPU_WIDE => {
                 if !self.watches_every_cpu && record.header.misc & misc::SWITCH_OUT != 0 {
                     self.note_step(record.trailer().origin, Step::OutOfSight);
                 }
-                return self.round.push(bytes);
+                return Fate::Kept;
             }
             record::AUX => {
                 let flags = record.body::<Aux>().0.flags;
                 self.losses.full_buffers += u64::from(flags & Aux::TRUNCATED != 0);
                 self.losses.partial |= flags & Aux::PARTIAL != 0;
-                return self.round.push(bytes);
+                return Fate::Kept;
             }
             record::LOST => {
                 let [_id, count] = record.body::<[u64; 2]>().0;
@@ -150,29 +208,29 @@ impl Inspector {
             record::MMAP2 => self.on_mapping(record),
             _ => {}
         }
-        match &mut self.lasting {
-            Some(lasting) => lasting.extend(bytes),
-            None => self.round.push(bytes),
-        }
+        Fate::Lasting
     }
 
-    fn take_sample(&mut self, record: Record<'_>, ring: usize) {
+    #[inline(always)]
+    fn inspect_sample(&mut self, record: Record<'_>) -> Fate {
         let (SampleHead { id, origin, .. }, _) = record.body();
-        let edge = match self.meanings.get(&id) {
+        match self.meanings.get(id) {
             Some(&Meaning::Start { has_counter, only_from }) => {
                 self.losses.starts_sampled += u64::from(has_counter);
                 if only_from.is_some_and(|wanted| wanted != task_width(record)) {
-                    return;
+                    return Fate::Dropped;
                 }
                 if self.is_outside_namespace(origin, record) {
                     self.losses.outside_namespace += 1;
-                    return;
+                    return Fate::Dropped;
                 }
                 self.windows += 1;
                 self.note_step(origin, Step::Entry);
-                Some(Edge::Start)
+                Fate::Marked(Edge::Start, origin)
             }
-            Some(Meaning::Stop { .. }) if self.is_outside_namespace(origin, record) => return,
+            Some(Meaning::Stop { .. }) if self.is_outside_namespace(origin, record) => {
+                Fate::Dropped
+            }
             Some(Meaning::Stop { number, result }) => {
                 let value =
                     |field: &Option<Field>| Some(field.as_ref()?.integer(record.raw().0)? as i64);
@@ -183,28 +241,23 @@ impl Inspector {
                         Step::Exit { number, width: task_width(record), result },
                     );
                 }
-                Some(Edge::Stop(result))
+                Fate::Marked(Edge::Stop(result), origin)
             }
             Some(Meaning::ModuleLoad { name }) => {
                 let name = name.text(record.raw().0).unwrap_or_default();
                 self.late_code.on_module_load(Trailer { origin, id }, name);
-                None
+                Fate::Kept
             }
             Some(Meaning::ModuleFree { name }) => {
                 let name = name.text(record.raw().0).unwrap_or_default();
                 self.late_code.on_module_free(Trailer { origin, id }, name);
-                None
+                Fate::Kept
             }
-            None => None,
-        };
-        match edge {
-            Some(edge) if self.marks_edges => {
-                self.round.push_marked(record.bytes, edge, origin, ring)
-            }
-            _ => self.round.push(record.bytes),
+            None => Fate::Kept,
         }
     }
 
+    #[inline(always)]
     fn note_step(&mut self, origin: Origin, step: Step) {
         // Our own entries are filtered out in the kernel, unless we are in a pid namespace.
         let is_ours = origin.tid == self.own_pid && !self.in_pid_namespace;

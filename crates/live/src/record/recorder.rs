@@ -51,6 +51,8 @@ pub struct Recorder<'a> {
     session: Session,
     recording: Recording,
     inspector: Inspector,
+    /// Records of this pass have gone straight from their ring to the file.
+    has_open_round: bool,
     calls: Option<CallMonitor>,
     backlog: Option<Backlog>,
     /// In a guest, what keeps the recording safe from a crash.
@@ -137,6 +139,7 @@ impl<'a> Recorder<'a> {
                 late_code,
                 user_files,
             ),
+            has_open_round: false,
             calls: CallMonitor::new(&settings.keep, &settings.windows),
             backlog: snapshot.then(|| Backlog::new(trace_bytes)),
             time,
@@ -302,11 +305,18 @@ impl<'a> Recorder<'a> {
         let trace_rings: Vec<_> = session.rings_of(RingKind::Trace).map(|ring| ring.0).collect();
         for index in trace_rings {
             let full_before = inspector.losses.full_buffers;
-            session.rings[index].ring.drain(|parts| {
-                inspector.losses.nearly_full |=
-                    parts[0].len() + parts[1].len() > settings.trace.sample_buffer / 2;
+            let written = session.rings[index].ring.drain(|parts| {
+                let length = parts[0].len() + parts[1].len();
+                inspector.losses.nearly_full |= length > settings.trace.sample_buffer / 2;
+                if inspector.keeps_all {
+                    inspector.look_at(parts, index);
+                    self.has_open_round |= length > 0;
+                    return recording.data.append(parts);
+                }
                 ring::split_records(parts, |record| inspector.take(record, index, RingKind::Trace));
+                Ok(())
             });
+            written.context("can't write the samples")?;
             if self.backlog.is_some() {
                 continue;
             }
@@ -355,7 +365,8 @@ impl<'a> Recorder<'a> {
             return recording.data.append([&std::mem::take(lasting), &synthesized.0]);
         }
         // This tells perf that nothing older than the last round will follow.
-        if inspector.round.size() > 0 && !inspector.late_code.is_waiting() {
+        let has_records = std::mem::take(&mut self.has_open_round) || inspector.round.size() > 0;
+        if has_records && !inspector.late_code.is_waiting() {
             synthesized.push(record::FINISHED_ROUND, &[]);
         }
         inspector.round.drain(|records| recording.data.append([records, &synthesized.0]))

@@ -11,6 +11,7 @@ pub mod hotplug;
 pub mod kallsyms;
 pub mod open_files;
 pub mod pmu;
+pub mod preemption;
 pub(crate) mod read_ahead;
 pub mod rights;
 pub mod ring;

@@ -51,7 +51,9 @@ pub enum Op {
     Mul = 0x20,
     Or = 0x40,
     And = 0x50,
+    ShiftLeft = 0x60,
     ShiftRight = 0x70,
+    SignedShiftRight = 0xc0,
 }
 
 /// Comparisons are unsigned.

@@ -83,8 +83,8 @@ pub struct Pool {
 
 pub struct Maps {
     pub control: SharedArray,
-    /// For each CPU, the window of the thread that runs there, then its task's address, and
-    /// then whether that task has left a call since it came.
+    /// For each CPU, the window of the thread that runs there, then its task's address, whether
+    /// that task has left a call since it came, and whether it is in one that is not counted.
     pub running: Map,
     /// The windows of threads that block or are preempted, by the address of their task.
     pub parked: Map,
@@ -123,7 +123,7 @@ impl Maps {
         let window_size = 8 * window::words(metrics);
         Ok(Self {
             control: SharedArray::new(control::SLOTS + 2 * (NUMBER_LIMIT as usize + 1), 1)?,
-            running: Map::new(MapKind::PerCpuArray, 4, window_size + 16, 1)?,
+            running: Map::new(MapKind::PerCpuArray, 4, window_size + 24, 1)?,
             parked: Map::new(MapKind::Hash, 8, window_size, PARKED_LIMIT)?,
             descendants: Map::new(MapKind::Array, 4, PID_LIMIT as usize, 1)?,
             tallies: SharedArray::new(tally_words, pool.as_ref().map_or(pairs, |pool| pool.size))?,

@@ -13,14 +13,15 @@ use super::rings::{Rings, lost_in, open_event};
 use super::tally::Tally;
 use crate::linux::cpus;
 use crate::linux::event::{Event, Scope};
+use crate::linux::preemption::may_preempt_raw_programs;
 use crate::linux::scheduling::uninterrupted;
 use crate::linux::target::Tasks;
 use crate::linux::tracefs::{Tracefs, Tracepoint};
 use crate::syscalls::{RAW_ENTER, RAW_EXIT};
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use asm::Assembler;
 use maps::{Maps, PARKED_LIMIT, control};
-use programs::{Fields, Programs};
+use programs::{Context, Programs};
 use ptslice_text::{counted, grouped};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use sys::{Map, Program, ProgramKind};
@@ -32,7 +33,7 @@ pub struct BpfCollector {
     /// The tracepoint events that the programs hang on.
     hooks: Vec<Event>,
     _counters: Vec<Event>,
-    _switch_links: Vec<OwnedFd>,
+    _links: Vec<OwnedFd>,
     samplers: Samplers,
     rings: Rings,
     lost_samples: u64,
@@ -46,11 +47,15 @@ impl BpfCollector {
         let tracefs = Tracefs::open()?;
         let tracepoint = |name| tracefs.tracepoint(name);
         let (entry, exit) = (tracepoint(RAW_ENTER)?, tracepoint(RAW_EXIT)?);
-        let fields = Fields { number: offset_in(&exit, "id")?, result: offset_in(&exit, "ret")? };
-        let code = Programs { plan, maps: &maps, watch: Watch::new(&maps, tasks)?, fields };
+        // A raw tracepoint fills in no record. But while its program is preempted, the kernel skips it
+        // for every other task on that CPU.
+        let context = if may_preempt_raw_programs() {
+            Context::Record { number: offset_in(&exit, "id")?, result: offset_in(&exit, "ret")? }
+        } else {
+            Context::Arguments
+        };
+        let code = Programs { plan, maps: &maps, watch: Watch::new(&maps, tasks)?, context };
 
-        // Raw tracepoint programs would be a little faster, but newer kernels preempt them at a
-        // syscall, and skip the program for every other task on that CPU until it has resumed.
         let mut programs = Vec::new();
         let mut attach = |tracepoint: &Tracepoint, name, body: &dyn Fn(&mut Assembler)| {
             // A result of 0 would hide the tracepoint from every other tool.
@@ -66,21 +71,29 @@ impl BpfCollector {
             programs.push(program);
             anyhow::Ok(())
         };
-        attach(&exit, "ptslice_exit", &|a| code.on_exit(a))?;
-        attach(&entry, "ptslice_entry", &|a| code.on_entry(a))?;
+        if let Context::Record { .. } = context {
+            attach(&exit, "ptslice_exit", &|a| code.on_exit(a))?;
+            attach(&entry, "ptslice_entry", &|a| code.on_entry(a))?;
+        }
         if matches!(tasks, Tasks::Command(_) | Tasks::Processes(_)) {
             let new_task = tracepoint("task:task_newtask")?;
             let child = offset_in(&new_task, "pid")?;
             attach(&new_task, "ptslice_fork", &|a| code.watch.on_new_task(a, child))?;
         }
-        let switch = load(ProgramKind::RawTracepoint, "ptslice_switch", 0, &|a| code.on_switch(a))?;
-        let mut _switch_links =
-            vec![switch.attach_raw(c"sched_switch").context("can't attach to switches")?];
+        let mut _links = Vec::new();
+        let mut attach_raw = |tracepoint, name, body: &dyn Fn(&mut Assembler)| {
+            let program = load(ProgramKind::RawTracepoint, name, 0, body)?;
+            let link = program.attach_raw(tracepoint).map(|link| _links.push(link));
+            programs.push(program);
+            anyhow::Ok(link.with_context(|| format!("can't attach {name}")))
+        };
+        if let Context::Arguments = context {
+            attach_raw(c"sys_exit", "ptslice_exit", &|a| code.on_exit(a))??;
+            attach_raw(c"sys_enter", "ptslice_entry", &|a| code.on_entry(a))??;
+        }
+        attach_raw(c"sched_switch", "ptslice_switch", &|a| code.on_switch(a))??;
         // Only newer kernels have this tracepoint. Without it, such a call is left unmeasured.
-        let after =
-            load(ProgramKind::RawTracepoint, "ptslice_resume", 0, &|a| code.after_switch(a))?;
-        _switch_links.extend(after.attach_raw(c"sched_exit_tp").ok());
-        programs.extend([switch, after]);
+        let _ = attach_raw(c"sched_exit_tp", "ptslice_resume", &|a| code.after_switch(a))?;
 
         let cost = calibrate(&maps, bare)?;
         maps.choose(&plan.calls, 0);
@@ -99,16 +112,8 @@ impl BpfCollector {
                 event.counter().set_bpf(gate.fd()).context("can't filter these samples")?;
             }
         }
-        let this = Self {
-            maps,
-            programs,
-            hooks,
-            _counters,
-            _switch_links,
-            samplers,
-            rings,
-            lost_samples: 0,
-        };
+        let this =
+            Self { maps, programs, hooks, _counters, _links, samplers, rings, lost_samples: 0 };
         Ok((this, cost))
     }
 }

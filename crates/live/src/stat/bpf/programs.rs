@@ -21,24 +21,36 @@ const ROW_KEY: Place = Place(Stack, -40);
 /// A counter's value, its time enabled and its time running.
 const READING: [Place; 3] = [Place(Stack, -64), Place(Stack, -56), Place(Stack, -48)];
 
-/// Fields of the two `raw_syscalls` tracepoints.
+/// At a raw tracepoint, where the exit's number is fetched to.
+const NUMBER: Place = Place(Stack, -72);
+
+/// How the programs are given a call's number and its result.
 #[derive(Clone, Copy)]
-pub struct Fields {
-    pub number: i16,
-    pub result: i16,
+pub enum Context {
+    /// The record of a `raw_syscalls` tracepoint, with the two at these offsets.
+    Record { number: i16, result: i16 },
+    /// A raw tracepoint's arguments: the registers, and then the number or the result.
+    Arguments,
 }
 
 pub struct Programs<'a> {
     pub plan: &'a Plan,
     pub maps: &'a Maps,
     pub watch: Watch<'a>,
-    pub fields: Fields,
+    pub context: Context,
 }
 
 impl Programs<'_> {
     pub fn on_entry(&self, a: &mut Assembler) {
-        self.find_slot(a, Place(R1, self.fields.number), DONE);
+        let number = match self.context {
+            Context::Record { number, .. } => Place(R7, number),
+            Context::Arguments => R7.word(1),
+        };
+        a.set(R7, R1);
         self.find_window(a);
+        a.store(self.is_in_another_call(), 1);
+        self.find_slot(a, number, DONE);
+        a.store(self.is_in_another_call(), 0);
         (0..window::words(self.plan.metrics())).for_each(|word| a.store(R6.word(word), 0));
         self.find_tally(a);
         a.set(R1, 1);
@@ -57,16 +69,16 @@ impl Programs<'_> {
 
     /// Whatever exit comes next closes the window: `rt_sigreturn` and `execveat` end under other numbers.
     pub fn on_exit(&self, a: &mut Assembler) {
-        let (number, result) = (Place(R9, self.fields.number), Place(R9, self.fields.result));
+        let (number, result) = self.exit_fields(R9);
         a.set(R8, R1);
         self.find_window(a);
+        a.block(|a, go_on| self.pass_over_another_call(a, go_on));
+        if let Context::Arguments = self.context {
+            fetch_number(a, R8);
+        }
         a.load(R0, R6.word(window::SLOT));
         a.when(R0, Eq, 0, |a| a.block(|a, skip| self.count_if_refused(a, skip)));
-        a.set_map_value(R1, self.maps.control.map.fd());
-        a.load(R0, R1.word(control::RUNNING));
-        a.load(R1, R1.word(control::CALIBRATING));
-        a.apply(Op::Sub, R0, R1);
-        a.store(self.has_left_a_call(), R0);
+        self.note_exit(a);
         a.set(R9, R8);
         a.load(R7, R6.word(window::SLOT));
         a.when(R7, Eq, 0, |a| {
@@ -91,6 +103,36 @@ impl Programs<'_> {
         a.apply(Op::Sub, R0, 1);
         find_entry(a, R8, &self.maps.rows.map, R0, DONE);
         self.add_sums(a, row::SUMS, Access::Shared);
+    }
+
+    /// Ends the program if this exit is from a call that began, and that is of no interest.
+    fn pass_over_another_call(&self, a: &mut Assembler, go_on: Label) {
+        a.load(R0, self.is_in_another_call());
+        a.leave_if(go_on, R0, Eq, 0);
+        a.store(self.is_in_another_call(), 0);
+        a.set_map_value(R1, self.maps.control.map.fd());
+        a.load(R0, R1.word(control::AWAITING_EXEC));
+        a.load(R1, R6.word(window::SLOT));
+        a.apply(Op::Or, R0, R1);
+        a.leave_if(go_on, R0, Ne, 0);
+        self.note_exit(a);
+        a.leave(DONE);
+    }
+
+    fn note_exit(&self, a: &mut Assembler) {
+        a.set_map_value(R1, self.maps.control.map.fd());
+        a.load(R0, R1.word(control::RUNNING));
+        a.load(R1, R1.word(control::CALIBRATING));
+        a.apply(Op::Sub, R0, R1);
+        a.store(self.has_left_a_call(), R0);
+    }
+
+    /// The number and the result, if this register points to the exit's context.
+    fn exit_fields(&self, context: Register) -> (Place, Place) {
+        match self.context {
+            Context::Record { number, result } => (Place(context, number), Place(context, result)),
+            Context::Arguments => (NUMBER, context.word(1)),
+        }
     }
 
     /// Parks the window of the thread that leaves, and unparks that of the one that comes.
@@ -131,6 +173,7 @@ impl Programs<'_> {
     fn unpark(&self, a: &mut Assembler, task: Register) {
         a.store(self.known_task(), task);
         a.store(self.has_left_a_call(), 0);
+        a.store(self.is_in_another_call(), 0);
         a.store(R6.word(window::SLOT), 0);
         self.call_on_parked(a, Helper::MapLookup, task);
         a.leave_if(DONE, R0, Eq, 0);
@@ -150,6 +193,11 @@ impl Programs<'_> {
     /// Nonzero if that task has left a call since it came, while we were counting.
     fn has_left_a_call(&self) -> Place {
         R6.word(window::words(self.plan.metrics()) + 1)
+    }
+
+    /// Nonzero if that task has entered a call that is not counted since it came, and is still in it.
+    fn is_in_another_call(&self) -> Place {
+        R6.word(window::words(self.plan.metrics()) + 2)
     }
 
     fn call_on_parked(&self, a: &mut Assembler, helper: Helper, task: Register) {
@@ -199,10 +247,11 @@ impl Programs<'_> {
     }
 
     /// At an exit without a window: counts the call if seccomp refused it. R8 points to the
-    /// tracepoint's fields, and R6 to the window.
+    /// exit's context, and R6 to the window.
     fn count_if_refused(&self, a: &mut Assembler, skip: Label) {
-        self.find_slot(a, Place(R8, self.fields.number), skip);
-        a.load(R0, Place(R8, self.fields.number));
+        let (number, result) = self.exit_fields(R8);
+        self.find_slot(a, number, skip);
+        a.load(R0, number);
         a.leave_if(skip, R0, Eq, NO_NUMBER as i32);
         self.watch.require_seccomp(a, skip);
         // A thread that has left a call since it came to this CPU has not been in one for long.
@@ -210,7 +259,7 @@ impl Programs<'_> {
         a.when(R0, Eq, 0, |a| {
             if self.watch.is_command() && self.plan.entry_cpus.is_none() {
                 // All its calls began before our eyes, but a child's first exit is from its parent's.
-                a.load(R0, Place(R8, self.fields.result));
+                a.load(R0, result);
                 a.leave_if(skip, R0, Eq, 0);
             } else {
                 a.leave(skip);
@@ -381,6 +430,21 @@ impl Programs<'_> {
 }
 
 const ONLY_IF_NEW: i32 = 1;
+
+/// Copies the call's number from the registers. `arguments` points to a raw tracepoint's.
+fn fetch_number(a: &mut Assembler, arguments: Register) {
+    const ORIG_AX: i32 = offset_of!(libc::user_regs_struct, orig_rax) as i32;
+    a.load(R3, arguments.word(0));
+    a.apply(Op::Add, R3, ORIG_AX);
+    a.set_address(R1, NUMBER);
+    a.set(R2, 8);
+    a.call(Helper::ReadKernel);
+    // The kernel takes it for an `int`.
+    a.load(R0, NUMBER);
+    a.apply(Op::ShiftLeft, R0, 32);
+    a.apply(Op::SignedShiftRight, R0, 32);
+    a.store(NUMBER, R0);
+}
 
 fn add(a: &mut Assembler, to: Place, value: Register, access: Access) {
     match access {

@@ -2,6 +2,7 @@
 
 mod crash;
 mod machine;
+mod recorder;
 mod run;
 mod setup;
 mod softpt;

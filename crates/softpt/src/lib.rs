@@ -32,6 +32,9 @@
 //! physical address of its output region, the offset in it that comes next, and then the packets that
 //! belong there. All words are little-endian.
 //!
+//! A guest with a stash is taken to run only ptslice's own start until its PT unit is first given a
+//! buffer. Until then, the kernel's pages are cleared in one step each.
+//!
 //! # The code log
 //!
 //! On request, the unit logs each page above some address in which traced code runs: when it first
@@ -66,6 +69,8 @@ pub mod module;
 #[doc(hidden)]
 pub mod request;
 
+#[cfg(any(plugin, test))]
+mod clearing;
 #[cfg(any(plugin, test))]
 mod code_log;
 #[cfg(any(plugin, test))]

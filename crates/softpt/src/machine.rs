@@ -8,6 +8,7 @@ pub enum Register {
     Rdx,
     Rbx,
     Rsp,
+    Rdi = 7,
     Rip = 17,
     Cs,
     Cr0,

@@ -7,8 +7,8 @@ use crate::process::sudo_user;
 use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, readlinkat, renameat};
-use nix::sys::stat::{FileStat, Mode, SFlag, fstat, fstatat, mkdirat};
-use nix::unistd::{AccessFlags, UnlinkatFlags, access, fchown, geteuid, unlinkat};
+use nix::sys::stat::{FileStat, Mode, SFlag, fchmod, fstat, fstatat, mkdirat};
+use nix::unistd::{AccessFlags, UnlinkatFlags, access, fchown, geteuid, linkat, unlinkat};
 use signal_hook::consts::SIGXFSZ;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -169,19 +169,33 @@ impl Directory {
     /// Creates a new file at a path inside, and the directories that lead to it.
     pub fn create(&self, path: impl AsRef<Path>) -> Result<File> {
         let path = path.as_ref();
-        let create = || {
-            let mut parent = self.descriptor.try_clone()?;
-            for part in path.parent().into_iter().flat_map(Path::components) {
-                let Component::Normal(name) = part else { bail!("it lies outside the directory") };
-                let made = mkdirat(&parent, name, Mode::S_IRWXU).is_ok();
-                parent = open_directory(parent.as_fd(), name)?;
-                if made {
-                    give_to_user(&parent);
-                }
-            }
-            new_file(parent.as_fd(), path.file_name().context("it names no file")?)
-        };
+        let create =
+            || self.make_way(path).and_then(|(parent, name)| new_file(parent.as_fd(), name));
         create().with_context(|| cannot_write(path))
+    }
+
+    /// As [`Self::create`], but takes in a regular file of ours from a private directory, without a copy.
+    pub fn link(&self, source: &Path, path: &Path) -> Result<()> {
+        let (parent, name) = self.make_way(path)?;
+        let file = File::open(source)?.into();
+        fchmod(&file, Mode::S_IRUSR | Mode::S_IWUSR)?;
+        linkat(AT_FDCWD, source, &parent, name, AtFlags::empty())?;
+        give_to_user(&file);
+        Ok(())
+    }
+
+    /// Returns the directory that is to hold `path`, and the name in it.
+    fn make_way<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a OsStr)> {
+        let mut parent = self.descriptor.try_clone()?;
+        for part in path.parent().into_iter().flat_map(Path::components) {
+            let Component::Normal(name) = part else { bail!("it lies outside the directory") };
+            let made = mkdirat(&parent, name, Mode::S_IRWXU).is_ok();
+            parent = open_directory(parent.as_fd(), name)?;
+            if made {
+                give_to_user(&parent);
+            }
+        }
+        Ok((parent, path.file_name().context("it names no file")?))
     }
 }
 

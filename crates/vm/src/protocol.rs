@@ -7,17 +7,29 @@ use std::io::{self, Read, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-/// The paths in the initramfs.
+/// The paths in the initramfs, which also has links to the libraries from their places on the host.
 pub mod boot {
     pub const INIT: &str = "/ptslice-init";
-    pub const LIBRARIES: &str = "/libraries";
+    pub const LIBRARIES: &str = "/ptslice-libraries";
     /// In the order of their names, each comes after those that it needs.
-    pub const MODULES: &str = "/modules";
+    pub const MODULES: &str = "/ptslice-modules";
+    /// The [`Link`](super::Link)s, encoded.
+    pub const LINKS: &str = "/ptslice-links";
     /// These two are empty, and tell by being there.
     pub const IS_STEADY: &str = "/steady";
     pub const WILL_BE_SAVED: &str = "/to-be-saved";
     /// What the first process says on the console before it waits for its job.
     pub const DONE: &str = "ptslice: booted";
+}
+
+/// The names under which this program stands in for those of kmod.
+pub const MODULE_PROGRAMS: [&str; 3] = ["modprobe", "insmod", "rmmod"];
+
+/// A symbolic link that the guest has on top of the host's files. No other link leads to its place.
+#[derive(Hash, Serialize, Deserialize)]
+pub struct Link {
+    pub place: OsString,
+    pub target: OsString,
 }
 
 /// In the session's share, output number N comes back as `out/N`.
@@ -50,8 +62,6 @@ pub struct Job {
     /// The random generator of a steady guest keeps its saved state.
     pub is_steady: bool,
     pub outputs: Vec<OsString>,
-    /// The directory that holds the kernel's modules.
-    pub modules: Option<OsString>,
     pub has_disk: bool,
     pub shows_console: bool,
     pub streams: Streams,

@@ -2,11 +2,18 @@
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
+use std::sync::LazyLock;
 
 pub struct CpuInfo(HashMap<String, String>);
 
 impl CpuInfo {
-    pub fn read() -> Self {
+    /// The file is read only once.
+    pub fn read() -> &'static Self {
+        static INFO: LazyLock<CpuInfo> = LazyLock::new(CpuInfo::parse);
+        &INFO
+    }
+
+    fn parse() -> Self {
         let file = std::fs::File::open("/proc/cpuinfo").into_iter();
         let lines = file.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
         let pair =

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use ptslice_system::procfs::{names_in, read_value};
 use ptslice_text::{parse_number, suggestion};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 const DEVICES: &str = "/sys/bus/event_source/devices";
 
@@ -30,8 +31,11 @@ impl Pmu {
         Self::at(&Path::new(DEVICES).join(name)).filter(|pmu| pmu.name == name)
     }
 
-    pub fn all() -> Vec<Self> {
-        names_in(DEVICES).iter().filter_map(|name| Self::find(name)).collect()
+    /// As they were at the first call.
+    pub fn all() -> &'static [Self] {
+        static ALL: LazyLock<Vec<Pmu>> =
+            LazyLock::new(|| names_in(DEVICES).iter().filter_map(|name| Pmu::find(name)).collect());
+        &ALL
     }
 
     /// The PMU that `directory` describes.

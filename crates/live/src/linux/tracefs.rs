@@ -11,6 +11,7 @@ use ptslice_text::suggestion;
 use std::io::{ErrorKind, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 pub struct Tracefs {
     root: PathBuf,
@@ -101,8 +102,13 @@ impl Tracefs {
     }
 }
 
-/// Where the system has mounted tracefs.
+/// Where the system had mounted tracefs at the first call.
 pub fn mount_point() -> Option<PathBuf> {
+    static PLACE: LazyLock<Option<PathBuf>> = LazyLock::new(find_mount_point);
+    PLACE.clone()
+}
+
+fn find_mount_point() -> Option<PathBuf> {
     let mounts = std::fs::read_to_string("/proc/self/mounts").ok()?;
     mounts.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
         [_, path, "tracefs", ..] if !path.contains('\\') => Some(path.into()),

@@ -84,7 +84,7 @@ impl Plan {
 /// The events of a list, each once. Those that this machine can't count have no variant.
 fn try_events(list: &str, cpus: &[u32]) -> Result<Vec<Counter>> {
     let mut counters: Vec<Counter> = Vec::new();
-    for mut counter in events::parse_list(list, &Pmu::all())? {
+    for mut counter in events::parse_list(list, Pmu::all())? {
         if counters.iter().all(|earlier| earlier.name != counter.name) {
             keep_working_variants(&mut counter, cpus)?;
             counters.push(counter);
@@ -116,7 +116,7 @@ fn choose_sampled(
             )),
         }
     }
-    for fallback in events::parse_list("cycles,cpu-clock", &Pmu::all())? {
+    for fallback in events::parse_list("cycles,cpu-clock", Pmu::all())? {
         if sampled.is_empty() {
             sampled.extend(try_sampling(&fallback)?);
         }

@@ -11,7 +11,7 @@ mod tests;
 use crate::code_log::CodeLog;
 use crate::machine::{CR0_MP, Context, Machine, Register};
 use crate::options::Options;
-use crate::pt::{CTL, Log, Tracer};
+use crate::pt::{CTL, Log, OUTPUT_BASE, Tracer};
 use crate::request;
 use crate::run::{Branch, Intercept, Kind, Run};
 use crate::stash::{self, Stash};
@@ -65,6 +65,7 @@ pub struct Cpu<M> {
     follow_up: Option<FollowUp>,
     options: Options,
     rdtscs: u64,
+    has_had_a_buffer: bool,
     /// Times that control left a run with neither a branch nor an interrupt.
     pub unexplained_jumps: u64,
 }
@@ -83,6 +84,7 @@ impl<M: Machine> Cpu<M> {
             follow_up: None,
             options,
             rdtscs: 0,
+            has_had_a_buffer: false,
             unexplained_jumps: 0,
         }
     }
@@ -90,6 +92,11 @@ impl<M: Machine> Cpu<M> {
     /// Whether runs without an intercepted instruction need their callback.
     pub fn is_watching(&self) -> bool {
         self.follow_up.is_some() || self.is_following()
+    }
+
+    /// Whether nothing that the user asked for has begun, so that nobody sees a short cut.
+    pub fn is_unobserved(&self) -> bool {
+        !self.has_had_a_buffer && !self.is_watching()
     }
 
     fn is_following(&self) -> bool {
@@ -295,6 +302,7 @@ impl<M: Machine> Cpu<M> {
 
     fn write_msr(&mut self, msr: u32, address: u64) {
         let value = self.edx_eax();
+        self.has_had_a_buffer |= msr == OUTPUT_BASE;
         if !self.is_following() {
             self.context = Context::of(&mut self.machine);
         }

@@ -9,7 +9,7 @@ mod output;
 mod packets;
 mod tracer;
 
-pub use control::{ADDRESS_RANGES, CTL, TSC_PER_CTC};
+pub use control::{ADDRESS_RANGES, CTL, OUTPUT_BASE, TSC_PER_CTC};
 pub use log::Log;
 pub use output::Unstored;
 pub use tracer::Tracer;

@@ -3,6 +3,7 @@
 
 use super::abi::{self, AccessInfo};
 use super::state::{settings, slot};
+use crate::clearing;
 use crate::cpu::{Arrival, Cause, Cpu};
 use crate::machine::{Machine, Register};
 use crate::run::{PAGE_MASK, Run};
@@ -32,6 +33,15 @@ pub unsafe extern "C" fn on_run(index: c_uint, run: *mut c_void) {
     }
     slot.undo = Some(Box::new(Undo::prepare(&mut cpu.machine, run.last, next)));
     slot.watching = 1;
+}
+
+pub unsafe extern "C" fn on_string_store(index: c_uint, _: *mut c_void) {
+    // SAFETY: this is that CPU's callback.
+    if let Some(cpu) = unsafe { slot(index) }.cpu.as_deref_mut()
+        && cpu.is_unobserved()
+    {
+        clearing::take_over(&mut cpu.machine, clearing::KERNEL_SPACE);
+    }
 }
 
 pub unsafe extern "C" fn on_instruction(index: c_uint, effects: *mut c_void) {

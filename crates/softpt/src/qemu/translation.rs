@@ -6,10 +6,11 @@
 #![allow(unsafe_code)]
 
 use super::abi::{self, Handle, ScoreboardWord};
-use super::callbacks::{on_access, on_instruction, on_run, on_short_store};
+use super::callbacks::{on_access, on_instruction, on_run, on_short_store, on_string_store};
 use super::clock::Clock;
 use super::machine::Qemu;
 use super::state::{CODE_LOG, SCOREBOARD, Slot, settings};
+use crate::clearing;
 use crate::machine::{CR0_MP, Machine, Register};
 use crate::run::{Kind, Run};
 use crate::values::Effects;
@@ -92,6 +93,18 @@ pub unsafe extern "C" fn on_translation(block: Handle, _: *mut c_void) {
         if settings().options.is_steady {
             instrument_for_steadiness(run);
         }
+    }
+    // QEMU ends a block with such an instruction.
+    if let Some(last) = all.last()
+        && last.bytes() == clearing::INSTRUCTION
+        && last.address >= clearing::KERNEL_SPACE
+        && settings().stash.is_some()
+    {
+        let (handle, access) = (last.handle, abi::WRITES_REGISTERS);
+        // SAFETY: the instruction belongs to the block being translated.
+        unsafe {
+            abi::qemu_plugin_register_vcpu_insn_exec_cb(handle, on_string_store, access, null_mut())
+        };
     }
 }
 

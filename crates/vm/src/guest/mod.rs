@@ -44,7 +44,7 @@ pub fn run_as_init(hooks: Hooks) -> Option<Result<()>> {
         return Some(Err(error));
     }
     let name = Path::new(&program).file_name()?.to_str()?;
-    modprobe::PROGRAMS.contains(&name).then(|| modprobe::run(name))
+    protocol::MODULE_PROGRAMS.contains(&name).then(|| modprobe::run(name))
 }
 
 /// An error from here goes to the console.

@@ -7,28 +7,10 @@ use nix::errno::Errno;
 use nix::kmod::{DeleteModuleFlags, delete_module, init_module};
 use ptslice_system::procfs::{kernel_release, read_value};
 use std::ffi::CString;
-use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-
-pub const PROGRAMS: [&str; 3] = ["modprobe", "insmod", "rmmod"];
 
 fn directory() -> PathBuf {
     Path::new("/lib/modules").join(kernel_release())
-}
-
-/// Puts the modules and the programs where the kernel and people look for them. `modules` is canonical.
-pub fn install(modules: &Path, program: &Path) -> Result<()> {
-    let link = |target: &Path, place: &Path| {
-        fs::create_dir_all(place.parent().unwrap_or(place))?;
-        let _ = fs::remove_file(place).or_else(|_| fs::rename(place, place.with_extension("host")));
-        symlink(target, place)
-    };
-    let place = directory();
-    if !fs::canonicalize(&place).is_ok_and(|found| found == modules) {
-        link(modules, &place)?;
-    }
-    Ok(PROGRAMS.iter().try_for_each(|name| link(program, &Path::new("/sbin").join(name)))?)
 }
 
 pub fn run(program: &str) -> Result<()> {

@@ -150,7 +150,9 @@ fn serve_host(
                 // A terminal sends its signals to the whole foreground job.
                 let _ = if matches!(signal, Some(Signal::SIGINT | Signal::SIGQUIT)) {
                     let foreground = terminal.and_then(|terminal| tcgetpgrp(terminal).ok());
+                    // A child that has only just been forked leads no group yet.
                     killpg(foreground.filter(|group| group.as_raw() > 0).unwrap_or(child), signal)
+                        .or_else(|_| kill(child, signal))
                 } else {
                     kill(child, signal)
                 };

@@ -1,8 +1,8 @@
 //! Giving the guest what the host's programs expect: its files, /proc, /sys, /dev, the time and a host name.
 #![allow(unsafe_code)]
 
-use super::{disk, modprobe};
-use crate::protocol::Job;
+use super::disk;
+use crate::protocol::{Job, Link, boot};
 use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
@@ -17,6 +17,7 @@ use std::time::UNIX_EPOCH;
 const SHARED_MEMORY: &str = "/dev/shm";
 /// Directories in the initramfs.
 const ROOT: &str = "/merged";
+const UPPER: &str = "/changes/upper";
 const SESSION: &str = "/session";
 
 /// Without a cache, 9p writes one page per request.
@@ -54,8 +55,13 @@ pub fn mount_own_file_systems() -> Result<()> {
     mount_new("devpts", "/dev/pts", "ptmxmode=666")?;
     mount_new("tmpfs", SHARED_MEMORY, "")?;
     mount_new("tmpfs", "/changes", "size=80%")?;
-    for directory in ["/changes/upper", "/changes/work", "/host", ROOT, SESSION] {
-        fs::create_dir(directory)?;
+    for directory in [UPPER, "/changes/work", "/host", ROOT, SESSION] {
+        fs::create_dir_all(directory)?;
+    }
+    for Link { place, target } in postcard::from_bytes::<Vec<Link>>(&fs::read(boot::LINKS)?)? {
+        let place = Path::new(UPPER).join(Path::new(&place).strip_prefix("/")?);
+        fs::create_dir_all(place.parent().unwrap_or(&place))?;
+        symlink(target, place)?;
     }
     // A small kernel may lack these. A command that needs one reports that itself.
     for (kind, place) in [
@@ -109,10 +115,6 @@ pub fn prepare(job: &Job) -> Result<()> {
     nix::unistd::sethostname(&job.hostname)?;
     if job.shows_console {
         fs::write("/proc/sys/kernel/printk", "8")?;
-    }
-    if let Some(modules) = &job.modules {
-        modprobe::install(Path::new(modules), Path::new(&job.program))
-            .context("can't install modprobe")?;
     }
     if job.has_disk {
         disk::mount_image()?;

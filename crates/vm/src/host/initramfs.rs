@@ -3,7 +3,7 @@
 //! QEMU can't save a guest that has a share mounted. With these, the guest's init can run before that.
 
 use crate::kernel::{Kernel, modules::Modules};
-use crate::protocol::boot;
+use crate::protocol::{Link, MODULE_PROGRAMS, boot};
 use crate::settings::Settings;
 use crate::stamp::Stamp;
 use anyhow::{Context, Result};
@@ -30,7 +30,33 @@ pub fn program_stamps() -> Vec<Option<Stamp>> {
     files.map(|path| Stamp::of(&path)).collect()
 }
 
-pub fn write(path: &Path, kernel: &Kernel, settings: &Settings) -> Result<()> {
+pub fn program() -> Result<PathBuf> {
+    std::env::current_exe().context("can't find this program's file")
+}
+
+/// They put the kernel's modules, and the programs that load them, where the kernel and people look.
+pub fn links(kernel: &Kernel) -> Result<Vec<Link>> {
+    let Some(modules) = &kernel.modules else { return Ok(Vec::new()) };
+    let (modules, program) = (fs::canonicalize(modules)?, program()?);
+    let link = |place: PathBuf, target: &Path| Link { place: place.into(), target: target.into() };
+    let programs = resolved(Path::new("/sbin"));
+    let mut links = Vec::from(MODULE_PROGRAMS.map(|name| link(programs.join(name), &program)));
+    let place = resolved(Path::new("/lib/modules")).join(&kernel.release);
+    if resolved(&place) != modules {
+        links.push(link(place, &modules));
+    }
+    Ok(links)
+}
+
+/// The path without links, as far as it exists.
+fn resolved(path: &Path) -> PathBuf {
+    fs::canonicalize(path).unwrap_or_else(|_| match path.parent().zip(path.file_name()) {
+        Some((parent, name)) => resolved(parent).join(name),
+        None => path.into(),
+    })
+}
+
+pub fn write(path: &Path, kernel: &Kernel, settings: &Settings, links: &[Link]) -> Result<()> {
     let mut archive = Archive { out: BufWriter::new(File::create(path)?), made: BTreeSet::new() };
     let program = without_symbols(Path::new(OWN_FILE)).context("can't read this program's file")?;
     archive.add(Path::new(boot::INIT), FILE, &program)?;
@@ -48,6 +74,7 @@ pub fn write(path: &Path, kernel: &Kernel, settings: &Settings) -> Result<()> {
             archive.add(&Path::new(boot::MODULES).join(name), FILE, &module.bytes)?;
         }
     }
+    archive.add(Path::new(boot::LINKS), FILE, &postcard::to_stdvec(links)?)?;
     if settings.is_steady {
         archive.add(Path::new(boot::IS_STEADY), FILE, &[])?;
     }

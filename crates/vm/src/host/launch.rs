@@ -6,7 +6,7 @@
 use super::{initramfs, tsc};
 use crate::cache::{self, Cache, Scratch};
 use crate::kernel::{Kernel, image, modules::Modules};
-use crate::protocol::boot;
+use crate::protocol::{Link, boot};
 use crate::qemu::{self, PLUGIN_FILE};
 use crate::settings::Settings;
 use crate::stamp::Stamp;
@@ -42,6 +42,7 @@ pub struct Launch<'a> {
     linked_qemu: PathBuf,
     pub scratch: Scratch,
     tsc_khz: u64,
+    links: Vec<Link>,
 }
 
 impl<'a> Launch<'a> {
@@ -50,11 +51,13 @@ impl<'a> Launch<'a> {
         qemu: PathBuf,
         kernel: &'a Kernel,
         settings: &'a Settings,
+        stopwatch: tsc::Stopwatch,
     ) -> Result<Self> {
         let scratch = cache.scratch()?;
         let linked_qemu = qemu::link(&qemu, scratch.path())?;
-        let tsc_khz = if settings.is_steady { STEADY_TSC_KHZ } else { tsc::khz() };
-        let launch = Self { settings, kernel, qemu, linked_qemu, scratch, tsc_khz };
+        let tsc_khz = if settings.is_steady { STEADY_TSC_KHZ } else { stopwatch.khz() };
+        let links = initramfs::links(kernel)?;
+        let launch = Self { settings, kernel, qemu, linked_qemu, scratch, tsc_khz, links };
         qemu::write_plugin(cache, &launch.qemu, launch.scratch.path())?;
         fs::create_dir(launch.share())?;
         symlink(&kernel.image, launch.path("kernel"))?;
@@ -90,7 +93,7 @@ impl<'a> Launch<'a> {
         let stamps = (files, modules, disk);
         // Of the unit's settings, the kernel's probe sees only this one.
         let timing = self.settings.softpt.iter().rfind(|setting| setting.starts_with("timing"));
-        let code = initramfs::program_stamps();
+        let code = (initramfs::program_stamps(), &self.links);
         let rate = (self.tsc_khz + 500) / 1000;
         cache::key((self.hardware(), self.kernel_parameters(), stamps, timing, code, rate))
     }
@@ -123,7 +126,7 @@ impl<'a> Launch<'a> {
 
     /// What `command` needs in order to boot rather than resume.
     pub fn boot_arguments(&self) -> Result<Vec<String>> {
-        initramfs::write(&self.path("initramfs"), self.kernel, self.settings)?;
+        initramfs::write(&self.path("initramfs"), self.kernel, self.settings, &self.links)?;
         let parameters = format!("tsc_early_khz={} {}", self.tsc_khz, self.kernel_parameters());
         let mut image = "kernel";
         // Unpacking itself takes the kernel two seconds, but KASLR needs that step.

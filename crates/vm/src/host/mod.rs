@@ -54,6 +54,7 @@ pub fn run(settings: &Settings, task: Task) -> Result<Finished> {
     );
     task.outputs.iter().try_for_each(|path| outputs::check(path))?;
     ptslice_system::output::survive_file_size_limit();
+    let stopwatch = tsc::Stopwatch::start();
     let cache = Cache::open()?;
     let kernel = match &settings.kernel {
         Some(path) => setup::own_kernel(&cache, path)?,
@@ -66,7 +67,7 @@ pub fn run(settings: &Settings, task: Task) -> Result<Finished> {
     let qemu = setup::require_qemu(&cache)?;
 
     let signals = Signals::catch()?;
-    let launch = Launch::new(&cache, qemu, &kernel, settings)?;
+    let launch = Launch::new(&cache, qemu, &kernel, settings, stopwatch)?;
     if task.salvage.is_some() {
         fs::create_dir(launch.path(STASH))?;
     }
@@ -142,7 +143,7 @@ fn describe_job(settings: &Settings, kernel: &Kernel, task: &Task) -> Result<Job
     let umask = ptslice_system::procfs::status_of("self", "Umask");
     Ok(Job {
         work: task.work.clone(),
-        program: std::env::current_exe().context("can't find this program's file")?.into(),
+        program: initramfs::program()?.into(),
         environment,
         umask: umask.and_then(|octal| u32::from_str_radix(&octal, 8).ok()).unwrap_or(0o22),
         hostname: nix::unistd::gethostname()?,
@@ -150,7 +151,6 @@ fn describe_job(settings: &Settings, kernel: &Kernel, task: &Task) -> Result<Job
         is_steady: settings.is_steady,
         outputs: task.outputs.iter().map(|path| directory.join(path).into()).collect(),
         directory: directory.into(),
-        modules: kernel.modules.as_ref().map(fs::canonicalize).transpose()?.map(Into::into),
         has_disk: settings.disk.is_some(),
         shows_console: settings.shows_console,
         streams: relay::describe_streams(),

@@ -50,7 +50,8 @@ fn copy_into(draft: &Directory, root: &Path, below: &Path) -> Result<()> {
         let (name, file_type) = (below.join(entry.file_name()), entry.file_type()?);
         if file_type.is_dir() {
             copy_into(draft, root, &name)?;
-        } else if file_type.is_file() {
+        } else if file_type.is_file() && draft.link(&entry.path(), &name).is_err() {
+            // It is on another file system.
             copy(&entry.path(), &mut draft.create(&name)?)?;
         }
     }

@@ -5,12 +5,22 @@
 
 use std::time::{Duration, Instant};
 
-pub fn khz() -> u64 {
-    let first = Reading::best();
-    std::thread::sleep(Duration::from_millis(10));
-    let last = Reading::best();
-    let seconds = (last.time - first.time).as_secs_f64();
-    (last.tsc.wrapping_sub(first.tsc) as f64 / seconds / 1e3) as u64
+const MEASURING_TIME: Duration = Duration::from_millis(10);
+
+pub struct Stopwatch(Reading);
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self(Reading::best())
+    }
+
+    /// Waits if the start was too recent.
+    pub fn khz(self) -> u64 {
+        std::thread::sleep(MEASURING_TIME.saturating_sub(self.0.time.elapsed()));
+        let (first, last) = (self.0, Reading::best());
+        let seconds = (last.time - first.time).as_secs_f64();
+        (last.tsc.wrapping_sub(first.tsc) as f64 / seconds / 1e3) as u64
+    }
 }
 
 /// The TSC and the clock at one moment.

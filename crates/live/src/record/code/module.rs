@@ -142,9 +142,12 @@ fn functions_of(mut kernel: &LiveKernel, module: &Module) -> Option<Vec<Function
 
 /// None unless the entry is a module's function.
 fn module_of<'a>(entry: &Entry<'a>) -> Option<&'a str> {
-    // These two stand for no module.
-    let module = entry.module.filter(|&name| name != "bpf" && !name.starts_with("__builtin__"));
-    module.filter(|_| kallsyms::is_function(entry))
+    entry.module.filter(|name| is_module(name) && kallsyms::is_function(entry))
+}
+
+/// kallsyms names other owners of code as it does modules.
+pub fn is_module(owner: &str) -> bool {
+    owner != "bpf" && !owner.starts_with("__builtin__")
 }
 
 fn pages_of(functions: &[Function]) -> Pages {

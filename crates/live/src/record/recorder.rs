@@ -53,6 +53,8 @@ pub struct Recorder<'a> {
     inspector: Inspector,
     /// Records of this pass have gone straight from their ring to the file.
     has_open_round: bool,
+    /// The end of the last round, which waits for the next records so as to spare a write.
+    marker: Vec<u8>,
     calls: Option<CallMonitor>,
     backlog: Option<Backlog>,
     /// In a guest, what keeps the recording safe from a crash.
@@ -140,6 +142,7 @@ impl<'a> Recorder<'a> {
                 user_files,
             ),
             has_open_round: false,
+            marker: Vec::new(),
             calls: CallMonitor::new(&settings.keep, &settings.windows),
             backlog: snapshot.then(|| Backlog::new(trace_bytes)),
             time,
@@ -311,7 +314,9 @@ impl<'a> Recorder<'a> {
                 if inspector.keeps_all {
                     inspector.look_at(parts, index);
                     self.has_open_round |= length > 0;
-                    return recording.data.append(parts);
+                    let marker =
+                        if length > 0 { std::mem::take(&mut self.marker) } else { Vec::new() };
+                    return recording.data.append([&marker, parts[0], parts[1]]);
                 }
                 ring::split_records(parts, |record| inspector.take(record, index, RingKind::Trace));
                 Ok(())
@@ -349,7 +354,7 @@ impl<'a> Recorder<'a> {
     }
 
     /// Writes the records of a pass, or in a flight recording holds the samples back.
-    fn finish_round(&mut self, mut synthesized: Records) -> std::io::Result<()> {
+    fn finish_round(&mut self, synthesized: Records) -> std::io::Result<()> {
         let Self { inspector, recording, .. } = self;
         if let Some(exits) = &mut inspector.exits {
             exits.end_pass();
@@ -364,12 +369,21 @@ impl<'a> Recorder<'a> {
             backlog.push(std::mem::take(&mut inspector.round));
             return recording.data.append([&std::mem::take(lasting), &synthesized.0]);
         }
-        // This tells perf that nothing older than the last round will follow.
+        let has_more = inspector.round.size() > 0 || !synthesized.0.is_empty();
         let has_records = std::mem::take(&mut self.has_open_round) || inspector.round.size() > 0;
-        if has_records && !inspector.late_code.is_waiting() {
-            synthesized.push(record::FINISHED_ROUND, &[]);
+        if has_more {
+            let marker = std::mem::take(&mut self.marker);
+            inspector
+                .round
+                .drain(|records| recording.data.append([&marker, records, &synthesized.0]))?;
         }
-        inspector.round.drain(|records| recording.data.append([records, &synthesized.0]))
+        // This tells perf that nothing older than the last round will follow.
+        if has_records && !inspector.late_code.is_waiting() {
+            let mut marker = Records::default();
+            marker.push(record::FINISHED_ROUND, &[]);
+            self.marker = marker.0;
+        }
+        Ok(())
     }
 
     fn save_snapshot(&mut self) -> Result<()> {

@@ -55,7 +55,7 @@ impl Bytes {
     /// Calls [`Self::release_pages`] now and then, in a loop over a file's records.
     #[inline]
     pub fn release_pages_at(&self, record: usize) {
-        if record.is_multiple_of(1 << 17) {
+        if record.is_multiple_of(1 << 15) {
             self.release_pages();
         }
     }

@@ -25,8 +25,8 @@ use lifetime::Arrival;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-/// About 8 MiB of trace.
-const BATCHES_PER_RELEASE: u64 = 64;
+/// About 2 MiB of trace.
+const BATCHES_PER_RELEASE: u64 = 16;
 
 const INLINED_BODIES: &str = "this kernel has system calls inlined into x64_sys_call, so `own` includes \
     that function's choice of the call; without samples, the inlined calls are not found";

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, anyhow};
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::{Mode, umask};
-use nix::time::{ClockId, clock_settime};
+use nix::sys::time::TimeSpec;
+use nix::time::{ClockId, ClockNanosleepFlags, clock_gettime, clock_nanosleep, clock_settime};
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
@@ -108,7 +109,9 @@ pub fn enter_hosts_files(job: &Job) -> Result<()> {
 
 pub fn prepare(job: &Job) -> Result<()> {
     // A resumed guest has the random state and the time of the day that it was saved.
-    if !job.is_steady {
+    if job.is_steady {
+        await_whole_second()?;
+    } else {
         reseed(job)?;
     }
     clock_settime(ClockId::CLOCK_REALTIME, job.now.duration_since(UNIX_EPOCH)?.into())?;
@@ -125,6 +128,14 @@ pub fn prepare(job: &Job) -> Result<()> {
         }
     }
     umask(Mode::from_bits_truncate(job.umask));
+    Ok(())
+}
+
+/// Waking up and taking the job may take a few instructions more or less. That must not move the
+/// timer's ticks against all that follows. A steady guest sleeps in no time.
+fn await_whole_second() -> Result<()> {
+    let next = TimeSpec::new(clock_gettime(ClockId::CLOCK_MONOTONIC)?.tv_sec() + 1, 0);
+    clock_nanosleep(ClockId::CLOCK_MONOTONIC, ClockNanosleepFlags::TIMER_ABSTIME, &next)?;
     Ok(())
 }
 

@@ -79,6 +79,25 @@ impl<'a> Machine<'a> {
         self.launch.settings.hang_timeout_seconds
     }
 
+    /// Returns when what was sent to the port lies in the guest's buffers. QEMU may answer its monitor
+    /// before it reads the port, so only the socket tells that it has.
+    #[allow(unsafe_code)]
+    pub fn await_delivery(&mut self) -> Result<()> {
+        /// A guest without a free buffer must run first.
+        const MAX_ROUNDS: usize = 100;
+        nix::ioctl_read_bad!(count_unread, libc::TIOCOUTQ, libc::c_int);
+        for _ in 0..MAX_ROUNDS {
+            let mut unread = 0;
+            // SAFETY: the request writes one integer.
+            unsafe { count_unread(self.port.as_raw_fd(), &raw mut unread) }?;
+            self.monitor.catch_up()?;
+            if unread == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Asking rarely keeps the answers out of most system-wide traces. A steady guest is asked later
     /// still, because the question comes at another instruction in each run.
     pub fn silence_before_asking(&self) -> u32 {

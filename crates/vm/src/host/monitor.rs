@@ -35,7 +35,7 @@ impl Monitor {
         self.migrate("migrate-incoming", file)
     }
 
-    /// By its answer to a request, QEMU shows that it has taken any input that came before.
+    /// By its answer to a request, QEMU shows that it has dealt with all the input that it had read.
     pub fn catch_up(&mut self) -> Result<()> {
         self.execute("query-status", json!({}))
     }

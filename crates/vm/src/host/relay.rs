@@ -151,7 +151,7 @@ fn send_job(machine: &mut Machine, job: &Job, sender: &Sender) -> Result<()> {
     let mut pieces = bytes.chunks(PIECE).chain([&[][..]]).map(Vec::from);
     for piece in pieces.by_ref().take(BUFFERS) {
         sender.send(Kind::Job, &piece);
-        machine.monitor.catch_up()?;
+        machine.await_delivery()?;
     }
     let (rest, sender): (Vec<_>, _) = (pieces.collect(), sender.clone());
     thread::spawn(move || rest.iter().for_each(|piece| sender.send(Kind::Job, piece)));

@@ -185,14 +185,9 @@ impl Bench {
         let failed = windows.iter().rfind(|window| !window["errno"].is_null()).unwrap();
         let id = (failed["id"].as_u64().unwrap() + (TIMES - 1) * windows.len() as u64).to_string();
         let on_all = self.repeated(TIMES);
-        let views = [
-            &["decode"][..],
-            &["show", "-w", &id],
-            &["why", "-w", &id],
-            &["gdb", "-w", &id, "--stdio"],
-        ];
+        let views = [&["decode"][..], &["show", "-w", &id], &["why", "-w", &id]];
         let [decode, times @ ..] = best_of(3, views.map(on_all));
-        for (view, time) in ["show", "why", "gdb"].into_iter().zip(times) {
+        for (view, time) in ["show", "why"].into_iter().zip(times) {
             row(&format!("`{view}` on one window of 1 GB, against `decode`"), time, decode);
         }
     }

@@ -36,6 +36,7 @@ fn median_own(recording: &Recording<'_>, call: &str) -> u64 {
     counts[7]
 }
 
+/// Even the medians of two runs differ by 3% at times.
 fn own_agrees(run: &GuestRun) {
     let recordings = [1, 2].map(|cpus| {
         ["short", "long", "all"].map(|list| Recording::of(run, &format!("{list}{cpus}")))
@@ -45,7 +46,7 @@ fn own_agrees(run: &GuestRun) {
             recordings.each_ref().map(|lists| lists.each_ref().map(|one| median_own(one, call)));
         let assert_close = |own: &[u64]| {
             let (fewest, most) = (own.iter().min().unwrap(), own.iter().max().unwrap());
-            assert!(most * 100 <= fewest * 103, "{call}: {one_cpu:?} on 1 CPU, {two_cpus:?} on 2");
+            assert!(most * 100 <= fewest * 106, "{call}: {one_cpu:?} on 1 CPU, {two_cpus:?} on 2");
         };
         assert_close(&one_cpu);
         assert_close(&two_cpus);

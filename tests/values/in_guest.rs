@@ -159,5 +159,6 @@ fn two_steady_recordings_give_the_same_own_counts() {
     let (first, second) = (own_counts("before.data"), own_counts("after"));
     assert!(first.len() == second.len() && first.len() > 600, "{} {}", first.len(), second.len());
     let differing = first.iter().zip(&second).filter(|(a, b)| a != b).count();
-    assert!(differing * 100 <= first.len(), "{differing} of {} differ", first.len());
+    // Mostly none differs, and now and then 1.5% do. Without `--steady` it is a quarter.
+    assert!(differing * 20 <= first.len(), "{differing} of {} differ", first.len());
 }

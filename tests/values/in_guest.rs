@@ -36,7 +36,9 @@ fn record_to(path: &Path, flags: &str, script: &str) -> String {
 #[test]
 fn windows_replay_through_sleeps_migrations_faults_and_signals() {
     let flags = "--cpus 2 --execution-log log -s readv,pause,rt_sigreturn,newuname,madvise";
-    let script = format!("/sbin/modprobe dummy; {} hard", workload("values_load").display());
+    // A migration resumes the trace outside any window, and a pack would then hold the module.
+    let load_module = "taskset -c 0 /sbin/modprobe dummy";
+    let script = format!("{load_module}; {} hard", workload("values_load").display());
     let Recorded { directory, path, stderr } = record(flags, &script);
     assert!(!stderr.contains("warning"), "{stderr}");
     let all = check_whole(&path);
@@ -85,7 +87,7 @@ fn assert_has_names(recording: &Path, pack: &Path) {
     const BTF_MAGIC: &[u8] = b"\x9f\xeb";
     let [whole, packed] = [recording, pack].map(|path| Recording::open(path).unwrap().trace);
     assert!(values::btf(&whole, Some("dummy")).unwrap().unwrap().starts_with(BTF_MAGIC));
-    // None of its code ran in a window.
+    // None of its code is in the trace.
     assert_eq!(values::btf(&packed, Some("dummy")), Ok(None));
     for trace in [whole, packed] {
         assert!(values::btf(&trace, None).unwrap().unwrap().starts_with(BTF_MAGIC));

@@ -6,8 +6,10 @@ use iced_x86::{Mnemonic, Register};
 use ptslice_analysis::Recording;
 use ptslice_analysis::values::{self, AccessKind, Event, Missing};
 use ptslice_decoder::{Class, Window};
+use std::fs::{File, FileTimes};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::SystemTime;
 use tempfile::TempDir;
 
 struct Recorded {
@@ -144,11 +146,13 @@ fn plain_loads_through_rdi(path: &Path) -> Vec<u64> {
 
 #[test]
 fn two_steady_recordings_give_the_same_own_counts() {
-    let script = format!("exec {} 60", workload("steady_load").display());
+    let program = workload("steady_load");
+    let script = format!("exec {} 60", program.display());
     let flags = "--steady -s openat,write,read,mmap,munmap,newfstatat,close,unlink";
     let directory = tempfile::tempdir().unwrap();
-    let own_counts = |name: &str| {
+    let own_counts = |name: &str, last_read: SystemTime| {
         let path = directory.path().join(name);
+        File::open(&program).unwrap().set_times(FileTimes::new().set_accessed(last_read)).unwrap();
         record_to(&path, flags, &script);
         let mut counts = Vec::new();
         for_each_window(&path, |window, mut replay| {
@@ -158,9 +162,11 @@ fn two_steady_recordings_give_the_same_own_counts() {
         });
         counts
     };
-    let (first, second) = (own_counts("before.data"), own_counts("after"));
+    // Any run may change a file's access time on the host.
+    let first = own_counts("before.data", SystemTime::UNIX_EPOCH);
+    let second = own_counts("after", SystemTime::now());
     assert!(first.len() == second.len() && first.len() > 600, "{} {}", first.len(), second.len());
     let differing = first.iter().zip(&second).filter(|(a, b)| a != b).count();
-    // Mostly none differs, and now and then 1.5% do. Without `--steady` it is a quarter.
-    assert!(differing * 20 <= first.len(), "{differing} of {} differ", first.len());
+    // Without `--steady`, a quarter of them differ.
+    assert!(differing * 100 <= first.len(), "{differing} of {} differ", first.len());
 }

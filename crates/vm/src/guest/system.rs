@@ -83,7 +83,9 @@ pub fn mount_own_file_systems() -> Result<()> {
 /// directory.
 pub fn enter_hosts_files(job: &Job) -> Result<()> {
     mount_from("host", "9p", "/host", MsFlags::MS_RDONLY, SHARE_OPTIONS)?;
-    mount_from("overlay", "overlay", ROOT, MsFlags::empty(), LAYERS)?;
+    // Each run changes the access times of the host's files, and the kernel would branch on them.
+    let flags = if job.is_steady { MsFlags::MS_NOATIME } else { MsFlags::empty() };
+    mount_from("overlay", "overlay", ROOT, flags, LAYERS)?;
     if !job.outputs.is_empty() {
         mount_from("session", "9p", SESSION, MsFlags::empty(), SHARE_OPTIONS)?;
     }

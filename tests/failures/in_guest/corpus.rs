@@ -13,6 +13,21 @@ use std::process::Stdio;
 /// The kernel whose source the expectations were read from.
 const LABELLED_RELEASE: &str = "7.3.8+";
 
+/// Each takes a rule that few other cases need, so the percentages would not show its loss.
+const RARE_KINDS: [&str; 11] = [
+    "bind_own_mount_namespace",
+    "clone_into_plain_directory",
+    "map_part_of_packet_ring",
+    "map_text_attribute",
+    "mkdir_in_sysfs",
+    "multicast_interface_on_ipv6_stream",
+    "second_pressure_trigger",
+    "submit_direct_open_closing_on_exec",
+    "truncate_huge_file_to_odd_size",
+    "unload_module_unprivileged",
+    "write_hung_up_terminal",
+];
+
 #[test]
 fn the_causes_of_ordinary_failures_are_named() {
     let directory = tempfile::tempdir().unwrap();
@@ -40,6 +55,10 @@ fn the_causes_of_ordinary_failures_are_named() {
     std::io::stdout().write_all(scores.as_bytes()).unwrap();
 
     assert!(inferred_score.total() >= 150, "too few cases still apply to this kernel");
+    if release.starts_with(LABELLED_RELEASE) {
+        let right = values_score.undoubted(Verdict::Right);
+        assert!(RARE_KINDS.iter().all(|case| right.contains(case)), "{values_score}");
+    }
     for score in [values_score, inferred_score] {
         // Another release has renamed some fields and moved some checks, so that right answers look wrong.
         // Even in the same one, a preemption or an empty cache may send a call another way.

@@ -84,3 +84,23 @@ CASE(open_disk_exclusively_twice, EBUSY, "bd_prepare_to_claim", "block_device.bd
 }
 
 CASE(write_to_full_device, ENOSPC, "write_full", "file_operations.write") { FAIL(write, open_device(S_IFCHR, 1, 7), buffer, 1); }
+
+CASE(write_hung_up_terminal, EIO, "hung_up_tty_write", "file.f_op") {
+    int master = open_terminal();
+    MUST(ioctl(master, TIOCSPTLCK, &(int){0}));
+    int terminal = MUST(open("pts/0", O_RDWR | O_NOCTTY));
+    close(master);
+    FAIL(write, terminal, "x", 1);
+}
+
+CASE(map_part_of_packet_ring, EINVAL, "packet_mmap", "packet_ring_buffer.pg_vec_len vm_area_struct.vm_end") {
+    int sock = MUST(socket(AF_PACKET, SOCK_RAW, 0));
+    struct tpacket_req ring = {PAGE, 4, PAGE / 2, 8};
+    MUST(setsockopt(sock, SOL_PACKET, PACKET_RX_RING, &ring, sizeof ring));
+    FAIL(mmap, 0, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, sock, 0);
+}
+
+CASE(unload_module_unprivileged, EPERM, "sys_delete_module", NO_CAPABILITY) {
+    become_nobody();
+    FAIL(delete_module, "absent", O_NONBLOCK);
+}

@@ -121,3 +121,8 @@ CASE(register_buffer_ring_twice, EEXIST, "io_register_pbuf_ring", "io_buffer_lis
     MUST(syscall(SYS_io_uring_register, ring, IORING_REGISTER_PBUF_RING, &buffers, 1));
     FAIL(io_uring_register, ring, IORING_REGISTER_PBUF_RING, &buffers, 1);
 }
+
+CASE(submit_direct_open_closing_on_exec, EINVAL, "__io_openat_prep io_openat_prep", "open_how.flags") {
+    fail_submission((struct io_uring_sqe){
+        .opcode = IORING_OP_OPENAT, .fd = AT_FDCWD, .addr = (uintptr_t)".", .open_flags = O_CLOEXEC, .file_index = 1});
+}

@@ -166,3 +166,7 @@ CASE(protect_past_data_limit, ENOMEM, "mprotect_fixup", "mm_struct.data_vm rlimi
 }
 
 CASE(residence_of_unmapped, ENOMEM, "do_mincore sys_mincore", "arg1|mm_struct.mm_mt") { FAIL(mincore, UNMAPPED, PAGE, buffer); }
+
+CASE(truncate_huge_file_to_odd_size, EINVAL, "hugetlbfs_setattr", "arg2|iattr.ia_size hstate.mask") {
+    FAIL(ftruncate, MUST(memfd_create("huge", MFD_HUGETLB)), PAGE);
+}

@@ -148,3 +148,7 @@ CASE(bind_unbindable, EINVAL, "__do_loopback do_loopback path_mount", "mount.mnt
 }
 
 CASE(unknown_file_system, ENODEV, "sys_fsopen", "user|file_system_type.name|file_system_type.list|global:file_systems") { FAIL(fsopen, "absentfs"); }
+
+CASE(bind_own_mount_namespace, EINVAL, "do_loopback path_mount", "ns_common.ns_id") {
+    FAIL(mount, "/proc/self/ns/mnt", make_file("saved", 0644), NULL, MS_BIND, NULL);
+}

@@ -1,5 +1,6 @@
 /* Writes to /proc and to control groups, where text is parsed first, and the calls that configure a mount. */
 #include <linux/mount.h>
+#include <linux/sched.h>
 
 static void fail_writing(const char *path, const char *text) {
     FAIL(write, MUST(open(path, O_WRONLY)), text, strlen(text));
@@ -69,4 +70,23 @@ CASE(remove_busy_group, EBUSY, "cgroup_destroy_locked", "css_set.tasks|css_task_
     enter_group("+pids");
     MUST(chdir(".."));
     FAIL(rmdir, buffer + strlen("groups/"));
+}
+
+CASE(mkdir_in_sysfs, EPERM, "kernfs_iop_mkdir", "kernfs_root.syscall_ops") { FAIL(mkdir, "/sys/class/new", 0755); }
+
+CASE(map_text_attribute, ENODEV, "kernfs_fop_mmap", "kernfs_node.flags") {
+    FAIL(mmap, 0, PAGE, PROT_READ, MAP_SHARED, MUST(open("/sys/class/net/lo/mtu", O_RDONLY)), 0);
+}
+
+CASE(second_pressure_trigger, EBUSY, "psi_write psi_memory_write", "seq_file.private") {
+    const char trigger[] = "some 150000 2000000";
+    int file = MUST(open("/proc/pressure/memory", O_RDWR));
+    MUST(write(file, trigger, sizeof trigger));
+    FAIL(write, file, trigger, sizeof trigger);
+}
+
+CASE(clone_into_plain_directory, EBADF, "css_tryget_online_from_dir", "super_block.s_type") {
+    struct clone_args arguments = {CLONE_INTO_CGROUP, .exit_signal = SIGCHLD};
+    arguments.cgroup = MUST(open(make_directory("directory", 0777), O_RDONLY));
+    FAIL(clone3, &arguments, sizeof arguments);
 }

@@ -306,3 +306,18 @@ CASE(unix_bind_taken_name, EADDRINUSE, "unix_bind_abstract unix_bind", "user|uni
 CASE(bind_to_absent_device, ENODEV, "sock_setbindtodevice sk_setsockopt", "user|net.dev_name_head|netdev_name_node.name") {
     FAIL(setsockopt, udp_socket(), SOL_SOCKET, SO_BINDTODEVICE, "absent0", 7);
 }
+
+CASE(multicast_interface_on_ipv6_stream, ENOPROTOOPT, "do_ipv6_setsockopt", "sock.sk_type") {
+    FAIL(setsockopt, MUST(socket(AF_INET6, SOCK_STREAM, 0)), IPPROTO_IPV6, IPV6_MULTICAST_IF, &(int){1}, sizeof(int));
+}
+
+CASE(send_on_full_stream, EAGAIN, "sk_stream_wait_memory", "sock.sk_wmem_queued|sock.sk_sndbuf arg4") {
+    int listener = tcp_socket(), sock = tcp_socket();
+    struct sockaddr_in address = start_listening(listener);
+    MUST(connect(sock, ADDRESS(address)));
+    while (send(sock, buffer, sizeof buffer, MSG_DONTWAIT) > 0) continue;
+    /* Late acknowledgements must not make room again. */
+    MUST(setsockopt(sock, SOL_SOCKET, SO_SNDBUF, &(int){PAGE}, sizeof(int)));
+    while (send(sock, buffer, sizeof buffer, MSG_DONTWAIT) > 0) continue;
+    FAIL(sendto, sock, buffer, sizeof buffer, MSG_DONTWAIT, 0, 0);
+}

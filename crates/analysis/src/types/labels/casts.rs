@@ -45,7 +45,7 @@ struct Rule {
     cases: &'static [(&'static str, &'static str)],
 }
 
-const RULES: [Rule; 10] = [
+const RULES: [Rule; 11] = [
     Rule {
         holder: "file",
         witness: "f_op",
@@ -92,6 +92,18 @@ const RULES: [Rule; 10] = [
             ("udpv6_prot", "udp6_sock"),
             ("unix_dgram_proto", "unix_sock"),
             ("unix_stream_proto", "unix_sock"),
+        ],
+    },
+    Rule {
+        holder: "socket",
+        witness: "ops",
+        proof: Proof::Pointer("sk"),
+        cases: &[
+            ("netlink_ops", "netlink_sock"),
+            ("packet_ops", "packet_sock"),
+            ("unix_dgram_ops", "unix_sock"),
+            ("unix_seqpacket_ops", "unix_sock"),
+            ("unix_stream_ops", "unix_sock"),
         ],
     },
     Rule {

@@ -235,7 +235,8 @@ impl<'t> Labels<'t> {
     }
 
     fn global(&self, address: u64, size: u64) -> Option<Field> {
-        Some(Field::plain(self.variables.at(address)?.symbol.to_string(), address, size))
+        let symbol = self.variables.at(address)?.symbol;
+        Some(Field { name: symbol.name.into(), ..Field::plain(symbol.to_string(), address, size) })
     }
 
     fn object_of(&self, holder: &Holder<'_>) -> Option<Object> {

@@ -12,6 +12,7 @@ mod field;
 mod links;
 mod map;
 mod observer;
+mod opaque;
 mod variables;
 
 pub use field::{Field, Object, Origin};

@@ -6,6 +6,7 @@ use super::casts::Casts;
 use super::current::Current;
 use super::links::Links;
 use super::map::{Claim, Evidence, Map, SiteId, Verdict};
+use super::opaque::Opaque;
 use super::variables::Variables;
 use crate::types::Types;
 use crate::types::layout::overlap;
@@ -39,6 +40,7 @@ pub struct Labels<'t> {
     pub(super) bpf_part: Option<&'static str>,
     casts: Casts,
     links: Links<'t>,
+    opaque: Opaque<'t>,
     /// By the address that was jumped to.
     effects: FxHashMap<u64, Option<Rc<Effects<'t>>>>,
     /// What the pointer at an offset of a type points to.
@@ -98,6 +100,7 @@ impl<'t> Labels<'t> {
             bpf_part: None,
             casts: Casts::new(types),
             links: Links::new(types),
+            opaque: Opaque::new(types),
             effects: FxHashMap::default(),
             pointees: FxHashMap::default(),
             unexplained: BTreeMap::new(),
@@ -131,7 +134,7 @@ impl<'t> Labels<'t> {
             }
             let element = self.element(executed, access, memory);
             match access.kind {
-                AccessKind::Load => self.load(access, element, memory),
+                AccessKind::Load => self.load(instruction.ip(), access, element, memory),
                 AccessKind::Store => self.store(access),
             }
         }
@@ -260,9 +263,12 @@ impl<'t> Labels<'t> {
         });
     }
 
-    fn load(&mut self, access: &Access, element: Option<Element>, memory: &Memory) {
+    fn load(&mut self, code: u64, access: &Access, element: Option<Element>, memory: &Memory) {
         let &Access { address, size, value, .. } = access;
         self.variables.note_load(address, value);
+        if let Some((base, type_id)) = self.variables.listed_struct_at(address) {
+            self.claim(base, type_id, Evidence::Member, memory);
+        }
         if let Some(site) = self.map.at(self.time, address) {
             self.cast(site.extent.start, site.type_id, memory);
         }
@@ -287,7 +293,8 @@ impl<'t> Labels<'t> {
             }
             return;
         };
-        let Some(target) = self.pointee(holder, offset) else { return };
+        let target = self.opaque.target(holder, offset, code);
+        let Some(target) = target.or_else(|| self.pointee(holder, offset)) else { return };
         let (loaded, found) =
             (arrays::Loaded { address, time: self.time }, self.types.table.struct_id(target));
         self.arrays.note_pointer(Pointer {
@@ -318,6 +325,9 @@ impl<'t> Labels<'t> {
             && let Some(address) = self.casts.socket_address(base, type_id, memory)
         {
             self.claim(base, address, Evidence::Call, memory);
+        }
+        if let Some(command) = self.opaque.command(base, type_id, memory) {
+            self.claim(base, command, Evidence::Call, memory);
         }
     }
 

@@ -3,11 +3,34 @@
 use crate::types::table::TypeId;
 use crate::types::word::{KERNEL_IMAGE, is_kernel_pointer};
 use crate::types::{SymbolAt, Types};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// More than any guest has.
 const MAX_CPUS: u64 = 1024;
+
+/// BTF has the types of only the per-CPU variables. These others are often read in place, and each is
+/// one struct or an array of them.
+const STRUCTS: [(&str, &str); 17] = [
+    ("cgrp_dfl_root", "cgroup_root"),
+    ("def_root_domain", "root_domain"),
+    ("files_stat", "files_stat_struct"),
+    ("hstates", "hstate"),
+    ("init_cgroup_ns", "cgroup_namespace"),
+    ("init_ipc_ns", "ipc_namespace"),
+    ("init_net", "net"),
+    ("init_pid_ns", "pid_namespace"),
+    ("init_time_ns", "time_namespace"),
+    ("init_user_ns", "user_namespace"),
+    ("init_uts_ns", "uts_namespace"),
+    ("nr_files", "percpu_counter"),
+    ("root_task_group", "task_group"),
+    ("root_user", "user_struct"),
+    ("tcp_hashinfo", "inet_hashinfo"),
+    ("udp_table", "udp_table"),
+    ("vm_committed_as", "percpu_counter"),
+];
 
 pub struct Variable<'t> {
     pub symbol: SymbolAt<'t>,
@@ -24,14 +47,19 @@ pub struct Variables<'t> {
     offsets: Vec<u64>,
     /// Pointers that may be per-CPU ones, with the struct that each is declared to point to.
     pointers: BTreeMap<u64, TypeId>,
+    /// By address.
+    listed: FxHashMap<u64, TypeId>,
 }
 
 impl<'t> Variables<'t> {
     pub fn new(types: &'t Types) -> Self {
         let address = |name| types.address_of(name).unwrap_or(0);
         let table = types.address_of("__per_cpu_offset");
+        let listed =
+            |&(name, tag): &(&str, &str)| types.address_of(name).zip(types.struct_named(tag));
         Self {
             types,
+            listed: STRUCTS.iter().filter_map(listed).collect(),
             per_cpu: address("__per_cpu_start")..address("__per_cpu_end"),
             offset_table: table.map_or(0..0, |start| start..start.saturating_add(8 * MAX_CPUS)),
             offsets: Vec::new(),
@@ -74,6 +102,16 @@ impl<'t> Variables<'t> {
             let is_inside = shared - start < self.types.size_of(type_id)?;
             is_inside.then_some((start.wrapping_add(offset), type_id))
         })
+    }
+
+    /// The address and type of the struct in a listed variable that has this address.
+    pub fn listed_struct_at(&self, address: u64) -> Option<(u64, TypeId)> {
+        if address < KERNEL_IMAGE {
+            return None;
+        }
+        let offset = self.types.symbol(address)?.offset;
+        let &type_id = self.listed.get(&(address - offset))?;
+        Some((address - offset.checked_rem(self.types.size_of(type_id)?)?, type_id))
     }
 
     pub fn at(&self, address: u64) -> Option<Variable<'t>> {

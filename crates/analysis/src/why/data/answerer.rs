@@ -43,8 +43,10 @@ impl Answerer<'_, '_> {
         };
         match (answer.errno, &term.trail) {
             (Some(errno), Some(trail)) => {
+                choice.add_reasons_for_calls(tape, term);
                 answer.origins = self.origins(errno, &choice)?;
                 choice.add_after_returns(tape, trail);
+                choice.add_pickers(tape);
             }
             _ => {
                 answer.site = Some(self.site(choice.made)?);
@@ -122,6 +124,13 @@ impl Answerer<'_, '_> {
         {
             origins.push(self.origin(earlier, &inner)?);
             decision = inner.conditions.into_iter().next();
+        }
+        // A fallback that has no answer either repeats the error that led to it.
+        let mut parts = choice.conditions.iter().skip(1);
+        if let Some(part) = parts.find(|it| errno != EPERM && it.matched_errno(tape) == Some(errno))
+            && let Some(first) = part.subject(tape).and_then(|tested| self.first_choice(tested))
+        {
+            origins.push(self.origin(errno, &first)?);
         }
         Ok(origins)
     }

@@ -9,6 +9,8 @@ use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 /// How many operations one expression follows.
 const MAX_OPERATIONS: u32 = 24;
+/// It follows those this near its top in any case, so that one long operand leaves the others their names.
+const SURE_DEPTH: u32 = 4;
 /// How many more additions of a constant it follows. They add up to one operation.
 const MAX_INCREMENTS: u32 = 200;
 /// Where `pt_regs` keeps a system call's arguments.
@@ -37,11 +39,12 @@ pub struct Builder<'t> {
     tape: &'t Tape<'t>,
     operations_left: u32,
     increments_left: u32,
+    depth: u32,
 }
 
 impl<'t> Builder<'t> {
     pub fn new(tape: &'t Tape<'t>) -> Self {
-        Self { tape, operations_left: MAX_OPERATIONS, increments_left: MAX_INCREMENTS }
+        Self { tape, operations_left: MAX_OPERATIONS, increments_left: MAX_INCREMENTS, depth: 0 }
     }
 
     pub fn cell(&mut self, cell: Cell, step: usize) -> Term {
@@ -49,6 +52,7 @@ impl<'t> Builder<'t> {
     }
 
     pub fn trail(&mut self, trail: Trail) -> Term {
+        self.depth += 1;
         let shape = match trail.source {
             Source::Constant(_) => Shape::Constant,
             Source::Memory(address) => self.memory(address),
@@ -58,12 +62,13 @@ impl<'t> Builder<'t> {
                 self.increments_left -= 1;
                 self.computed(step, trail.first().cell)
             }
-            Source::Computed(step) if self.operations_left > 0 => {
-                self.operations_left -= 1;
+            Source::Computed(step) if self.operations_left > 0 || self.depth <= SURE_DEPTH => {
+                self.operations_left = self.operations_left.saturating_sub(1);
                 self.computed(step, trail.first().cell)
             }
             _ => Shape::Unknown,
         };
+        self.depth -= 1;
         Term { value: trail.value, size: trail.last().cell.size, shape, trail: Some(trail) }
             .simplified()
     }

@@ -3,11 +3,13 @@
 use super::comparison::{Comparison, Relation};
 use super::condition::{Condition, Finding};
 use super::noise::is_pointer;
-use super::search::{Search, is_beside, is_branch};
+use super::search::{SIDE_DISTANCE, Search, is_beside, is_branch};
 use super::tape::Tape;
 use super::term::{Shape, Term};
 use super::trail::Trail;
 use crate::why::walk::arithmetic::signed;
+
+const EAGAIN: u32 = 11;
 
 const NO_DECISION: &str = "no test was found that could have given another result";
 pub const CUT: &str = "the call is so long that only its last part was examined";
@@ -94,6 +96,10 @@ impl Choice {
         self.conditions.first().is_none_or(|first| matches!(first.finding, Finding::Always))
     }
 
+    fn is_made_at_decision(&self, tape: &Tape<'_>) -> bool {
+        self.conditions.first().is_some_and(|first| is_beside(tape, first.step, self.made))
+    }
+
     /// Of running a step at all, such as a `BUG`.
     pub fn of_reaching(tape: &Tape<'_>, step: usize) -> Self {
         let mut choice = Self { made: step, conditions: Vec::new(), doubt: None };
@@ -128,11 +134,13 @@ impl Choice {
             self.conditions = search.decide(call);
             if !is_error && !returned_by.contains(&frame) {
                 // The value may have stood for long, past branches that have nothing to do with it.
-                if self
-                    .conditions
-                    .first()
-                    .is_some_and(|first| !is_beside(tape, first.step, self.made))
+                if !self.is_made_at_decision(tape)
+                    && let Some(early) = trail.and_then(Trail::until_stored)
                 {
+                    let mut search = Search::new(tape, frame, Some(&early), self.made, false);
+                    self.conditions = search.decide(call);
+                }
+                if !self.is_made_at_decision(tape) {
                     self.conditions.clear();
                 }
                 return;
@@ -188,12 +196,58 @@ impl Choice {
     /// Adds the conditions under which the functions that handed a verdict on had asked for it, as in
     /// `return is_owner || capable(..)`.
     pub fn add_before_calls(&mut self, tape: &Tape<'_>, term: &Term) {
-        let Some(trail) = &term.trail else { return };
-        for (frame, callee) in self.relays(tape, trail) {
+        self.conditions.extend(self.before_calls(tape, term));
+    }
+
+    /// For an error those conditions are mostly checks that any call passes. They tell something if its
+    /// maker was only told not to wait, or was tried after another callee had failed in the same way.
+    pub fn add_reasons_for_calls(&mut self, tape: &Tape<'_>, error: &Term) {
+        let Some(decision) = self.conditions.first() else { return };
+        let is_told = |subject: &Term| subject.is_constant() && subject.callee(tape).is_none();
+        let is_impatient =
+            error.errno() == Some(EAGAIN) && decision.subject(tape).is_some_and(is_told);
+        for (index, condition) in self.before_calls(tape, error).into_iter().enumerate() {
+            if condition.matched_errno(tape) == error.errno() {
+                self.conditions.push(condition);
+            } else if is_impatient && index == 0 {
+                self.conditions.push(Condition { is_remote: true, ..condition });
+            }
+        }
+    }
+
+    fn before_calls(&self, tape: &Tape<'_>, term: &Term) -> Vec<Condition> {
+        let Some(trail) = &term.trail else { return Vec::new() };
+        let before = |(frame, callee): (usize, usize)| {
             let search = Search::new(tape, frame, Some(trail), self.made, term.errno().is_some());
-            self.conditions.extend(
-                tape.frames[callee].call.map(|call| search.before(call)).unwrap_or_default(),
-            );
+            Some(search.before(tape.frames[callee].call?))
+        };
+        self.relays(tape, trail).into_iter().filter_map(before).flatten().collect()
+    }
+
+    /// Adds the conditions that picked what the decision tested, as in `limit = may_split ? MAX : mtu`.
+    pub fn add_pickers(&mut self, tape: &Tape<'_>) {
+        let Some(Condition { step, finding: Finding::Compared(test), .. }) =
+            self.conditions.first().cloned()
+        else {
+            return;
+        };
+        let (frame, mut pickers) = (tape.frame_of(step), Vec::new());
+        for leaf in test.leaves().filter(|leaf| leaf.has_data() && !is_pointer(leaf)) {
+            let Some(trail) =
+                leaf.trail.as_ref().filter(|it| tape.frame_of(it.last().read) == frame)
+            else {
+                continue;
+            };
+            pickers.extend(Search::new(tape, frame, Some(trail), trail.made(), false).picker());
+        }
+        for picker in pickers {
+            if self.conditions.iter().all(|known| known.step != picker.step) {
+                self.conditions.push(Condition {
+                    distance: SIDE_DISTANCE,
+                    is_remote: true,
+                    ..picker
+                });
+            }
         }
     }
 

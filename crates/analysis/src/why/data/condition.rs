@@ -109,6 +109,12 @@ impl Condition {
         }
     }
 
+    /// The errno that it found a callee to have returned, as in `err == -ENOPROTOOPT`.
+    pub fn matched_errno(&self, tape: &Tape<'_>) -> Option<u32> {
+        let subject = self.subject(tape).filter(|subject| subject.callee(tape).is_some())?;
+        subject.errno().filter(|_| self.relation() == Some(Relation::Equal))
+    }
+
     pub fn fault(tape: &Tape<'_>, step: usize) -> Self {
         Self::new(step, Finding::Faulted(faulting_address(tape, step)))
     }

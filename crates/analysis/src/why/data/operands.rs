@@ -11,16 +11,27 @@ const MAX_NESTING: u32 = 3;
 
 #[derive(Default)]
 pub struct Operands {
-    found: Vec<Operand>,
+    found: Vec<Found>,
     nesting: u32,
+    /// How many terms with a name the present one went into.
+    names_above: u32,
+}
+
+struct Found {
+    operand: Operand,
+    names_above: u32,
 }
 
 impl Operands {
     /// Adds a term's, down to its origins. `mask` has the bits of it that matter.
     pub fn add(&mut self, names: &Names<'_>, term: &Term, mask: u64) {
-        names.operands(term, mask).into_iter().for_each(|operand| self.push(operand));
+        let own = names.operands(term, mask);
+        let has_name = own.iter().any(|operand| operand.name.is_some());
+        own.into_iter().for_each(|operand| self.push(operand));
         if !term.is_constant() {
+            self.names_above += u32::from(has_name);
             term.operands().iter().for_each(|operand| self.add(names, operand, u64::MAX));
+            self.names_above -= u32::from(has_name);
         }
         if self.nesting >= MAX_NESTING {
             return;
@@ -46,15 +57,14 @@ impl Operands {
     }
 
     pub fn push(&mut self, operand: Operand) {
-        if !self.found.contains(&operand) {
-            self.found.push(operand);
+        if self.found.iter().all(|found| found.operand != operand) {
+            self.found.push(Found { operand, names_above: self.names_above });
         }
     }
 
-    /// Constants come last, and are the first to go if there are too many.
+    /// If there are too many, constants go first, and then what only went into something with a name.
     pub fn finish(mut self) -> Vec<Operand> {
-        self.found.sort_by_key(|operand| operand.origin == Provenance::Constant);
-        self.found.truncate(MAX_OPERANDS);
-        self.found
+        self.found.sort_by_key(|it| (it.operand.origin == Provenance::Constant, it.names_above));
+        self.found.into_iter().take(MAX_OPERANDS).map(|found| found.operand).collect()
     }
 }

@@ -31,6 +31,8 @@ pub struct Watch<'t> {
     pub result: Option<Trail>,
     /// Steps that ran later, by address. A way that gets to one with the same values changes nothing.
     pub later: FxHashMap<u64, usize>,
+    /// Whether the constants that earlier callees returned hold on the other ways too.
+    pub keeps_results: bool,
 }
 
 /// How the value leaves the function.
@@ -143,13 +145,14 @@ impl Watch<'_> {
 
     fn seed(&self, trail: &Trail, tested: &[Source]) -> Value {
         let is_watched = self.trails().any(|watched| watched.source == trail.source);
-        let is_constant =
-            matches!(trail.source, Source::Constant(_)) && !tested.contains(&trail.source);
+        let is_result = !trail.returned_by(self.tape).is_empty();
+        let is_constant = matches!(trail.source, Source::Constant(_))
+            && !tested.contains(&trail.source)
+            && (self.keeps_results || !is_result);
         if is_watched || is_constant {
             return Value::Known(trail.value);
         }
-        let fact =
-            if trail.returned_by(self.tape).is_empty() { Fact::Nothing } else { Fact::Result };
+        let fact = if is_result { Fact::Result } else { Fact::Nothing };
         Value::Data(Data {
             id: FxBuildHasher.hash_one(trail.source),
             hint: Some(trail.value),

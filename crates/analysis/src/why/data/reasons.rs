@@ -4,7 +4,7 @@ use super::call;
 use super::choice::Choice;
 use super::condition::{Condition, Finding};
 use super::names::Names;
-use super::noise::{is_noise, only_finds_pointer, only_states_value};
+use super::noise::{is_in_library, is_noise, only_finds_pointer, only_states_value};
 use super::search::MAX_DISTANCE;
 use super::words::{Sentence, Writer};
 use crate::why::reason::{Operand, Provenance};
@@ -122,8 +122,11 @@ impl Gatherer<'_> {
 
     /// A part that rests on a callee is told in one line, with the callee's root.
     fn add_part(&mut self, part: &Condition, depth: usize, distance: u32, lead: Option<&Sentence>) {
-        let is_noise = || is_noise(self.names.tape, part) && !self.is_telling_lookup(part);
-        if distance > MAX_DISTANCE || lead.is_none() && is_noise() {
+        let tape = self.names.tape;
+        let is_noise = || is_noise(tape, part) && !self.is_telling_lookup(part);
+        // A callee's root counts even if it is routine, unless it lies in an allocator or the like.
+        let may_be_noise = lead.is_none() || is_in_library(tape, tape.frame_of(part.step));
+        if distance > MAX_DISTANCE || may_be_noise && is_noise() {
             return;
         }
         let inner = self.inner(part, depth + distance as usize);

@@ -22,7 +22,9 @@ pub const MAX_DISTANCE: u32 = 6;
 /// What the checks that were passed add to the distance of the parts before them, at most.
 const CHECK_DISTANCE: u32 = 2;
 /// The distance of a condition that picked an error from several, and between those that let it stand.
-const SIDE_DISTANCE: u32 = 3;
+pub const SIDE_DISTANCE: u32 = 3;
+/// How many branches before a test may have picked the value that it looks at.
+const PICKER_REACH: usize = 3;
 
 const GIVEN_UP: &str = "the function has too many ways through it to try them all";
 
@@ -58,9 +60,19 @@ impl<'t> Search<'t> {
         let exit = exit_of(tape, frame, trail, made);
         let is_stored = matches!(exit, Exit::Return(cell) if cell.address().is_some());
         let result = if is_error && is_stored { used_result(tape, frame) } else { None };
-        let (companions, later) = (Vec::new(), FxHashMap::default());
+        let (companions, later, keeps_results) = (Vec::new(), FxHashMap::default(), true);
         Self {
-            watch: Watch { tape, frame, trail, exit, is_error, companions, result, later },
+            watch: Watch {
+                tape,
+                frame,
+                trail,
+                exit,
+                is_error,
+                companions,
+                result,
+                later,
+                keeps_results,
+            },
             made,
             first_step: 0,
             decides_before: usize::MAX,
@@ -79,9 +91,21 @@ impl<'t> Search<'t> {
     /// this frame.
     pub fn decide(&mut self, call: Option<usize>) -> Vec<Condition> {
         let end = self.start_at(call);
+        let later = self.watch.later.clone();
         self.run(end);
+        // Where a callee's result would have failed the call too, no single test was a chance.
+        let is_undecided = self.conditions.is_empty() && self.between_errors.is_empty();
+        if is_undecided && self.watch.is_error && call.is_none() && self.tried > 0 {
+            (self.watch.keeps_results, self.watch.later, self.tried) = (false, later, 0);
+            self.afterwards.clear();
+            self.run(end);
+        }
         if self.conditions.is_empty() {
             return std::mem::take(&mut self.between_errors);
+        }
+        if self.conditions.len() > 1 && self.only_finds_variable_unset(&self.conditions[0]) {
+            self.conditions.remove(0);
+            self.conditions.iter_mut().for_each(|it| it.distance = it.distance.saturating_sub(1));
         }
         let mut conditions = without_cases(std::mem::take(&mut self.conditions));
         let aside = |chooser| Condition { distance: SIDE_DISTANCE, ..chooser };
@@ -102,6 +126,20 @@ impl<'t> Search<'t> {
     /// The conditions without which the frame could have succeeded and never come to a step.
     pub fn before(self, step: usize) -> Vec<Condition> {
         self.complete(vec![Condition::new(step, Finding::Always)]).split_off(1)
+    }
+
+    /// The last of the few conditions before a use that could have put another value there.
+    pub fn picker(mut self) -> Option<Condition> {
+        let Watch { tape, frame, trail, exit: Exit::Use(end), .. } = self.watch else {
+            return None;
+        };
+        let mut branches = tape.own_steps(frame, end).rev().filter(|&step| is_branch(tape, step));
+        self.first_step = branches.nth(PICKER_REACH).map_or(0, |step| step + 1);
+        // A way that gets to the same load gets the same value.
+        let load = trail?.first().read;
+        self.watch.later.insert(tape.instruction(load).ip(), load);
+        self.run(end);
+        self.conditions.into_iter().next()
     }
 
     /// The conditions from a step on that let an error stand.
@@ -263,8 +301,20 @@ impl<'t> Search<'t> {
     fn tests_itself(&self, test: &Comparison) -> bool {
         let Some(trail) = self.watch.trail else { return false };
         let is_it = |side: &Term| side.layers().any(|layer| layer.source() == Some(trail.source));
+        // A compiler may test it early, and keep the outcome as a number.
+        let kept_outcomes = || {
+            let data: Vec<_> = test.leaves().filter(|leaf| !leaf.is_constant()).collect();
+            let is_of_it = |leaf: &&Term| match leaf.shape {
+                Shape::Flag(step) => {
+                    Comparison::at(self.watch.tape, step).is_some_and(|it| self.tests_itself(&it))
+                }
+                _ => false,
+            };
+            !data.is_empty() && data.iter().all(is_of_it)
+        };
         is_it(&test.left) && test.right.is_constant()
             || is_it(&test.right) && test.left.is_constant()
+            || kept_outcomes()
     }
 
     /// Whether a test only found a value as it was before, as `buf == start` does, or a check that is
@@ -273,10 +323,22 @@ impl<'t> Search<'t> {
         let tape = self.watch.tape;
         let (Some(left), Some(right)) = (&test.left.trail, &test.right.trail) else { return false };
         let reads = [left.first().read, right.first().read];
+        // Two pointers that came by different ways need not have led to one object.
+        let loaded_from = |pointer: &Term| {
+            let mut copies = pointer.trail.as_ref()?.copies.iter();
+            copies.find_map(|it| it.cell.address().filter(|&at| !tape.is_on_stack(at, it.read)))
+        };
+        let pointers = |side: &Term| {
+            let address = side.address(tape)?;
+            Some(address.leaves().into_iter().filter_map(loaded_from).collect::<Vec<_>>())
+        };
+        let is_read_again = || {
+            reads.iter().all(|&read| tape.frame_of(read) == self.watch.frame)
+                && pointers(&test.left) == pointers(&test.right)
+        };
         test.is_between_copies()
             && left.returned_by(tape) == right.returned_by(tape)
-            && (reads[0] == reads[1]
-                || reads.iter().all(|&read| tape.frame_of(read) == self.watch.frame))
+            && (reads[0] == reads[1] || is_read_again())
     }
 
     /// After `if (length) return -EISCONN`, a compiler may use `length` for a variable that is 0.
@@ -299,6 +361,22 @@ impl<'t> Search<'t> {
                 && earlier.left.trail.is_some_and(|other| other.first().read == read)
         });
         has_fixed_it && !self.watch.other_way(check).different
+    }
+
+    /// Whether a test on the way out found a variable as it was first set, although a callee
+    /// could have set it. That is how a function asks whether to try again.
+    fn only_finds_variable_unset(&self, condition: &Condition) -> bool {
+        let Finding::Compared(test) = &condition.finding else { return false };
+        let is_unset = |trail: &Trail| {
+            trail.value == 0
+                && trail.first().cell.address().is_some()
+                && trail.made() < self.made
+                && self.watch.tape.frame_of(trail.made()) == self.watch.frame
+        };
+        self.watch.is_error
+            && condition.step > self.made
+            && test.leaves().all(Term::is_constant)
+            && test.left.trail.as_ref().is_some_and(is_unset)
     }
 
     /// Whether the function set it itself, and nothing else could have changed it.

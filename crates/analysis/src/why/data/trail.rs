@@ -121,6 +121,13 @@ impl Trail {
         self.first().written.unwrap_or(self.first().read)
     }
 
+    /// Its way as far as its first store, if it was made in a register.
+    pub fn until_stored(&self) -> Option<Self> {
+        let stored = self.copies.iter().rposition(|copy| copy.cell.address().is_some())?;
+        let copies = self.copies[stored + 1..].to_vec();
+        (!copies.is_empty()).then_some(Self { copies, ..*self })
+    }
+
     /// Where it lay when a step began.
     pub fn holder(&self, step: usize) -> Option<Cell> {
         let later = self.copies.partition_point(|copy| copy.read >= step);

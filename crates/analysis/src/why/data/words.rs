@@ -350,7 +350,15 @@ impl<'w> Writer<'w> {
                     self.names.plain(target.value, 8)
                 )
             }
-            _ => self.statement(target),
+            _ => {
+                let statement = self.statement(target);
+                // A table of operations never changes, so the pointer to it is the cause.
+                let table = entry.as_ref().and_then(|entry| self.names.base_of(entry));
+                match table.filter(|table| self.names.types.symbol(table.value).is_some()) {
+                    Some(table) => format!("{}, and {statement}", self.statement(table)),
+                    None => statement,
+                }
+            }
         }
     }
 }

@@ -166,7 +166,7 @@ impl Machine {
 
     /// Takes a condition to hold, and learns from it about the value that was compared.
     pub fn assume(&mut self, condition: ConditionCode) {
-        use ConditionCode::{a, ae, e, l, ne, s};
+        use ConditionCode::{a, ae, e, g, ge, l, ne, ns, s};
         self.assumed = Some(condition);
         let Some(Flags {
             operator: Operator::Subtract,
@@ -178,19 +178,26 @@ impl Machine {
             return;
         };
         let with = |fact| Value::Data(Data { fact, ..data });
+        let is_status = data.fact == Fact::Result && size == 4;
         let learned = match (condition, signed(bound, size)) {
             (e, _) => Value::Known(bound),
-            (ne, 0) if data.fact == Fact::Result && size == 4 => with(Fact::Failure),
+            (ne, 0) if is_status => with(Fact::Failure),
             (ne, 0) if data.fact != Fact::Failure => with(Fact::NotZero),
             (s | l, 0) | (a | ae, -4096..=-4095) if size >= 4 => with(Fact::Failure),
+            // What was taken for a status is a count, if the code expects it to be positive.
+            (ns | ge | g, 0) if data.fact == Fact::NotZero => with(Fact::NotZero),
+            (_, 2..) if data.fact == Fact::Failure => with(Fact::NotZero),
             _ => return,
         };
         let stored = self.memory.iter_mut().map(|entry| &mut entry.1);
-        let compared = self.flags.iter_mut().map(|flags| &mut flags.left);
-        for value in self.registers.iter_mut().chain(stored).chain(compared) {
+        for value in self.registers.iter_mut().chain(stored) {
             if matches!(value, Value::Data(other) if other.id == data.id) {
                 *value = learned;
             }
+        }
+        if let Some(flags) = &mut self.flags {
+            // A further branch on these flags asks for the sign, which is still open.
+            flags.left = if is_status && condition == ne { with(Fact::NotZero) } else { learned };
         }
     }
 

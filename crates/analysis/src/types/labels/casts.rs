@@ -104,6 +104,7 @@ const RULES: [Rule; 11] = [
             ("unix_dgram_ops", "unix_sock"),
             ("unix_seqpacket_ops", "unix_sock"),
             ("unix_stream_ops", "unix_sock"),
+            ("xsk_proto_ops", "xdp_sock"),
         ],
     },
     Rule {

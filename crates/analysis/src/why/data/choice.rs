@@ -147,16 +147,24 @@ impl Choice {
             }
             self.doubt = self.doubt.or(search.doubt);
             has_branched |= search.tried > 0;
+            let inner = &tape.frames[frame];
+            let dispatch =
+                inner.call.and_then(|step| Condition::dispatch(tape, step, inner.steps.start));
+            if search.only_picked_errno
+                && let Some(dispatch) = &dispatch
+            {
+                let aside = Condition { distance: 1, is_remote: true, ..dispatch.clone() };
+                self.conditions.push(aside);
+            }
             if !self.conditions.is_empty() {
                 return;
             }
-            let inner = &tape.frames[frame];
             if tape.is_cut && inner.steps.start == 0 {
                 self.doubt = Some(CUT);
                 return;
             }
             let (Some(parent), Some(step)) = (inner.parent, inner.call) else { break };
-            if let Some(dispatch) = Condition::dispatch(tape, step, inner.steps.start) {
+            if let Some(dispatch) = dispatch {
                 self.conditions.push(dispatch);
                 return;
             }

@@ -71,6 +71,7 @@ impl Names<'_> {
                 .or_else(|| self.descriptor(copy))
                 .or_else(|| self.owner(&field))
                 .or_else(|| self.picker(term, &field))
+                .or_else(|| self.character(term, &field))
                 .or_else(|| self.original(term, copy, &field));
             return Some(Named {
                 label: label_of(&field),
@@ -171,6 +172,14 @@ impl Names<'_> {
             Shape::Argument(position) => Some(format!("picked by {}", self.argument(position))),
             _ => None,
         })
+    }
+
+    /// `for ":" at buf + 1`, if a field is what `isdigit` and its kin look up for a user's character.
+    fn character(&self, term: &Term, field: &Field) -> Option<String> {
+        let address = term.address(self.tape).filter(|_| field.name == "_ctype")?;
+        let character = *address.indexes().first()?;
+        let place = self.user_memory(character)?;
+        Some(format!("for {} at {place}", types::quote(&[character.value as u8])))
     }
 
     /// `of "passwd"`, if a field's struct is known by a name.

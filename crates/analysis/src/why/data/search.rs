@@ -46,6 +46,8 @@ pub struct Search<'t> {
     /// Whether one was passed since the decision.
     is_remote: bool,
     pub tried: usize,
+    /// Whether the frame was bound to fail, and its conditions only chose how.
+    pub only_picked_errno: bool,
     pub doubt: Option<&'static str>,
 }
 
@@ -83,6 +85,7 @@ impl<'t> Search<'t> {
             is_remote: false,
             distance: 0,
             tried: 0,
+            only_picked_errno: false,
             doubt: None,
         }
     }
@@ -101,6 +104,7 @@ impl<'t> Search<'t> {
             self.run(end);
         }
         if self.conditions.is_empty() {
+            self.only_picked_errno = !self.between_errors.is_empty();
             return std::mem::take(&mut self.between_errors);
         }
         if self.conditions.len() > 1 && self.only_finds_variable_unset(&self.conditions[0]) {

@@ -92,9 +92,15 @@ impl Term {
         }
     }
 
-    /// The terms that are scaled in an address.
+    /// The terms that are scaled in an address, or added to that of a global array of bytes.
     pub fn indexes(&self) -> Vec<&Self> {
+        let is_byte =
+            |term: &Self| term.value <= u8::MAX.into() && matches!(term.shape, Shape::Memory);
         match &self.shape {
+            Shape::Operation(Operator::Add, parts) if matches!(&parts[..], [index, array] if is_byte(index) && array.is_immediate()) =>
+            {
+                vec![&parts[0]]
+            }
             Shape::Operation(Operator::Add, parts) => {
                 parts.iter().flat_map(Self::indexes).collect()
             }

@@ -10,6 +10,7 @@ use crate::model::{Cause, Cut, Gap, Options, Report, Visitor};
 use crate::trace::Trace;
 use crate::window::calls::triggers::Triggers;
 use crate::window::calls::{Feed, PendingCalls, Survey};
+use crate::window::folding::Folding;
 use crate::window::merger::{Merged, Merger};
 use crate::window::symbolizer::Symbolizer;
 use ptslice_perf::layout::aux_action;
@@ -18,8 +19,8 @@ use std::cell::RefCell;
 
 /// What one decoding leaves for the next.
 pub(crate) struct Caches {
-    paths: TntPathCache,
-    symbolizer: Symbolizer,
+    pub paths: TntPathCache,
+    pub symbolizer: Symbolizer,
 }
 
 impl Trace {
@@ -52,9 +53,11 @@ impl Trace {
         };
         let finished = with_batches(&jobs, threads, paths, |batches| {
             let pending = PendingCalls::new(&feed);
-            Merger::new(&input, &triggers, pending, symbolizer, cut, options, visitor).run(batches)
+            let folding = Folding::new(symbolizer, cut, options);
+            Merger::new(&input, &triggers, pending, folding, cut, options, visitor).run(batches)
         });
-        let Merged { mut report, symbolizer, is_stopped } = finished.result;
+        let Merged { mut report, folding, is_stopped, .. } = finished.result;
+        let symbolizer = folding.finish(&mut report);
         if is_stopped && has_calls && call_count.is_none() {
             call_count = Some(Survey::new(capture, code, &triggers, &[]).total);
         }
@@ -63,6 +66,15 @@ impl Trace {
         }
         report.legs = finished.counts;
         report.totals.windows = report.totals.windows.max(call_count.unwrap_or(0));
+        self.complete(&mut report, &triggers);
+        if only.is_none() {
+            self.explain_if_empty(&mut report)?;
+        }
+        Ok(report)
+    }
+
+    /// Adds what is known of the recording beside its trace.
+    pub(crate) fn complete(&self, report: &mut Report, triggers: &Triggers<'_>) {
         if let Some(offset) = self.capture.data.cut_at
             && !report.gaps.iter().any(|gap| gap.cause == Cause::Truncated)
         {
@@ -71,10 +83,6 @@ impl Trace {
         report
             .warnings
             .splice(..0, self.warnings().into_iter().chain(triggers.warning.map(Into::into)));
-        if only.is_none() {
-            self.explain_if_empty(&mut report)?;
-        }
-        Ok(report)
     }
 
     /// An empty report must not pass for the whole truth about a trace.
@@ -103,7 +111,7 @@ impl Trace {
 }
 
 /// Leaves out the packets and the records that the surveyed calls don't need.
-fn narrow<'a>(survey: Survey, jobs: &mut Jobs<'a>) -> Feed<'a> {
+pub(crate) fn narrow<'a>(survey: Survey, jobs: &mut Jobs<'a>) -> Feed<'a> {
     let (capture, Survey { calls, times, .. }) = (jobs.input.capture, survey);
     let mut feed = Feed::with_calls(capture, calls);
     // Entry code runs, and may sleep, outside the times of a call's samples.
@@ -118,7 +126,7 @@ fn narrow<'a>(survey: Survey, jobs: &mut Jobs<'a>) -> Feed<'a> {
 }
 
 /// Decides whether the samples or the trace's own structure mark the windows.
-fn settle_cut<'a>(
+pub(crate) fn settle_cut<'a>(
     cut: &'a Cut,
     triggers: &Triggers<'_>,
     config: &PtConfig,

@@ -31,6 +31,7 @@ mod error;
 mod flow;
 mod memo;
 mod model;
+mod slices;
 mod trace;
 mod window;
 

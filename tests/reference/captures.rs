@@ -230,6 +230,26 @@ fn threads_and_caches_change_no_byte() {
 
 #[test]
 #[ignore = "needs ../shared"]
+fn slices_change_only_the_order() {
+    let mut cut = Vec::new();
+    for name in BASIC.iter().chain(&OTHER_EXACT).chain(&PARTIAL).chain(&BENCH) {
+        let path = Capture::named(name).0.join("perf.data");
+        let trace = Trace::open(&path, &Default::default()).unwrap();
+        let counts: &[usize] = if BENCH.contains(name) { &[23] } else { &[2, 7, 1000] };
+        let has_windows = trace.decode(&Options::default(), &mut Vec::new()).is_ok();
+        if has_windows && crate::slices::assert_same_in_slices(&trace, &Options::default(), counts)
+        {
+            cut.push(*name);
+        }
+    }
+    assert!(
+        ["bench-varied", "overflow", "system-wide"].iter().all(|name| cut.contains(name)),
+        "{cut:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs ../shared"]
 fn uname_has_one_path_whatever_the_boot_the_timing_or_the_cut() {
     let mut paths = BTreeSet::new();
     for name in

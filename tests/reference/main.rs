@@ -2,5 +2,7 @@
 
 mod captures;
 mod hardware;
+#[path = "../../decoder/tests/windows/scenario/slices.rs"]
+mod slices;
 #[path = "../support/mod.rs"]
 mod support;

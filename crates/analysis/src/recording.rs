@@ -65,6 +65,34 @@ impl Recording {
         self.decode(&self.options, &FxHashSet::default(), &mut |window, _| each(window))
     }
 
+    /// The same, but faster on a long trace. `each` must count just the windows that `is_counted` accepts.
+    pub(crate) fn scan_counting(
+        &self,
+        is_counted: impl Fn(&Window) -> bool + Sync,
+        mut each: impl FnMut(Window) -> Verdict,
+    ) -> Result<Report> {
+        let mut forwarder = Forwarder {
+            with_steps: &FxHashSet::default(),
+            each: &mut |window, _| each(window),
+            progress: (self.show_progress)(self.trace.size()),
+        };
+        named(
+            self.trace.decode_without_steps(&self.options, &is_counted, &mut forwarder),
+            &self.path,
+        )
+    }
+
+    /// The same without a profile.
+    pub(crate) fn list(&self, mut each: impl FnMut(Window)) -> Result<Report> {
+        self.scan_counting(
+            |_| false,
+            |window| {
+                each(window);
+                Verdict::Skip
+            },
+        )
+    }
+
     /// Decodes these windows step by step, and gives each to `each` as it ends. The rest of the trace
     /// may be passed over, so the report's sums don't cover it.
     pub fn replay(

@@ -58,11 +58,10 @@ impl<'a> Selection<'a> {
         let mut selection = Self { recording, filter, ids: Vec::new(), reaching };
         let mut ranking = Ranking::default();
         if selection.filter.picks.iter().any(|pick| !matches!(pick, Pick::Id(_))) {
-            recording.scan(|window| {
+            recording.list(|window| {
                 if selection.matches(&window) && selection.counts(&window) {
                     ranking.add(&window);
                 }
-                Verdict::Skip
             })?;
         }
         let ids = selection.filter.picks.iter().map(|&pick| ranking.id_of(pick));

@@ -50,7 +50,8 @@ impl Decoded {
         mut each: impl FnMut(Window) -> Result<()>,
     ) -> Result<Self> {
         let (mut summary, mut result) = (Summary::default(), Ok(()));
-        let report = selection.recording.scan(|window| {
+        let is_counted = |window: &Window| selection.counts(window) && selection.matches(window);
+        let report = selection.recording.scan_counting(is_counted, |window| {
             if result.is_err() || !selection.matches(&window) {
                 return Verdict::Skip;
             }

@@ -66,4 +66,6 @@ pub(crate) struct Batch {
     pub events: Vec<Event>,
     pub gaps: Vec<Gap>,
     pub instructions: u64,
+    /// Whether another slice counts its instructions and gaps.
+    pub is_borrowed: bool,
 }

@@ -22,11 +22,29 @@ pub(crate) struct Jobs<'a> {
     engine: Engine,
     /// By stream and job.
     ranges: Vec<Vec<Range<u64>>>,
+    /// By stream, in a slice: where the jobs start that are not borrowed.
+    own: Option<Vec<Range<u64>>>,
 }
 
 impl<'a> Jobs<'a> {
     pub fn new(input: &'a Input<'a>, engine: Engine) -> Self {
-        Self { input, engine, ranges: input.capture.streams.iter().map(ranges::whole).collect() }
+        let ranges = input.capture.streams.iter().map(ranges::whole).collect();
+        Self { input, engine, ranges, own: None }
+    }
+
+    /// For one range of each stream, which holds the slice's own.
+    pub fn of_slice(
+        input: &'a Input<'a>,
+        engine: Engine,
+        reached: Vec<Range<u64>>,
+        own: Vec<Range<u64>>,
+    ) -> Self {
+        let split = |(all, own): (Range<u64>, &Range<u64>)| {
+            let parts = [all.start..own.start, own.clone(), own.end..all.end];
+            parts.into_iter().flat_map(ranges::split).collect()
+        };
+        let ranges = reached.into_iter().zip(&own).map(split).collect();
+        Self { input, engine, ranges, own: Some(own) }
     }
 
     /// Leaves out what lies far from each stream's times, which are in order of start. Returns the
@@ -62,6 +80,8 @@ impl<'a> Jobs<'a> {
         let range = &self.ranges[stream][number];
         batch.events.clear();
         (batch.gaps, batch.instructions) = (Vec::new(), 0);
+        batch.is_borrowed =
+            self.own.as_ref().is_some_and(|own| !own[stream].contains(&range.start));
         if number > 0 && self.ranges[stream][number - 1].end != range.start {
             batch.events.push(Event::Skip);
         }

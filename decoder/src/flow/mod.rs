@@ -12,7 +12,7 @@ pub mod jobs;
 mod libipt;
 mod loop_detector;
 pub mod psb;
-mod ranges;
+pub mod ranges;
 mod return_stack;
 pub mod run;
 mod stretch;

@@ -37,6 +37,35 @@ pub(super) fn during(
     parts
 }
 
+/// The end of a part that goes on at `start`, and reaches to the period that holds a time.
+pub(crate) fn until(stream: &Stream, config: &PtConfig, start: u64, time: u64) -> u64 {
+    let is_early = |at: Option<u64>| at.is_none_or(|at| at <= time);
+    last_psb(stream, config, start.saturating_sub(1), is_early) + 1
+}
+
+/// Where the decoding of a part begins, and the time from which it then misses nothing.
+pub(crate) struct LeadIn {
+    pub offset: u64,
+    pub time: u64,
+}
+
+/// A part that follows one from [`until`] begins with that one's last period, unless the period
+/// began before `earliest`, as on an idle CPU.
+pub(crate) fn lead_in(
+    stream: &Stream,
+    config: &PtConfig,
+    part: &Range<u64>,
+    earliest: u64,
+) -> LeadIn {
+    let Some(offset) = part.start.checked_sub(1) else { return LeadIn { offset: 0, time: 0 } };
+    if let Some(time) = time_at(stream, config, offset).filter(|&time| time >= earliest) {
+        return LeadIn { offset, time };
+    }
+    let next = stream.find_psb(part.start..stream.length);
+    let time = next.and_then(|psb| time_at(stream, config, psb));
+    LeadIn { offset: part.start, time: time.unwrap_or(u64::MAX) }
+}
+
 /// The times that a part's periods may span.
 pub(super) fn times_of(
     stream: &Stream,

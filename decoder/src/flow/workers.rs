@@ -161,9 +161,7 @@ impl Drop for Batches<'_, '_> {
     fn drop(&mut self) {
         let mut queue = self.shared.lock();
         queue.is_closed = true;
-        let counts = self.paths.take_counts();
-        queue.counts.lookups += counts.lookups;
-        queue.counts.misses += counts.misses;
+        queue.counts += self.paths.take_counts();
         if queue.fullest.as_ref().is_none_or(|fullest| fullest.len() <= self.paths.len()) {
             let empty = TntPathCache::new(self.shared.jobs.input.code, Caching::Off);
             queue.fullest = Some(std::mem::replace(&mut self.paths, empty));

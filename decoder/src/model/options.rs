@@ -63,6 +63,9 @@ pub struct Options {
     /// The function that [`Window::has_reached`] tells of. The compiler's suffixes are ignored.
     #[doc(hidden)]
     pub reaches: Option<String>,
+    /// Into how many slices of time a trace is cut where it can be, whatever its size.
+    #[doc(hidden)]
+    pub slices: Option<usize>,
 }
 
 impl Default for Options {
@@ -76,6 +79,7 @@ impl Default for Options {
             engine: Engine::default(),
             only: None,
             reaches: None,
+            slices: None,
         }
     }
 }

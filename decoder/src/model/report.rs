@@ -5,6 +5,7 @@ use super::profile::Profile;
 use super::shape::Shape;
 use super::window::Window;
 use std::collections::BTreeMap;
+use std::ops::AddAssign;
 
 /// More gaps than this are only counted.
 const MAX_LISTED_GAPS: usize = 100_000;
@@ -57,6 +58,13 @@ pub struct CacheCounts {
     pub misses: u64,
 }
 
+impl AddAssign for CacheCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.lookups += other.lookups;
+        self.misses += other.misses;
+    }
+}
+
 impl CacheCounts {
     /// Whether almost every lookup has missed since the counts were `then`. Such a cache is best
     /// emptied early: while it still fits into the CPU's cache, a miss costs little.
@@ -71,12 +79,29 @@ impl Report {
         self.totals.windows += 1;
         self.totals.complete += u64::from(window.is_complete());
         self.in_windows += window.instructions.total;
+        self.add_instructions(0);
     }
 
     pub(crate) fn add_gap(&mut self, gap: Gap) {
         self.totals.gaps += 1;
         if self.gaps.len() < MAX_LISTED_GAPS {
             self.gaps.push(gap);
+        }
+    }
+
+    /// Adds all but the windows and the profile of a later part of the trace.
+    pub(crate) fn append(&mut self, later: Self) {
+        self.totals.gaps += later.totals.gaps;
+        self.gaps.extend(later.gaps.into_iter().take(MAX_LISTED_GAPS - self.gaps.len()));
+        self.add_instructions(later.totals.instructions);
+        self.legs += later.legs;
+        for warning in later.warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+        for (id, shape) in later.shapes {
+            self.shapes.entry(id).or_insert(shape);
         }
     }
 

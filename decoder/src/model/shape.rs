@@ -7,7 +7,7 @@ use std::sync::Arc;
 #[doc(hidden)]
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
-    /// Those of the shape's first call, in the order in which the trace first reached their contexts.
+    /// Those of the shape's first call, in the order in which it first ran them.
     pub members: Vec<ShapeMember>,
 }
 

@@ -72,6 +72,39 @@ impl ContextTree {
         }
     }
 
+    /// Adds another tree. `functions` has our id for each of its functions.
+    pub fn absorb(&mut self, other: &Self, functions: &[FunctionId]) {
+        let mut ours = Vec::with_capacity(other.costs.len());
+        for (&cost, id) in other.costs.iter().zip(0..) {
+            let Node { parent, function, class } = other.nodes[id];
+            let parent = ours.get(parent as usize).copied().unwrap_or(NO_NODE);
+            let node = self.child(parent, functions[function as usize], class);
+            self.add(node, cost);
+            ours.push(node);
+        }
+        self.has_overflowed |= other.has_overflowed;
+    }
+
+    /// The same tree, with each context's children in the order of their functions' ranks.
+    pub fn sorted(&self, ranks: &[u32]) -> Self {
+        let mut ids: Vec<_> = (0..self.nodes.len() as NodeId).collect();
+        ids.sort_unstable_by_key(|&id| {
+            let Node { parent, function, class } = self.nodes[id];
+            (parent, ranks[function as usize], class)
+        });
+        let mut sorted = Self { has_overflowed: self.has_overflowed, ..Self::default() };
+        let mut parents = vec![(NO_NODE, NO_NODE)];
+        while let Some((old, new)) = parents.pop() {
+            let first = ids.partition_point(|&id| self.nodes[id].parent < old);
+            for &id in ids[first..].iter().take_while(|&&id| self.nodes[id].parent == old) {
+                let node = sorted.child(new, self.nodes[id].function, self.nodes[id].class);
+                sorted.add(node, self.costs[id as usize]);
+                parents.push((id, node));
+            }
+        }
+        sorted
+    }
+
     /// Keeps the contexts in which something ran.
     pub fn into_profile(self, functions: &[Arc<Function>]) -> Profile {
         let mut inclusive: Vec<_> = self.costs.iter().map(|costs| costs.instructions).collect();

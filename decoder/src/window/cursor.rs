@@ -58,7 +58,12 @@ pub(super) struct StreamCursor<'a, 'f> {
 }
 
 impl<'a, 'f> StreamCursor<'a, 'f> {
-    pub fn new(index: usize, stream: &'a Stream, records: StreamRecords<'a, 'f>) -> Self {
+    pub fn new(
+        index: usize,
+        stream: &'a Stream,
+        records: StreamRecords<'a, 'f>,
+        view: View,
+    ) -> Self {
         let thread = stream.tid.map(|tid| {
             records.get(0).map_or(Thread { pid: tid, tid, identity: tid }, |m| m.thread)
         });
@@ -74,7 +79,7 @@ impl<'a, 'f> StreamCursor<'a, 'f> {
             previous_time: 0,
             is_in_smm: false,
             follows_samples: false,
-            view: View::default(),
+            view,
             status: TraceStatus::Off,
             thread,
             timeslice: 0,
@@ -112,7 +117,7 @@ impl<'a, 'f> StreamCursor<'a, 'f> {
         else {
             return false;
         };
-        self.instructions += next.instructions;
+        self.instructions += if next.is_borrowed { 0 } else { next.instructions };
         (self.batch, self.position) = (next, 0);
         true
     }

@@ -4,6 +4,7 @@ pub mod calls;
 mod context_tree;
 mod cursor;
 mod detail;
+pub mod folding;
 mod forest;
 mod inlining;
 mod learning;

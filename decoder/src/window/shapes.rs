@@ -1,13 +1,13 @@
 //! Gives each complete window its shape. A path decides its shape, so each is looked at only once.
 
-use super::context_tree::{NO_NODE, NodeId};
+use super::context_tree::NodeId;
 use super::machine::StackMachine;
 use super::symbolizer::{FunctionId, base_name_hash, hash_of, mix};
 use super::transitions::{Counters, TransitionCache};
 use crate::memo::make_room;
 use crate::model::{Class, Shape, ShapeMember, Window};
 use ptslice_kernel::nature::Nature;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::hint::select_unpredictable;
 use std::ops::Range;
@@ -20,7 +20,9 @@ const AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Shapes {
-    pub by_id: BTreeMap<u64, Shape>,
+    known: FxHashSet<u64>,
+    /// By id.
+    new: BTreeMap<u64, Shape>,
     by_path: FxHashMap<PathKey, u64>,
     /// By node of the context tree.
     parts: Vec<Part>,
@@ -91,6 +93,11 @@ impl Shapes {
         Some(id)
     }
 
+    /// The shapes that were first seen since the last time.
+    pub fn take_new(&mut self) -> BTreeMap<u64, Shape> {
+        std::mem::take(&mut self.new)
+    }
+
     fn learn(&mut self, window: &Window, counters: &Counters, cache: &TransitionCache) -> u64 {
         self.catch_up(&cache.machine);
         self.list_new_transitions(cache);
@@ -103,9 +110,9 @@ impl Shapes {
             sum = sum.wrapping_add(select_unpredictable(is_new, name.hash, 0));
         }
         let id = mix(sum);
-        if !self.by_id.contains_key(&id) {
+        if self.known.insert(id) {
             let shape = self.describe(counters, cache);
-            self.by_id.insert(id, shape);
+            self.new.insert(id, shape);
         }
         id
     }
@@ -189,28 +196,21 @@ impl Shapes {
         })
     }
 
-    /// Each of a window's names is told by the oldest context that it ran in. The order in which
-    /// they ran is lost when the cache is emptied, so it must not matter.
+    /// Each of a window's names is told by the first context that it ran in.
     fn describe(&self, counters: &Counters, cache: &TransitionCache) -> Shape {
         let StackMachine { tree, symbolizer, .. } = &cache.machine;
-        let mut members = Vec::new();
-        let mut member_of_name = FxHashMap::default();
-        let mut oldest = vec![NO_NODE; self.names.len()];
+        let (mut members, mut member_of_name) = (Vec::new(), vec![None; self.names.len()]);
         for id in cache.contexts_of(counters) {
-            if let Some(name) = name_at(&self.parts, id) {
-                oldest[name as usize] = oldest[name as usize].min(id);
+            if let Some(name) = name_at(&self.parts, id)
+                && member_of_name[name as usize].is_none()
+                && let Some(node) = tree.node(id)
+            {
+                let caller = name_at(&self.parts, node.parent);
+                let caller = caller.and_then(|name| member_of_name[name as usize]);
+                member_of_name[name as usize] = Some(members.len());
+                let function = symbolizer.functions[node.function as usize].clone();
+                members.push(ShapeMember { function, caller });
             }
-        }
-        oldest.retain(|&id| id != NO_NODE);
-        oldest.sort_unstable();
-        for (name, node) in
-            oldest.iter().filter_map(|&id| name_at(&self.parts, id).zip(tree.node(id)))
-        {
-            let caller = name_at(&self.parts, node.parent);
-            let caller = caller.and_then(|name| member_of_name.get(&name).copied());
-            member_of_name.insert(name, members.len());
-            let function = symbolizer.functions[node.function as usize].clone();
-            members.push(ShapeMember { function, caller });
         }
         Shape { members }
     }

@@ -180,6 +180,27 @@ impl Symbolizer {
         Some(base_name_hash(&self.functions.get(function as usize)?.name))
     }
 
+    /// Our id for each function of another symbolizer.
+    pub fn adopt_functions(&mut self, other: &Self) -> Vec<FunctionId> {
+        let mut ids = vec![0; other.functions.len()];
+        for (FunctionKey { function, kernel_address }, &id) in &other.ids {
+            ids[id as usize] =
+                self.function_id(&function.name, function.module.as_deref(), *kernel_address);
+        }
+        ids
+    }
+
+    /// By function: its place in an order that doesn't depend on when it was met.
+    pub fn function_ranks(&self) -> Vec<u32> {
+        let mut all: Vec<_> = self.ids.iter().collect();
+        all.sort_unstable_by_key(|(key, _)| {
+            (&key.function.name, &key.function.module, key.kernel_address)
+        });
+        let mut ranks = vec![0; all.len()];
+        all.iter().zip(0..).for_each(|(&(_, &id), rank)| ranks[id as usize] = rank);
+        ranks
+    }
+
     fn symbol_at(&mut self, address: u64) -> SymbolInfo {
         let key = self.blocks.code_address(address);
         match self.symbols.range(..=key).next_back() {

@@ -9,7 +9,8 @@ use crate::flow::event::Event;
 use crate::flow::run::Run;
 use crate::memo::{Memo, Trail, make_room};
 use crate::model::{CacheCounts, Caching, Class, Verdict, View};
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 use std::ops::Range;
 
 /// About 70 MB, and as much again for the stacks.
@@ -39,8 +40,8 @@ pub(crate) struct Counters {
     pub path: u64,
     /// The ids of the transitions that were applied. They count for the profile only if the window does.
     applied: Vec<u32>,
-    /// Their costs, for those that have left the cache since.
-    settled: FxHashMap<NodeId, ContextCost>,
+    /// Their costs, for those that have left the cache since, in the order of first use.
+    settled: IndexMap<NodeId, ContextCost, FxBuildHasher>,
 }
 
 impl Counters {
@@ -276,7 +277,7 @@ impl TransitionCache {
         Counters { state: self.state_id(state), applied, ..Counters::default() }
     }
 
-    /// The calling contexts that a window has run in, each at least once.
+    /// The calling contexts that a window has run in, in order of first use, and with repeats.
     pub fn contexts_of(&self, counters: &Counters) -> impl Iterator<Item = NodeId> {
         let applied = counters.applied().iter().flat_map(|&id| self.contexts_in(id));
         counters.settled_contexts().chain(applied)
@@ -320,8 +321,15 @@ impl TransitionCache {
             each.for_each(|details| add_costs(&[1], details, &self.costs, &mut add));
         } else {
             let mut hits = vec![0; self.hits.len()];
-            counters.applied.drain(..).for_each(|id| hits[id as usize] += 1);
-            add_costs(&hits, &self.details, &self.costs, add);
+            counters.applied.iter().for_each(|&id| hits[id as usize] += 1);
+            for id in counters.applied.drain(..).map(|id| id as usize) {
+                add_costs(
+                    &[std::mem::take(&mut hits[id])],
+                    &self.details[id..],
+                    &self.costs,
+                    &mut add,
+                );
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use crate::fetch::nothing_selected;
 use crate::select::Selection;
 use crate::types;
 use anyhow::Result;
-use ptslice_decoder::{Class, Instructions, Report, Trace, Verdict, Window, syscall};
+use ptslice_decoder::{Class, Instructions, Report, Trace, Window, syscall};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
@@ -161,9 +161,9 @@ impl<'t> WindowList<'t> {
         let trace = &selection.recording.trace;
         let (mut entries, mut kinds, mut known) = (Vec::new(), Vec::new(), FxHashMap::default());
         let (mut failed, mut incomplete) = (0, 0);
-        let report = selection.recording.scan(|window| {
+        let report = selection.recording.list(|window| {
             if !selection.matches(&window) {
-                return Verdict::Skip;
+                return;
             }
             failed += u64::from(window.errno().is_some());
             incomplete += u64::from(!window.is_complete());
@@ -185,7 +185,6 @@ impl<'t> WindowList<'t> {
                 sample: window.entry.unwrap_or(0),
                 kind,
             });
-            Verdict::Skip
         })?;
         selection.check_ids(&report)?;
         if entries.is_empty() {

@@ -9,7 +9,7 @@ use crate::Recording;
 use crate::call::Call;
 use crate::summary::ShapeSummary;
 use anyhow::Result;
-use ptslice_decoder::{Block, Class, Report, Verdict, Window};
+use ptslice_decoder::{Block, Class, Report, Window};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -73,11 +73,10 @@ pub(super) fn by_name(
     mut is_wanted: impl FnMut(&Window) -> bool,
 ) -> Result<(BTreeMap<Arc<str>, Paths>, Report)> {
     let mut names = BTreeMap::<_, Paths>::new();
-    let report = recording.scan(|window| {
+    let report = recording.list(|window| {
         if is_wanted(&window) {
             names.entry(window.name.clone()).or_default().add(&window, scope);
         }
-        Verdict::Skip
     })?;
     Ok((names, report))
 }

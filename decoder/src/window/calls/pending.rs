@@ -77,7 +77,6 @@ impl<'a, 'f> PendingCalls<'a, 'f> {
             if self.by_deadline.peek().is_some_and(|first| first.0.deadline <= reached) {
                 return self.by_deadline.pop().map(|first| first.0);
             } else if self.next_start? > time {
-                self.feed.borrow_mut().now = time;
                 return None;
             }
             self.admit();

@@ -138,7 +138,6 @@ impl Watcher {
         let is_followed = |call: &Call| {
             capture.sideband.switching.is_recorded
                 && !self.has_lost_track
-                && call.exit.is_some()
                 && !capture.losses.in_any_ring(call.start(), call.deadline)
         };
         let mut by_stream = vec![Vec::new(); self.streams.len()];

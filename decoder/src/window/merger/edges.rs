@@ -166,7 +166,11 @@ impl Merger<'_, '_> {
             None => {}
         }
         self.park(cursor);
-        self.report.add_gap(gap);
+        if cursor.batch.is_borrowed {
+            self.borrowed_gaps.push(gap);
+        } else {
+            self.report.add_gap(gap);
+        }
         self.last_gaps[cursor.index] =
             Some(TimedGap { problem: problem.clone(), from: cursor.time, until: u64::MAX });
         cursor.status = TraceStatus::Lost(problem);

@@ -10,15 +10,15 @@ pub(crate) use state::Merger;
 
 use super::calls::StreamRecords;
 use super::cursor::{StreamCursor, TraceStatus, UnfinishedRun};
-use super::machine::{Effect, EffectPoint, StackMachine};
+use super::folding::Folding;
+use super::machine::{Effect, EffectPoint};
 use super::open::{Body, OpenWindow};
 use super::stack::BodyStart;
-use super::symbolizer::Symbolizer;
 use super::transitions::LiveIds;
 use crate::flow::event::Event;
 use crate::flow::run::Run;
 use crate::flow::workers::Batches;
-use crate::model::{Class, Cut, Report, Step};
+use crate::model::{Class, Cut, Gap, Report, Step};
 use edges::Disable;
 use lifetime::Arrival;
 
@@ -32,8 +32,11 @@ const INLINED_BODIES: &str = "this kernel has system calls inlined into x64_sys_
     that function's choice of the call; without samples, the inlined calls are not found";
 
 pub(crate) struct Merged {
+    /// Without a profile, which `folding` holds.
     pub report: Report,
-    pub symbolizer: Symbolizer,
+    pub folding: Folding,
+    /// Those in borrowed batches, which the report lacks.
+    pub borrowed_gaps: Vec<Gap>,
     /// Whether the visitor ended it early.
     pub is_stopped: bool,
 }
@@ -50,11 +53,13 @@ impl Merger<'_, '_> {
     pub fn run(mut self, batches: &mut Batches<'_, '_>) -> Merged {
         let capture = self.input.capture;
         let records = |stream| StreamRecords { feed: self.pending.feed, stream };
+        // Each batch begins with its view. Until then, any other would empty the caches for nothing.
+        let view = self.transitions.machine.symbolizer.blocks.view();
         let mut cursors: Vec<_> = capture
             .streams
             .iter()
             .enumerate()
-            .map(|(i, s)| StreamCursor::new(i, s, records(i)))
+            .map(|(i, s)| StreamCursor::new(i, s, records(i), view))
             .collect();
         let mut queue: BinaryHeap<_> =
             (0..cursors.len()).map(|index| Reverse((0, index))).collect();
@@ -72,25 +77,20 @@ impl Merger<'_, '_> {
         let mut left: Vec<_> = std::mem::take(&mut self.parked).into_values().collect();
         left.sort_by_key(|open| open.window.id);
         left.into_iter().for_each(|open| self.close(open, None));
-        self.flush_cache();
         self.report.add_instructions(cursors.iter().map(|cursor| cursor.instructions).sum());
-        self.report.moves = self.transitions.counts;
-        let StackMachine { tree, symbolizer, .. } = self.transitions.machine;
-        if tree.has_overflowed {
-            let warning = "there are too many calling contexts; inclusive counts are too low";
-            self.report.warnings.push(warning.into());
-        }
         if self.has_seen_guest {
             let warning =
                 "a virtual machine ran during the recording; its instructions are left out";
             self.report.warnings.push(warning.into());
         }
-        if symbolizer.has_inlined_bodies && matches!(self.cut, Cut::Triggers | Cut::Syscalls(_)) {
+        if self.transitions.machine.symbolizer.has_inlined_bodies
+            && matches!(self.cut, Cut::Triggers | Cut::Syscalls(_))
+        {
             self.report.warnings.push(INLINED_BODIES.into());
         }
-        self.report.shapes = self.shapes.by_id;
-        self.report.profile = tree.into_profile(&symbolizer.functions);
-        Merged { report: self.report, symbolizer, is_stopped: self.is_stopped }
+        self.report.shapes = self.shapes.take_new();
+        let Self { report, transitions, shapes, borrowed_gaps, is_stopped, .. } = self;
+        Merged { report, folding: Folding { transitions, shapes }, borrowed_gaps, is_stopped }
     }
 
     /// Reads a cursor until its time passes `limit`. Returns false at its end.

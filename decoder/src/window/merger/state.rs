@@ -1,16 +1,12 @@
 //! What the merger keeps while it reads the streams.
 
 use crate::flow::input::Input;
-use crate::memo::Memo;
-use crate::model::{Cut, Options, Problem, Report, Visitor};
+use crate::model::{Cut, Gap, Options, Problem, Report, Visitor};
 use crate::window::calls::PendingCalls;
 use crate::window::calls::triggers::Triggers;
-use crate::window::context_tree::ContextTree;
-use crate::window::machine::StackMachine;
+use crate::window::folding::Folding;
 use crate::window::open::OpenWindow;
 use crate::window::shapes::Shapes;
-use crate::window::stack::Frames;
-use crate::window::symbolizer::{Symbolizer, base_name_hash};
 use crate::window::transitions::{Counters, TransitionCache};
 use ptslice_kernel::roles::without_suffixes;
 use ptslice_perf::pairing::ThreadKey;
@@ -40,6 +36,7 @@ pub(crate) struct Merger<'a, 'b> {
     pub(super) batches_read: u64,
     pub(super) has_seen_guest: bool,
     pub(super) report: Report,
+    pub(super) borrowed_gaps: Vec<Gap>,
 }
 
 /// A gap, and the times between which it lies.
@@ -55,22 +52,11 @@ impl<'a, 'b> Merger<'a, 'b> {
         input: &'a Input<'a>,
         triggers: &'a Triggers<'a>,
         pending: PendingCalls<'a, 'b>,
-        symbolizer: Symbolizer,
+        Folding { mut transitions, shapes }: Folding,
         cut: &'b Cut,
         options: &'b Options,
         visitor: &'b mut dyn Visitor,
     ) -> Self {
-        let cut_function =
-            if let Cut::Function(name) = cut { Some(base_name_hash(name)) } else { None };
-        let machine = StackMachine {
-            symbolizer,
-            frames: Frames::default(),
-            callees: Memo::default(),
-            tree: ContextTree::default(),
-            included: options.included,
-            cut_function,
-        };
-        let mut transitions = TransitionCache::new(machine, options.caching());
         let mut outside = Counters::default();
         outside.state = transitions.outside();
 
@@ -81,7 +67,7 @@ impl<'a, 'b> Merger<'a, 'b> {
             cut,
             visitor,
             transitions,
-            shapes: Shapes::default(),
+            shapes,
             sought: options.reaches.as_deref().map(without_suffixes),
             pending,
             current: None,
@@ -93,6 +79,7 @@ impl<'a, 'b> Merger<'a, 'b> {
             batches_read: 0,
             has_seen_guest: false,
             report: Report::default(),
+            borrowed_gaps: Vec::new(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::Scenario;
 use super::recording::{self, Stamp};
+use super::slices::assert_same_in_slices;
 use ptslice_decoder::{
     Cause, Class, Cut, Entry, Options, Report, Search, Step, Trace, Verdict, Visitor, Window,
 };
@@ -149,7 +150,7 @@ impl Decoded {
     }
 }
 
-/// Neither the caches, the threads nor the keeping of steps may change a result.
+/// Neither the caches, the threads, slices nor the keeping of steps may change a result.
 fn decode_every_way(trace: &Trace, cut: &Cut) -> Decoded {
     let options = |caches, threads| {
         let mut options = Options::default();
@@ -166,8 +167,10 @@ fn decode_every_way(trace: &Trace, cut: &Cut) -> Decoded {
             assert_eq!(other.report.gaps, plainest.report.gaps, "{way}");
             assert_eq!(other.report.profile, plainest.report.profile, "{way}");
             assert!(!keeps_steps || other.steps == plainest.steps, "{way}");
+            assert_eq!(other.report.shapes, plainest.report.shapes, "{way}");
         }
     }
+    assert_same_in_slices(trace, &options(true, 1), &[2, 3, 5, 1000]);
     plainest
 }
 

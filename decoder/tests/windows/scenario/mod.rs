@@ -7,6 +7,7 @@
 mod check;
 mod kernel;
 mod recording;
+mod slices;
 mod text;
 mod unit;
 

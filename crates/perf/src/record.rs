@@ -15,9 +15,28 @@ pub struct EventInfo {
     pub function: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SyscallTracepoint<'a> {
+    /// In `raw_syscalls`, for every call.
+    Raw,
+    /// In `syscalls`, for the call of this name.
+    Named(&'a str),
+}
+
 impl EventInfo {
+    /// For a syscall tracepoint, which end of a call it marks, and of which calls.
+    pub fn syscall(&self) -> Option<(Role, SyscallTracepoint<'_>)> {
+        let name =
+            self.name.strip_prefix("raw_").unwrap_or(&self.name).strip_prefix("syscalls:sys_")?;
+        let (end, call) = match name.split_once('_') {
+            Some((end, call)) => (end, SyscallTracepoint::Named(call)),
+            None => (name, SyscallTracepoint::Raw),
+        };
+        Some((if end == "enter" { Role::Start } else { Role::Stop }, call))
+    }
+
     pub fn is_syscall_entry(&self) -> bool {
-        self.name.strip_prefix("raw_").unwrap_or(&self.name).starts_with("syscalls:sys_enter")
+        matches!(self.syscall(), Some((Role::Start, _)))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Pairs each start with its thread's next stop.
 
 use super::call::{Call, CallKind, CallStage, Doubt, Exit};
-use super::triggers::{Scope, SyscallTracepoint, Triggers};
+use super::triggers::{Scope, Triggers};
 use crate::capture::Capture;
 use crate::capture::losses::Placement;
 use crate::capture::schedule::{Scheduled, Source, ThreadRecord};
@@ -13,6 +13,7 @@ use crate::window::symbolizer::base_name_hash;
 use ptslice_kernel::syscall::Syscall;
 use ptslice_perf::notes::Role;
 use ptslice_perf::pairing::{OpenCalls, ThreadKey};
+use ptslice_perf::record::SyscallTracepoint;
 use ptslice_perf::sample::Stamp;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;

@@ -9,7 +9,7 @@ use crate::window::symbolizer::best_name;
 use ptslice_kernel::syscall::Syscall;
 use ptslice_perf::layout::{aux_action, pmu};
 use ptslice_perf::notes::Role;
-use ptslice_perf::record::EventInfo;
+use ptslice_perf::record::{EventInfo, SyscallTracepoint};
 use ptslice_perf::tracepoint::{Field, Format};
 use rustc_hash::FxHashSet;
 
@@ -19,14 +19,6 @@ pub(crate) enum Scope {
     Syscall,
     Function,
     Anything,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum SyscallTracepoint<'a> {
-    /// In `raw_syscalls`, for every call.
-    Raw,
-    /// In `syscalls`, for the call of this name.
-    Named(&'a str),
 }
 
 pub(crate) struct Trigger<'a> {
@@ -59,7 +51,7 @@ impl<'a> Triggers<'a> {
             (Some(_), _) => Role::Helper,
             (None, Some(role)) => role,
             (None, None) if has_actions => role_by_action(event),
-            (None, None) => syscall_of(event).map_or(Role::Helper, |(role, _)| role),
+            (None, None) => event.syscall().map_or(Role::Helper, |(role, _)| role),
         };
         let all = events.iter().map(|event| Trigger::new(event, role_of(event))).collect();
         let mut triggers = Self { capture, all, scope: Scope::Anything, warning: None };
@@ -124,7 +116,7 @@ impl<'a> Triggers<'a> {
         let (starts, stops) = (|| self.with_role(Role::Start), || self.with_role(Role::Stop));
         let marks_its_own_end = |trigger: &Trigger<'_>| {
             trigger.syscall.is_some()
-                && syscall_of(trigger.event).is_none_or(|(role, _)| role == trigger.role)
+                && trigger.event.syscall().is_none_or(|(role, _)| role == trigger.role)
         };
         let is_closed = |start: &Trigger<'_>| {
             let closes = |stop: &Trigger<'_>| {
@@ -220,7 +212,7 @@ impl<'a> Triggers<'a> {
 
 impl<'a> Trigger<'a> {
     fn new(event: &'a EventInfo, role: Role) -> Self {
-        let syscall = syscall_of(event).map(|(_, tracepoint)| tracepoint);
+        let syscall = event.syscall().map(|(_, tracepoint)| tracepoint);
         let mut trigger = Self { event, role, syscall, number: None, result: None };
         trigger.number =
             trigger.field("__syscall_nr").or(trigger.field("nr")).or(trigger.field("id")).cloned();
@@ -253,17 +245,6 @@ fn role_by_action(event: &EventInfo) -> Role {
     }
 }
 
-/// For a syscall tracepoint, which end of a call it marks, and of which calls.
-fn syscall_of(event: &EventInfo) -> Option<(Role, SyscallTracepoint<'_>)> {
-    let name =
-        event.name.strip_prefix("raw_").unwrap_or(&event.name).strip_prefix("syscalls:sys_")?;
-    let (end, call) = match name.split_once('_') {
-        Some((end, call)) => (end, SyscallTracepoint::Named(call)),
-        None => (name, SyscallTracepoint::Raw),
-    };
-    Some((if end == "enter" { Role::Start } else { Role::Stop }, call))
-}
-
 /// The arguments in a trigger's sample.
 pub(crate) fn arguments(event: &EventInfo, raw: &[u8]) -> Option<Vec<Argument>> {
     let format = event.format.as_ref()?;
@@ -278,8 +259,7 @@ pub(crate) fn arguments(event: &EventInfo, raw: &[u8]) -> Option<Vec<Argument>> 
         };
         return Some(values.enumerate().map(argument).collect());
     }
-    let fields =
-        format.arguments().filter(|field| syscall_of(event).is_none() || field.name != "nr");
+    let fields = format.arguments().filter(|field| event.syscall().is_none() || field.name != "nr");
     Some(fields.map(|field| argument(format, field, raw)).collect())
 }
 

@@ -27,6 +27,9 @@ const RARE_KINDS: [&str; 11] = [
     "unload_module_unprivileged",
     "write_hung_up_terminal",
 ];
+/// The same without values: an errno that a fallback repeats, and one in a function that may try again.
+const RARE_INFERRED: [&str; 2] =
+    ["multicast_interface_on_ipv6_stream", "rename_file_to_trailing_slash"];
 
 #[test]
 fn the_causes_of_ordinary_failures_are_named() {
@@ -58,6 +61,8 @@ fn the_causes_of_ordinary_failures_are_named() {
     if release.starts_with(LABELLED_RELEASE) {
         let right = values_score.undoubted(Verdict::Right);
         assert!(RARE_KINDS.iter().all(|case| right.contains(case)), "{values_score}");
+        let right = inferred_score.undoubted(Verdict::Right);
+        assert!(RARE_INFERRED.iter().all(|case| right.contains(case)), "{inferred_score}");
     }
     for score in [values_score, inferred_score] {
         // Another release has renamed some fields and moved some checks, so that right answers look wrong.

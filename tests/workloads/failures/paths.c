@@ -188,6 +188,10 @@ CASE(set_time_out_of_range, EINVAL, "vfs_utimes", "user") {
     FAIL(utimensat, AT_FDCWD, ".", (struct timespec[2]){{.tv_nsec = 2000000000}});
 }
 
+CASE(rename_file_to_trailing_slash, ENOTDIR, "filename_renameat2", "user|filename.iname") {
+    FAIL(rename, make_file("file", 0644), "absent/");
+}
+
 CASE(rename_into_itself, EINVAL, "__start_renaming filename_renameat2", "dentry.d_parent") {
     make_directory("outer", 0777);
     FAIL(rename, "outer", "outer/inner");

@@ -65,7 +65,9 @@ impl Endings<'_> {
         if let Some(condition) = condition_of(&executed.instruction) {
             machine.assume(if is_met { condition } else { opposite(condition) });
         }
-        let rejoins_at = if step < self.made { Some(self.address_of(self.made)) } else { None };
+        // A way that makes the errno again is a second try, and comes to no step of the first.
+        let can_rejoin = step < self.made || goal.is_some();
+        let rejoins_at = can_rejoin.then(|| self.address_of(self.made));
         let mut judge = Judge {
             endings: self,
             rejoins_at,

@@ -105,7 +105,11 @@ fn trace_back(replay: &Replay<'_>, guess: Guess, errno: u32) -> Vec<Origin> {
         }
         // A translation leaves a callee's other errors as they are.
         let doubt = if next.is_some() { None } else { doubt };
-        next = next.or_else(|| Some((recognised_before(replay, &guess, errno)?, errno)));
+        // Further back, the callers' earlier tries would only lengthen the answer.
+        let reach = if origins.is_empty() { usize::MAX } else { 1 };
+        let mut frames = replay.callers(replay.frame_of(guess.made)).take(reach);
+        let recognised = |frame| Some((recognised_before(replay, frame, &guess, errno)?, errno));
+        next = next.or_else(|| frames.find_map(recognised));
         let callee = decided.zip(tested.iter().map(|other| other.made).max());
         let callee =
             callee.and_then(|(decided, made)| callee_with(replay, replay.frame_of(decided), made));
@@ -127,10 +131,14 @@ fn trace_back(replay: &Replay<'_>, guess: Guess, errno: u32) -> Vec<Origin> {
     origins
 }
 
-/// For `if (err == -ENOENT && ..) ..; return err;`: a callee's errno that a function had recognised when
-/// it made the same number.
-fn recognised_before(replay: &Replay<'_>, guess: &Guess, errno: u32) -> Option<Guess> {
-    let frame = replay.frame_of(guess.made);
+/// For `if (err == -ENOENT && ..) ..; return err;` and `if (err == -ENOENT) err = fallback();`: a
+/// callee's errno that a function had recognised when the same number was made in or under it.
+fn recognised_before(
+    replay: &Replay<'_>,
+    frame: usize,
+    guess: &Guess,
+    errno: u32,
+) -> Option<Guess> {
     let earlier = replay.steps_of(frame).rev().filter(|&step| step < guess.made);
     let mut tests = earlier.filter_map(|step| replay.steps[step].test.as_deref());
     let [tested] = tests.find(|test| test.asks_for(errno))?.operands[0][..] else { return None };

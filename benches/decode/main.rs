@@ -8,7 +8,7 @@ mod measure;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-use measure::{best_of, peak_heap, ptslice};
+use measure::{best_of, peak_heap, ptslice, serial_share};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -42,8 +42,8 @@ fn main() {
     bench.against_perf();
     let worst = bench.worst_case();
     let memory = bench.ten_times();
-    bench.one_window();
-    println!("\n{}\n{worst}\n{memory}\n", notes.join("\n"));
+    let serial = bench.gigabyte();
+    println!("\n{}\n{worst}\n{memory}\n{serial}\n", notes.join("\n"));
     big_window::run(bench.scratch.path());
 }
 
@@ -177,7 +177,7 @@ impl Bench {
     }
 
     /// The views on the last failed call of a gigabyte, each beside the decoding of all of it on all CPUs.
-    fn one_window(&self) {
+    fn gigabyte(&self) -> String {
         const TIMES: u64 = 47;
         let report = stdout_of(&mut ptslice(&["decode", "--json"], capture("bench-windows")));
         let report: serde_json::Value = serde_json::from_str(&report).unwrap();
@@ -186,9 +186,11 @@ impl Bench {
         let id = (failed["id"].as_u64().unwrap() + (TIMES - 1) * windows.len() as u64).to_string();
         let on_all = self.repeated(TIMES);
         let views = [&["decode"][..], &["show", "-w", &id], &["why", "-w", &id]];
-        let [decode, times @ ..] = best_of(3, views.map(on_all));
+        let [decode, times @ ..] = best_of(3, views.map(&on_all));
         for (view, time) in ["show", "why"].into_iter().zip(times) {
             row(&format!("`{view}` on one window of 1 GB, against `decode`"), time, decode);
         }
+        let share = serial_share(on_all(&["decode", "-j2"]));
+        format!("the serial share of decoding 1 GB: {share:.1}%")
     }
 }

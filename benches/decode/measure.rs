@@ -39,3 +39,24 @@ pub fn peak_heap(mut command: Command) -> u64 {
     }
     peak
 }
+
+/// The main thread's share of the CPU time, in percent. With slices, it does all that is serial.
+pub fn serial_share(mut command: Command) -> f64 {
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    // A zombie's times are final, and can be read until it is waited for.
+    let stat = |task: String| {
+        let line = std::fs::read_to_string(format!("/proc/{}/{task}stat", child.id())).unwrap();
+        let fields: Vec<_> = line.rsplit_once(") ").unwrap().1.split(' ').collect();
+        let ticks = |index: usize| fields[index].parse::<f64>().unwrap();
+        (fields[0] == "Z").then(|| ticks(11) + ticks(12))
+    };
+    let all = loop {
+        match stat(String::new()) {
+            Some(ticks) => break ticks,
+            None => std::thread::sleep(Duration::from_millis(20)),
+        }
+    };
+    let main = stat(format!("task/{}/", child.id())).unwrap();
+    child.wait().unwrap();
+    100.0 * main / all
+}

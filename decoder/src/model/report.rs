@@ -79,7 +79,7 @@ impl Report {
         self.totals.windows += 1;
         self.totals.complete += u64::from(window.is_complete());
         self.in_windows += window.instructions.total;
-        self.add_instructions(0);
+        self.update_outside_windows();
     }
 
     pub(crate) fn add_gap(&mut self, gap: Gap) {
@@ -107,6 +107,10 @@ impl Report {
 
     pub(crate) fn add_instructions(&mut self, instructions: u64) {
         self.totals.instructions += instructions;
+        self.update_outside_windows();
+    }
+
+    fn update_outside_windows(&mut self) {
         self.totals.outside_windows = self.totals.instructions.saturating_sub(self.in_windows);
     }
 }

@@ -3,7 +3,7 @@
 use crate::call::Call;
 use crate::select::{LISTING, Selection};
 use anyhow::{Result, bail, ensure};
-use ptslice_decoder::{Classes, FoldedSteps, Report, Verdict, Window};
+use ptslice_decoder::{Classes, FoldedSteps, Report, Window};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -61,7 +61,7 @@ pub struct First {
 pub fn first(selection: &Selection<'_>) -> Result<First> {
     let (mut first_counted, mut first_of_all, mut among) = (None, None, 0);
     let lower = |known: Option<u64>, id: u64| Some(known.map_or(id, |known| known.min(id)));
-    let report = selection.recording.scan(|window| {
+    let report = selection.recording.list(|window| {
         if selection.matches(&window) {
             among += 1;
             first_of_all = lower(first_of_all, window.id);
@@ -69,7 +69,6 @@ pub fn first(selection: &Selection<'_>) -> Result<First> {
                 first_counted = lower(first_counted, window.id);
             }
         }
-        Verdict::Skip
     })?;
     let id = first_counted.or(first_of_all).ok_or_else(|| nothing_selected(&report, "window"))?;
     Ok(First { id, among })
@@ -85,7 +84,7 @@ pub struct Failures {
 /// The ways in which the selected calls failed.
 pub fn failures(selection: &Selection<'_>) -> Result<Failures> {
     let (mut firsts, mut calls) = (FxHashMap::default(), 0);
-    let report = selection.recording.scan(|window| {
+    let report = selection.recording.list(|window| {
         if let Some(errno) = window.errno()
             && selection.matches(&window)
         {
@@ -93,7 +92,6 @@ pub fn failures(selection: &Selection<'_>) -> Result<Failures> {
             *first = window.id.min(*first);
             calls += 1;
         }
-        Verdict::Skip
     })?;
     if firsts.is_empty() {
         return Err(nothing_selected(&report, "failed call"));

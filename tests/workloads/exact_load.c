@@ -48,10 +48,11 @@ static void in_child(void (*work)(void)) {
     if (status != 0) errx(1, "a child failed: %#x", status);
 }
 
-/* No filter has a branch, so only its code tells how long it is. */
+/* No filter has a branch, so only its code tells how long it is. Each socket's filters add another
+   number, since a late one that equals the early one at its address would rightly be decoded. */
 static void attach_classic(int socket, int length) {
     struct sock_filter code[16];
-    for (int i = 0; i < length; i++) code[i] = (struct sock_filter)BPF_STMT(BPF_ALU | BPF_ADD | BPF_K, 1);
+    for (int i = 0; i < length; i++) code[i] = (struct sock_filter)BPF_STMT(BPF_ALU | BPF_ADD | BPF_K, socket);
     code[length] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 5);
     struct sock_fprog filter = {length + 1, code};
     must(setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter));

@@ -81,7 +81,7 @@ impl<'a, 'c> ChunkDecoder<'a, 'c> {
             input,
             stream,
             walker: FlowWalker::new(paths, batch),
-            stretch: Stretch::new(),
+            stretch: Stretch::new(!input.config.has_cyc),
             errata: Errata::of(input.config.cpu),
             parser: Parser::default(),
             timer: TimeTracker::new(input.config, input.capture.streams[stream].reference_tsc),

@@ -1,27 +1,25 @@
 //! Sorts a stretch of the common packets into its TNT bits, its TIPs and its times.
 //!
-//! Which packet comes next is more than a CPU can predict. So this loop reads eight bytes at a time
-//! and takes no branch on a TNT, a PAD or a TIP, and the loop that follows the code reads no packets.
+//! Which packet comes next is more than a CPU can predict. So a scan reads many bytes at a time and
+//! takes no branch on a TNT or a PAD, and the loop that follows the code reads no packets.
 
 #[cfg(target_arch = "x86_64")]
-mod pext;
-mod short_packets;
+mod vectors;
+mod words;
 
 use super::run::Run;
-use short_packets::EACH_BYTE;
 
 /// The most bytes in a stretch, so that what they hold stays in the CPU's first cache.
-const MAX_BYTES: usize = 1024;
-/// Eight short packets, and the packet after them.
-const GROUP: usize = 8 + 1 + 8;
-/// Both are powers of two above what [`MAX_BYTES`] can hold.
+const MAX_BYTES: usize = 1280;
+/// A power of two above what [`MAX_BYTES`] can hold.
 const MAX_TIPS: usize = 512;
-const MAX_BIT_BYTES: usize = 1024;
+/// Any place lies within them, so none needs checking.
+const MAX_BIT_BYTES: usize = (1 << u16::BITS) / 8;
 
 /// The first bytes of packets. The TIPs differ in their address bits.
-const TIP_16: usize = 0x2d;
-const TIP_32: usize = 0x4d;
-const TIP_48: usize = 0x6d;
+const TIP_16: u8 = 0x2d;
+const TIP_32: u8 = 0x4d;
+const TIP_48: u8 = 0x6d;
 const MTC: u8 = 0x59;
 
 /// A place in a stretch: how many bits, TIPs and instructions come before it. They share a word, so
@@ -48,6 +46,11 @@ impl Place {
 
     pub fn instructions(self) -> u64 {
         self.0 >> 32
+    }
+
+    /// Whether a distance takes in a TIP, if it has at most one.
+    pub fn has_tip(self) -> bool {
+        self.tips() & 1 != 0
     }
 
     /// Grows with each bit and each TIP.
@@ -77,13 +80,16 @@ pub(super) struct PlacedTime {
     pub place: Place,
 }
 
+#[repr(C)]
 pub(super) struct Stretch {
-    /// The oldest at the top of the first byte.
-    bits: [u8; MAX_BIT_BYTES + 8],
     /// After the last comes one that only tells where the bits end.
     tips: [Tip; MAX_TIPS],
+    /// The oldest at the top of the first byte.
+    bits: [u8; MAX_BIT_BYTES + 8],
     pub times: Vec<PlacedTime>,
     pub end: Place,
+    /// Whether most stretches are long enough for vector instructions to pay.
+    expects_long: bool,
 }
 
 /// What earlier packets have left for a stretch to go on from.
@@ -97,7 +103,8 @@ pub(super) struct Leftover {
 /// By a packet's first byte: the bits of the last address that stay. Other than a TIP's, all do.
 static KEPT_BITS: [u64; 256] = {
     let mut kept = [u64::MAX; _];
-    (kept[TIP_16], kept[TIP_32], kept[TIP_48]) = (u64::MAX << 16, u64::MAX << 32, 0);
+    (kept[TIP_16 as usize], kept[TIP_32 as usize], kept[TIP_48 as usize]) =
+        (u64::MAX << 16, u64::MAX << 32, 0);
     kept
 };
 
@@ -112,9 +119,16 @@ struct Scan<'a> {
     last_ip: u64,
 }
 
+impl Scan<'_> {
+    fn place(self) -> Place {
+        Place::new(self.bits, self.tips)
+    }
+}
+
 impl Stretch {
-    pub fn new() -> Self {
-        Self { bits: [0; _], tips: [Tip::default(); _], times: Vec::new(), end: Place::default() }
+    pub fn new(expects_long: bool) -> Self {
+        let (bits, tips) = ([0; _], [Tip::default(); _]);
+        Self { bits, tips, times: Vec::new(), end: Place::default(), expects_long }
     }
 
     /// Takes the short TNT packets, PADs, TIPs and MTCs that `bytes` start with, and returns their
@@ -131,87 +145,68 @@ impl Stretch {
         self.write_bits(&mut scan, marked, marked.ilog2());
         self.times.clear();
         self.times.extend(time);
-        loop {
-            self.scan_to_rare_packet(&mut scan);
-            self.end = Place::new(scan.bits, scan.tips);
-            match scan.rest {
-                [header, mtc, rest @ ..]
-                    if *header == MTC
-                        && !self.ends_near_a_time()
-                        && let Some(time) = pass_mtc(*mtc) =>
-                {
-                    self.times.push(PlacedTime { time, place: self.end });
-                    scan.rest = rest;
-                }
-                _ => break,
-            }
+        if !self.scan_with_vectors(&mut scan, &mut pass_mtc) {
+            words::scan(self, &mut scan, pass_mtc);
         }
+        self.end = scan.place();
         self.tips[scan.tips as usize] = Tip { target: scan.last_ip, bits_before: scan.bits };
         bytes.len() - scan.rest.len()
     }
 
-    fn scan_to_rare_packet(&mut self, scan: &mut Scan<'_>) {
-        #[cfg(target_arch = "x86_64")]
-        if pext::scan_groups(self, scan) {
-            return;
-        }
-        self.scan_groups(scan, short_packets::bits_by_table);
+    #[cfg(target_arch = "x86_64")]
+    fn scan_with_vectors(
+        &mut self,
+        scan: &mut Scan<'_>,
+        pass_mtc: impl FnMut(u8) -> Option<u64>,
+    ) -> bool {
+        self.expects_long
+            && scan.rest.len() >= vectors::BLOCK
+            && vectors::scan(self, scan, pass_mtc)
     }
 
-    /// A group is eight short packets, or fewer and a TIP.
+    #[cfg(not(target_arch = "x86_64"))]
+    fn scan_with_vectors(&mut self, _: &mut Scan<'_>, _: impl FnMut(u8) -> Option<u64>) -> bool {
+        _ = self.expects_long;
+        false
+    }
+
+    /// After another header than a TIP's, the address stays as it is.
     #[inline(always)]
-    fn scan_groups(&mut self, scanned: &mut Scan<'_>, bits_of: impl Fn(u64) -> (u64, u32)) {
-        let mut scan = *scanned;
-        while let Some(group) = scan.rest.first_chunk::<GROUP>() {
-            // The next group's start depends on this alone, so it takes the fewest steps.
-            let word = word_at(group, 0);
-            let odd = word & EACH_BYTE;
-            let (shorts, packets) =
-                (odd.trailing_zeros() as usize / 8, word & odd.wrapping_sub(1) & !odd);
-            // After eight short packets this is the first of them, which is no TIP.
-            let header = word.wrapping_shr(odd.trailing_zeros()) as u8;
-            let length = usize::from(((header >> 4) + 1) & (header & 1).wrapping_neg());
-            let kept = KEPT_BITS[usize::from(header)];
-            let extended = short_packets::first_extended(packets);
-            if (extended != 0) | (header & 1 != 0) & (kept == u64::MAX) {
-                let shorts = shorts.min(extended.trailing_zeros() as usize / 8);
-                let (bits, count) = bits_of(packets & !u64::MAX.unbounded_shl(8 * shorts as u32));
-                self.write_bits(&mut scan, bits, count);
-                scan.rest = &scan.rest[shorts..];
-                break;
-            }
-            let (bits, count) = bits_of(packets);
-            self.write_bits(&mut scan, bits, count);
-            let payload = ((word_at(group, shorts + 1) << 16).cast_signed() >> 16).cast_unsigned();
-            scan.last_ip = scan.last_ip & kept | payload & !kept;
-            self.tips[scan.tips as usize % MAX_TIPS] =
-                Tip { target: scan.last_ip, bits_before: scan.bits };
-            scan.tips += u32::from(header & 1);
-            scan.rest = &scan.rest[shorts + length..];
-        }
-        *scanned = scan;
+    fn write_tip(&mut self, scan: &mut Scan<'_>, header: u8, payload: u64, bits_before: u32) {
+        let kept = KEPT_BITS[usize::from(header)];
+        let payload = ((payload << 16).cast_signed() >> 16).cast_unsigned();
+        scan.last_ip = scan.last_ip & kept | payload & !kept;
+        self.tips[scan.tips as usize % MAX_TIPS] = Tip { target: scan.last_ip, bits_before };
     }
 
     #[inline(always)]
     fn write_bits(&mut self, scan: &mut Scan<'_>, bits: u64, count: u32) {
         scan.recent = scan.recent << count | bits;
-        let (byte, filled) = (scan.bits as usize / 8 % MAX_BIT_BYTES, scan.bits % 8 + count);
+        let (byte, filled) = (usize::from(scan.bits as u16 / 8), scan.bits % 8 + count);
         self.bits[byte..][..8].copy_from_slice(&scan.recent.rotate_right(filled).to_be_bytes());
         scan.bits += count;
     }
 
-    /// A second time within one run cuts that run, which is left to the decoder of single packets.
-    fn ends_near_a_time(&self) -> bool {
-        self.times
-            .last()
-            .is_some_and(|last| self.end.bits() - last.place.bits() < Run::MAX_DECISIONS)
+    /// Returns whether the stretch goes on past an MTC. A second time within one run cuts that run,
+    /// which is left to the decoder of single packets.
+    #[inline(always)]
+    fn pass_time(&mut self, place: Place, time: impl FnOnce() -> Option<u64>) -> bool {
+        let is_near = |last: &PlacedTime| place.bits() - last.place.bits() < Run::MAX_DECISIONS;
+        let time = if self.times.last().is_some_and(is_near) { None } else { time() };
+        time.inspect(|&time| self.times.push(PlacedTime { time, place })).is_some()
     }
 
     /// The 32 bits from a place on, the first at the top. Those past the end mean nothing.
     #[inline(always)]
     pub fn bits_from(&self, place: Place) -> u32 {
-        let word = word_at(&self.bits, place.bits() as usize / 8 % MAX_BIT_BYTES).swap_bytes();
+        let word = word_at(&self.bits, place.bits() as usize / 8).swap_bytes();
         (word << (place.bits() % 8) >> u32::BITS) as u32
+    }
+
+    /// How many bits lie between a place and the next TIP, or else the end.
+    #[inline(always)]
+    pub fn waiting_at(&self, place: Place) -> u16 {
+        (self.tip(place.tips()).bits_before as u16).wrapping_sub(place.bits() as u16)
     }
 
     #[inline(always)]
@@ -235,48 +230,73 @@ mod tests {
     use super::*;
     use ptslice_perf::packet::{Packet, Parser};
 
+    /// Some rounds have nothing but full TNT packets, or nothing but the shortest TIPs.
+    fn random_packets(random: &mut fastrand::Rng, round: usize) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        while bytes.len() < 2 * MAX_BYTES {
+            let kind = [random.u32(..400), 399, 1][round % 3];
+            // Payloads often look like packets.
+            let mut payload = || {
+                let any = random.u8(..);
+                random.choice([any, any, any, 2, MTC, TIP_16, TIP_32, TIP_48]).unwrap()
+            };
+            match kind {
+                0 => bytes.extend([[2, 0x23], [0x99, 1]][round % 2]),
+                1..60 => {
+                    let form = kind as u8 % 3 + u8::from(kind.is_multiple_of(3)) * 3;
+                    bytes.push(form << 5 | 0x0d);
+                    bytes.extend((0..2 * form).map(|_| payload()));
+                }
+                60..65 => bytes.extend([MTC, payload()]),
+                65..100 => bytes.push(0),
+                100..399 => bytes.push(random.u8(2..128) << 1),
+                _ => bytes.push(random.u8(64..128) << 1),
+            }
+        }
+        bytes
+    }
+
     #[test]
     fn a_stretch_holds_what_the_packet_parser_finds() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut stretch = Stretch::new();
-        for round in 0..300 {
-            let mut bytes = Vec::new();
-            while bytes.len() < 2 * MAX_BYTES {
-                // Some rounds have nothing but full TNT packets, or nothing but the shortest TIPs.
-                match [random.u32(..400), 399, 1][round % 3] {
-                    0 => bytes.extend([2, 0x23]),
-                    kind @ 1..60 => {
-                        let form = kind as u8 % 3 + u8::from(kind % 3 == 0) * 3;
-                        bytes.push(form << 5 | 0x0d);
-                        bytes.extend((0..2 * form).map(|_| random.u8(..)));
-                    }
-                    60..100 => bytes.push(0),
-                    100..399 => bytes.push(random.u8(2..128) << 1),
-                    _ => bytes.push(random.u8(64..128) << 1),
-                }
-            }
+        for round in 0..1200 {
+            let (mut stretch, bytes) =
+                (Stretch::new(round >= 300), random_packets(&mut random, round));
             let leftover = Leftover { marked: 0b1_011, time: None, last_ip: u64::MAX };
-            let length = stretch.scan(&bytes, leftover, |_| None);
-            assert!(length > MAX_BYTES - GROUP || bytes[length] == 2);
+            let length = stretch.scan(&bytes, leftover, |mtc| (mtc != 2).then_some(mtc.into()));
 
             let (mut bits, mut tips, mut last_ip) = (vec![0, 1, 1], 0, u64::MAX);
-            let mut rest = &bytes[..length];
+            let (mut rest, mut times) = (&bytes[..length], Vec::new());
             while !rest.is_empty() {
                 let (packet, length) = Parser::default().parse(rest).unwrap();
-                if let Packet::Tnt { marked, .. } = packet {
-                    bits.extend((0..marked.ilog2()).rev().map(|bit| marked >> bit & 1));
-                } else if let Packet::Tip(ip) = packet {
-                    last_ip = ip.expand(last_ip).unwrap();
-                    let Tip { target, bits_before } = stretch.tip(tips);
-                    assert_eq!((target, bits_before as usize), (last_ip, bits.len()));
-                    tips += 1;
+                match packet {
+                    Packet::Tnt { marked, .. } => {
+                        bits.extend((0..marked.ilog2()).rev().map(|bit| marked >> bit & 1));
+                    }
+                    Packet::Tip(ip) => {
+                        last_ip = ip.expand(last_ip).unwrap();
+                        let Tip { target, bits_before } = stretch.tip(tips);
+                        assert_eq!((target, bits_before as usize), (last_ip, bits.len()));
+                        tips += 1;
+                    }
+                    Packet::Mtc(mtc) => times.push((u64::from(mtc), bits.len() as u32, tips)),
+                    _ => assert_eq!(packet, Packet::Pad),
                 }
                 rest = &rest[length..];
             }
             let found: Vec<_> = (0..stretch.end.bits())
                 .map(|at| u64::from(stretch.bits_from(Place::new(at, 0)) >> 31))
                 .collect();
+            let is_near_a_time = times.last().is_some_and(|time| bits.len() as u32 - time.1 < 32);
             assert_eq!((found, stretch.end.tips(), stretch.last_ip()), (bits, tips, last_ip));
+            let placed = |found: &PlacedTime| (found.time, found.place.bits(), found.place.tips());
+            assert_eq!(stretch.times.iter().map(placed).collect::<Vec<_>>(), times);
+            let must_end = match bytes[length..] {
+                [MTC, mtc, ..] => mtc == 2 || is_near_a_time,
+                [header, ..] => header == 2 || header == 0x99,
+                [] => false,
+            };
+            assert!(must_end || length > MAX_BYTES - 64, "round {round}");
         }
     }
 }

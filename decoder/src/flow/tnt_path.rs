@@ -3,17 +3,14 @@
 use super::block::{BlockCache, Edge, KnownBlock};
 use super::return_stack::{DEPTH, PUSHED_AT_ONCE};
 use super::run::{Pushed, Run};
-use super::stretch::Place;
+use super::stretch::{Place, Stretch};
 use crate::code::Code;
-use crate::memo::{Entry, Memo, Trail, make_room};
-use crate::model::{Branch, CacheCounts, Caching, Cause, View, is_kernel};
+use crate::memo::{CacheLine, Entry, Memo, Trail, make_room};
+use crate::model::{Branch, CacheCounts, Caching, Cause, View};
 use std::sync::Arc;
 
 /// About 30 MB. Past that the traced code doesn't repeat, and starting over costs little.
 const MAX_PATHS: usize = 400_000;
-
-/// More bits than a run can take.
-const MANY: u8 = Run::MAX_DECISIONS as u8 + 1;
 
 /// A run, what it leaves for the packet decoder to do, and when else it is the right one.
 #[derive(Clone, Copy)]
@@ -22,17 +19,21 @@ pub(super) struct TntPath {
     pub next: u64,
     /// The bits and the TIP that it uses, and its instructions.
     pub advance: Place,
-    /// Its decisions, and below them the tag of its code.
-    pattern: u64,
-    /// The bits of such a word that must be as in the pattern.
-    mask: u64,
+    /// The first at the top.
+    decisions: u32,
+    /// The bits that it uses.
+    mask: u32,
+    /// Of its code.
+    tag: u32,
     /// Where the cache keeps the return addresses that it leaves behind.
     pub pushed_at: u32,
-    /// How many those are; -1 if it returns from an earlier call.
+    /// How many bits may wait for the next TIP: fewer than `least_waiting + waiting_range`. With
+    /// no range, the inner loop leaves it to the walker.
+    waiting_range: u16,
+    least_waiting: u16,
+    instructions: u16,
+    /// How many addresses it leaves behind; -1 if it returns from an earlier call.
     pub growth: i8,
-    /// How many bits may wait for the next TIP, up to [`MANY`]: at least so many, and at most so many more.
-    least_waiting: u8,
-    more_waiting: u8,
     pub end: PathEnd,
 }
 
@@ -42,48 +43,42 @@ impl TntPath {
     }
 
     pub fn instructions(&self) -> u16 {
-        self.advance.instructions() as u16
+        self.instructions
     }
 
     pub fn run(&self, start: u64) -> Run {
-        Run {
-            start,
-            decisions: (self.pattern >> u32::BITS) as u32,
-            instructions: self.instructions(),
-        }
+        Run { start, decisions: self.decisions, instructions: self.instructions() }
     }
 
     /// Whether it is what these bits do from its start, when `waiting` of them come before the next
     /// TIP. Most paths end early, and then the later bits don't matter.
     #[inline(always)]
-    pub fn fits(&self, bits: u32, waiting: u32, user_tag: u32) -> bool {
-        (u64::from(bits) << u32::BITS | u64::from(user_tag)) & self.mask == self.pattern
-            && waiting.min(MANY.into()).wrapping_sub(self.least_waiting.into())
-                <= self.more_waiting.into()
+    pub fn fits(&self, bits: u32, waiting: u16, user_tag: u32) -> bool {
+        bits & self.mask == self.decisions
+            && waiting.wrapping_sub(self.least_waiting) < self.waiting_range
+            && View::is_seen(self.tag, user_tag)
     }
 
     pub fn is_guessable(&self) -> bool {
-        self.pattern & !self.mask == 0
+        self.waiting_range > 0
     }
 
     /// Lets [`Self::fits`] accept the path, if the inner loop can follow it. It was found with `marked`.
-    fn allow_guessing(&mut self, marked: u64, user_tag: Option<u32>) {
-        let used = self.used() as u8;
-        let (least, most) = match self.end {
+    fn allow_guessing(&mut self, marked: u64) {
+        const ANY: u32 = u16::MAX as u32 / 2;
+        let used = self.used();
+        let waiting = match self.end {
             _ if self.growth > PUSHED_AT_ONCE as i8 => return,
-            PathEnd::Continue if used == MANY - 1 && self.instructions() < Run::LONG => {
-                (MANY, MANY)
+            PathEnd::Continue if used == Run::MAX_DECISIONS && self.instructions() < Run::LONG => {
+                used + 1..ANY
             }
-            PathEnd::CompressedReturn => (used, MANY),
+            PathEnd::CompressedReturn => used..ANY,
             // Its TIP was deferred, so it is no return, which would have taken the next bit.
-            PathEnd::Indirect if self.used() < marked.ilog2() => (used, MANY - 1),
-            PathEnd::Indirect | PathEnd::UncompressedReturn => (used, used),
+            PathEnd::Indirect if used < marked.ilog2() => used..Run::MAX_DECISIONS + 1,
+            PathEnd::Indirect | PathEnd::UncompressedReturn => used..used + 1,
             _ => return,
         };
-        (self.least_waiting, self.more_waiting) = (least, most - least);
-        let tag_mask = user_tag.map_or(0, |_| u32::MAX);
-        self.mask = !(u64::MAX >> used) | u64::from(tag_mask);
-        self.pattern = self.pattern & !u64::from(u32::MAX) | u64::from(user_tag.unwrap_or(0));
+        (self.least_waiting, self.waiting_range) = (waiting.start as u16, waiting.len() as u16);
     }
 }
 
@@ -128,7 +123,7 @@ pub(super) struct Key {
 pub(crate) struct TntPathCache {
     pub blocks: BlockCache,
     /// The same calls take the same branches again and again, and a path spans some ten blocks.
-    pub(super) known: Memo<Key, TntPath>,
+    pub(super) known: Memo<Key, TntPath, CacheLine>,
     /// The return addresses that the paths leave behind, and then [`PUSHED_AT_ONCE`] spare ones.
     pub(super) pushed: Vec<u64>,
     pub caching: Caching,
@@ -174,13 +169,22 @@ impl TntPathCache {
         self.known.value(index)
     }
 
-    /// Makes a trail expect the path of the top bits, of which `waiting` come before the next TIP.
+    /// Makes a trail expect the path from a place in a stretch.
     #[cold]
-    pub(super) fn correct(&mut self, trail: Trail, start: u64, bits: u32, waiting: u32) -> Trail {
-        let limit = if waiting > Run::MAX_DECISIONS { Limit::LastBit } else { Limit::NextTip };
-        let (marked, tag) = (marked(bits, waiting.min(Run::MAX_DECISIONS)), self.user_tag());
+    #[inline(never)]
+    pub(super) fn correct(
+        &mut self,
+        trail: Trail,
+        start: u64,
+        stretch: &Stretch,
+        place: Place,
+    ) -> Trail {
+        let (bits, waiting) = (stretch.bits_from(place), stretch.waiting_at(place));
+        let count = u32::from(waiting).min(Run::MAX_DECISIONS);
+        let limit = if u32::from(waiting) > count { Limit::LastBit } else { Limit::NextTip };
+        let (marked, tag) = (marked(bits, count), self.user_tag());
         let key = self.key(start, marked, limit);
-        let serves = |other: &Entry<Key, TntPath>| {
+        let serves = |other: &Entry<Key, TntPath, CacheLine>| {
             other.key.start == start && other.value.fits(bits, waiting, tag)
         };
         self.known.correct(trail, &key, serves).unwrap_or_else(|| self.learn(key, marked, limit))
@@ -192,7 +196,7 @@ impl TntPathCache {
     }
 
     pub(super) fn user_tag(&self) -> u32 {
-        self.blocks.view().tag(0)
+        self.blocks.view().user_tag()
     }
 
     /// The return addresses that a path leaves behind. It must be the one that was found last.
@@ -230,7 +234,7 @@ impl TntPathCache {
             // No lookup has a key without the leading 1.
             return self.known.add_expected(Key { packed: 0, ..key }, path);
         }
-        path.allow_guessing(marked, (!is_kernel(key.start)).then(|| self.user_tag()));
+        path.allow_guessing(marked);
         self.known.add_expected(key, path)
     }
 }
@@ -300,13 +304,14 @@ fn walk(
     TntPath {
         next: edge.to,
         advance: Place::new(used, takes_tip.into()).with_instructions(instructions),
-        // With a bit outside the mask, it fits nothing.
-        pattern: u64::from(decisions) << u32::BITS | 1,
-        mask: 0,
+        decisions,
+        mask: !u32::MAX.unbounded_shr(used),
+        tag: blocks.view().tag(start),
         pushed_at: 0,
-        growth: calls.len().min(DEPTH) as i8 - i8::from(pops),
+        waiting_range: 0,
         least_waiting: 0,
-        more_waiting: 0,
+        growth: calls.len().min(DEPTH) as i8 - i8::from(pops),
+        instructions,
         end,
     }
 }

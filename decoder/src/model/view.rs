@@ -28,7 +28,19 @@ impl View {
     /// that all processes share those entries. The version is left out: a new one empties the cache.
     #[inline]
     pub(crate) fn tag(self, address: u64) -> u32 {
-        if is_kernel(address) { 0 } else { self.space << 2 | self.mode as u32 }
+        if is_kernel(address) { 0 } else { self.user_tag() }
+    }
+
+    /// The tag of all user code, which is never 0.
+    #[inline]
+    pub(crate) fn user_tag(self) -> u32 {
+        self.space << 2 | (self.mode as u32 + 1)
+    }
+
+    /// Whether code with a tag is that of a view with this [`Self::user_tag`].
+    #[inline(always)]
+    pub(crate) fn is_seen(tag: u32, user_tag: u32) -> bool {
+        tag == 0 || tag == user_tag
     }
 }
 

@@ -56,8 +56,10 @@ impl ContextTree {
             self.has_overflowed = true;
         }
         let id = self.nodes.id(node);
-        make_room(&mut self.costs);
-        self.costs.resize(self.nodes.len(), ContextCost::default());
+        if self.costs.len() < self.nodes.len() {
+            make_room(&mut self.costs);
+            self.costs.push(ContextCost::default());
+        }
         id
     }
 

@@ -5,17 +5,18 @@
 //! so the tests that compare the two check these shortcuts too.
 
 use super::context_tree::NodeId;
+use super::counters::{PATH_BASE, Tally};
 use super::machine::{ExecutedBlock, Observer, StackMachine};
 use super::stack::{Frame, NO_FRAME, PendingBranch, StackState};
 use super::symbolizer::{Owner, Symbolizer};
-use super::transitions::{Cost, PATH_BASE, Transition, count};
+use super::transitions::Cost;
 use crate::flow::block::{BlockId, Edge, KnownBlock};
 use crate::flow::run::{Replay, Run};
 use crate::memo::make_room;
 use crate::model::{Branch, Caching, Class, Classes};
 
 pub(super) struct TransitionBuilder<'a> {
-    pub found: Transition,
+    pub tally: Tally,
     included: Classes,
     caching: Caching,
     costs: &'a mut Vec<Cost>,
@@ -25,13 +26,7 @@ pub(super) struct TransitionBuilder<'a> {
 impl<'a> TransitionBuilder<'a> {
     /// It appends the transition's costs to `costs`.
     pub fn new(included: Classes, caching: Caching, costs: &'a mut Vec<Cost>) -> Self {
-        let found = Transition { path_factor: 1, ..Transition::default() };
-        Self { found, included, caching, first_cost: costs.len(), costs }
-    }
-
-    #[inline]
-    fn counts(&mut self) -> &mut [u16; count::ALL] {
-        bytemuck::cast_mut(&mut self.found.counts)
+        Self { tally: Tally::default(), included, caching, first_cost: costs.len(), costs }
     }
 
     #[inline]
@@ -45,15 +40,15 @@ impl<'a> TransitionBuilder<'a> {
         &mut self.costs[index]
     }
 
-    /// Counts instructions, and gives the counts for their branches if those are included.
+    /// Counts instructions, and gives the tally for their branches if those are included.
     #[inline(always)]
-    fn add(&mut self, frame: &Frame, instructions: u16) -> Option<&mut [u16; count::ALL]> {
-        self.counts()[frame.class as usize] += instructions;
+    fn add(&mut self, frame: &Frame, instructions: u16) -> Option<&mut Tally> {
+        self.tally.instructions[frame.class as usize] += instructions;
         if instructions == 0 || !self.included.contains(frame.class) {
             return None;
         }
         self.cost_of(frame.node).instructions += instructions;
-        Some(self.counts())
+        Some(&mut self.tally)
     }
 
     /// Passes the blocks from `id` on that only jump within the running function, or through a
@@ -67,7 +62,7 @@ impl<'a> TransitionBuilder<'a> {
         replay: &mut Replay,
     ) -> Option<&'s KnownBlock<Owner>> {
         let (mut left, mut decisions) = (replay.left, replay.decisions);
-        let (mut factor, mut term) = (self.found.path_factor, self.found.path_term);
+        let mut term = self.tally.path_term;
         let (mut conditional, mut taken, mut last) = (0, 0, None);
         let next = loop {
             let Some(known @ KnownBlock { block, extra }) = symbolizer.blocks.get(id) else {
@@ -81,7 +76,6 @@ impl<'a> TransitionBuilder<'a> {
                     let bit = decisions >> (Run::MAX_DECISIONS - 1);
                     (decisions, conditional, taken) =
                         (decisions << 1, conditional + 1, taken + bit);
-                    factor = factor.wrapping_mul(PATH_BASE);
                     term =
                         term.wrapping_mul(PATH_BASE).wrapping_add(extra.end_hash ^ u64::from(bit));
                     bit != 0
@@ -93,12 +87,13 @@ impl<'a> TransitionBuilder<'a> {
             (id, last) = (symbolizer.blocks.next(id, is_taken), Some((block, is_taken)));
         };
         if let Some((block, is_taken)) = last {
-            if let Some(counts) = self.add(top, replay.left - left) {
-                counts[count::CONDITIONAL] += conditional;
-                counts[count::TAKEN] += taken as u16;
+            if let Some(tally) = self.add(top, replay.left - left) {
+                tally.small.conditional += conditional;
+                tally.small.taken += taken;
             }
             if top.class == Class::Own {
-                (self.found.path_factor, self.found.path_term) = (factor, term);
+                self.tally.decisions += conditional;
+                self.tally.path_term = term;
             }
             (replay.left, replay.decisions, replay.edge) =
                 (left, decisions, Edge::from(block, is_taken));
@@ -129,15 +124,15 @@ impl<'a> TransitionBuilder<'a> {
             let instructions = u16::from(block.instructions);
             match block.branch {
                 Branch::Return => {
-                    if let Some(counts) = self.add(top, instructions) {
-                        counts[count::RETURNS] += 1;
+                    if let Some(tally) = self.add(top, instructions) {
+                        tally.small.returns += 1;
                     }
                     state.pending = PendingBranch::Return;
                 }
                 Branch::Call if block.pushes() && instructions < replay.left => {
                     let callee = machine.plain_callee(state.frame, &block)?;
-                    if let Some(counts) = self.add(&machine.frames[state.frame], instructions) {
-                        counts[count::CALLS] += 1;
+                    if let Some(tally) = self.add(&machine.frames[state.frame], instructions) {
+                        tally.calls += 1;
                     }
                     self.called(&machine.frames[callee]);
                     state.frame = callee;
@@ -183,27 +178,27 @@ impl Observer for TransitionBuilder<'_> {
         if *meaning == Branch::Conditional {
             self.decided(frame, symbol.hash_address(block.end()) ^ u64::from(*taken));
         }
-        let Some(counts) = self.add(frame, block.instructions.into()) else { return };
+        let Some(tally) = self.add(frame, block.instructions.into()) else { return };
         match meaning {
             Branch::Conditional => {
-                counts[count::CONDITIONAL] += 1;
-                counts[count::TAKEN] += u16::from(*taken);
+                tally.small.conditional += 1;
+                tally.small.taken += u32::from(*taken);
             }
-            Branch::Call => counts[count::CALLS] += 1,
+            Branch::Call => tally.calls += 1,
             Branch::IndirectCall => {
-                counts[count::CALLS] += 1;
-                counts[count::INDIRECT] += 1;
+                tally.calls += 1;
+                tally.small.indirect += 1;
             }
-            Branch::IndirectJump => counts[count::INDIRECT] += 1,
-            Branch::Return => counts[count::RETURNS] += 1,
+            Branch::IndirectJump => tally.small.indirect += 1,
+            Branch::Return => tally.small.returns += 1,
             _ => {}
         }
     }
 
     fn decided(&mut self, frame: &Frame, hash: u64) {
         if frame.class == Class::Own {
-            self.found.path_factor = self.found.path_factor.wrapping_mul(PATH_BASE);
-            self.found.path_term = self.found.path_term.wrapping_mul(PATH_BASE).wrapping_add(hash);
+            self.tally.decisions += 1;
+            self.tally.path_term = self.tally.path_term.wrapping_mul(PATH_BASE).wrapping_add(hash);
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub mod calls;
 mod context_tree;
+mod counters;
 mod cursor;
 mod detail;
 pub mod folding;

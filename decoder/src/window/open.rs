@@ -2,16 +2,17 @@
 
 use super::calls::Call;
 use super::context_tree::NO_NODE;
+use super::counters::Counters;
 use super::detail::StepRecorder;
 use super::machine::{Effect, EffectPoint, Observer};
 use super::stack::{
     BodyStart, Frame, FrameId, FrameKind, NO_FRAME, PendingBranch, StackState, StateId,
 };
 use super::symbolizer::{hash_of, mix};
-use super::transitions::{Counters, LiveIds, TransitionCache, count};
+use super::transitions::{LiveIds, TransitionCache};
 use crate::capture::pt_config::PtConfig;
 use crate::flow::run::Run;
-use crate::model::{Branches, Cause, Class, Problem, Step, Window, is_kernel};
+use crate::model::{Cause, Class, Problem, Step, Window, is_kernel};
 use std::rc::Rc;
 
 /// Faults and interrupts nest a few deep. More means that their returns were lost.
@@ -95,6 +96,7 @@ struct Reading {
 
 impl OpenWindow {
     /// With [`BodyStart::None`], everything is own work from the start.
+    #[inline(always)]
     pub fn new(
         transitions: &mut TransitionCache,
         window: Window,
@@ -363,8 +365,9 @@ impl OpenWindow {
     }
 
     /// Shares out the time since the last reading by instruction count.
+    #[inline]
     pub fn tick(&mut self, time: u64) {
-        let own = self.counters.counts[Class::Own as usize];
+        let own = self.counters.instructions_of(Class::Own);
         let now = Reading { time, total: self.counters.instructions(), own };
         match self.timing.last {
             Some(last) if time <= last.time => return,
@@ -421,17 +424,11 @@ impl OpenWindow {
     }
 
     fn fill_in_counts(&mut self, config: &PtConfig) {
-        let (window, counts) = (&mut self.window, &self.counters.counts);
-        window.instructions.by_class = counts.first_chunk().copied();
-        window.branches = Some(Branches {
-            conditional: counts[count::CONDITIONAL],
-            taken: counts[count::TAKEN],
-            calls: counts[count::CALLS],
-            returns: counts[count::RETURNS],
-            indirect: counts[count::INDIRECT],
-        });
+        let (window, counters) = (&mut self.window, &self.counters);
+        window.instructions.by_class = Some(counters.by_class());
+        window.branches = Some(counters.branches());
         let Timing { own_ns, timed_own, .. } = self.timing;
-        let scaled = own_ns * counts[Class::Own as usize] as f64 / timed_own as f64;
+        let scaled = own_ns * counters.instructions_of(Class::Own) as f64 / timed_own as f64;
         if (config.mtc_period.is_some() || config.has_cyc) && timed_own > 0 {
             window.own_ns = Some(scaled.round() as u64);
         }

@@ -1,9 +1,10 @@
 //! Gives each complete window its shape. A path decides its shape, so each is looked at only once.
 
 use super::context_tree::NodeId;
+use super::counters::Counters;
 use super::machine::StackMachine;
 use super::symbolizer::{FunctionId, base_name_hash, hash_of, mix};
-use super::transitions::{Counters, TransitionCache};
+use super::transitions::TransitionCache;
 use crate::memo::make_room;
 use crate::model::{Class, Shape, ShapeMember, Window};
 use ptslice_kernel::nature::Nature;

@@ -2,82 +2,22 @@
 //! Each is walked once and then cached. This is the inner loop of the window stage.
 
 use super::context_tree::{ContextCost, NodeId};
+use super::counters::{AppliedIds, Counters, ID_ROOM, MAX_IN_SUBTOTAL, Subtotal, Transition};
 use super::learning::TransitionBuilder;
 use super::machine::{EffectPoint, StackMachine};
 use super::stack::{Frames, NO_FRAME, PendingBranch, StackState, StateId, States};
 use crate::flow::event::Event;
 use crate::flow::run::Run;
-use crate::memo::{Memo, Trail, make_room};
-use crate::model::{CacheCounts, Caching, Class, Verdict, View};
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
+use crate::memo::{CacheLine, Memo, Trail, make_room};
+use crate::model::{CacheCounts, Caching, Verdict, View};
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 /// About 70 MB, and as much again for the stacks.
 const MAX_TRANSITIONS: usize = 500_000;
 const MAX_FRAMES: usize = 400_000;
 
-/// Where [`Counters::counts`] keeps the branches, after the instructions of each class.
-pub(crate) mod count {
-    pub const CONDITIONAL: usize = crate::model::Class::COUNT;
-    pub const TAKEN: usize = CONDITIONAL + 1;
-    pub const CALLS: usize = CONDITIONAL + 2;
-    pub const RETURNS: usize = CONDITIONAL + 3;
-    pub const INDIRECT: usize = CONDITIONAL + 4;
-    /// They must fill whole words.
-    pub const ALL: usize = CONDITIONAL + 5;
-}
-
-/// A polynomial hash of the own branch decisions. A stretch of them is one multiplication and one
-/// addition, so the result doesn't depend on where runs are cut.
-pub(super) const PATH_BASE: u64 = 0x9e37_79b9_7f4a_7c15;
-
-/// A window's state and its sums so far.
-#[derive(Default)]
-pub(crate) struct Counters {
-    pub state: StateId,
-    pub counts: [u64; count::ALL],
-    pub path: u64,
-    /// The ids of the transitions that were applied. They count for the profile only if the window does.
-    applied: Vec<u32>,
-    /// Their costs, for those that have left the cache since, in the order of first use.
-    settled: IndexMap<NodeId, ContextCost, FxBuildHasher>,
-}
-
-impl Counters {
-    pub fn extend_path(&mut self, hash: u64) {
-        self.path = self.path.wrapping_mul(PATH_BASE).wrapping_add(hash);
-    }
-
-    pub fn instructions(&self) -> u64 {
-        self.counts[..Class::COUNT].iter().sum()
-    }
-
-    /// The ids of the transitions with a cost that are still in the cache, in order.
-    pub fn applied(&self) -> &[u32] {
-        &self.applied
-    }
-
-    /// The calling contexts of the other transitions.
-    pub fn settled_contexts(&self) -> impl Iterator<Item = NodeId> {
-        self.settled.keys().copied()
-    }
-}
-
-/// Four counts of 16 bits in each word, so that they are added together.
-type Packed = [u64; count::ALL / 4];
-
-/// So many transitions can't overflow the counts' 16 bits.
-const MAX_PACKED: usize = (u16::MAX / (Run::LONG + u8::MAX as u16)) as usize;
-
-/// Inlined, it would make the compiler unpack the counts at every transition.
-#[inline(never)]
-fn add_packed(sums: &mut [u64; count::ALL], first: u64, second: u64, third: u64) {
-    let added: [u16; count::ALL] = bytemuck::cast([first, second, third]);
-    sums.iter_mut().zip(added).for_each(|(sum, count)| *sum += u64::from(count));
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Key {
     start: u64,
     decisions: u32,
@@ -88,12 +28,29 @@ struct Key {
     lengths: u32,
 }
 
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let pair = |high: u32, low: u32| u64::from(high) << u32::BITS | u64::from(low);
+        (self.start, pair(self.state, self.decisions), pair(self.lengths, self.tag)).hash(hasher);
+    }
+}
+
 impl Key {
     #[inline(always)]
     fn new(view: View, state: StateId, run: Run, skip: u16) -> Self {
         let Run { start, decisions, instructions } = run;
         let lengths = u32::from(skip) << 16 | u32::from(instructions);
         Self { start, decisions, state, tag: view.tag(start), lengths }
+    }
+
+    /// The same as comparing it with a new key, in fewer steps.
+    #[inline(always)]
+    fn is_of(&self, user_tag: u32, state: StateId, run: Run, skip: u16) -> bool {
+        self.start == run.start
+            && self.decisions == run.decisions
+            && self.lengths == u32::from(skip) << 16 | u32::from(run.instructions)
+            && self.state == state
+            && View::is_seen(self.tag, user_tag)
     }
 
     fn run(self) -> Run {
@@ -105,18 +62,7 @@ impl Key {
     }
 }
 
-/// The part of a transition that is read each time that it is applied.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Transition {
-    pub path_factor: u64,
-    pub path_term: u64,
-    pub counts: Packed,
-    pub next: StateId,
-    pub has_cost: bool,
-    pub stops: bool,
-}
-
-/// The rest of it, kept apart so that more transitions fit into the CPU's cache.
+/// What is seldom read of a transition, kept apart so that more transitions fit into the CPU's cache.
 struct Details {
     stop: Option<EffectPoint>,
     costs: Range<u32>,
@@ -149,16 +95,17 @@ pub(crate) struct TransitionCache {
     states: States,
     /// System calls reach the same code through the same callers again and again, so each pair of
     /// a stack and a run is walked once and then only counted.
-    known: Memo<Key, Transition>,
+    known: Memo<Key, Transition, CacheLine>,
     details: Vec<Details>,
     /// By transition: how often the counted windows applied it.
     hits: Vec<u64>,
     costs: Vec<Cost>,
     /// The last window's list of transitions, for the next to grow into.
-    spare_list: Vec<u32>,
+    spare_list: AppliedIds,
     caching: Caching,
     pub counts: CacheCounts,
     counts_when_emptied: CacheCounts,
+    is_full: bool,
     generation: u64,
 }
 
@@ -171,10 +118,11 @@ impl TransitionCache {
             details: Vec::new(),
             hits: Vec::new(),
             costs: Vec::new(),
-            spare_list: Vec::new(),
+            spare_list: AppliedIds::default(),
             caching,
             counts: CacheCounts::default(),
             counts_when_emptied: CacheCounts::default(),
+            is_full: false,
             generation: 0,
         }
     }
@@ -199,7 +147,7 @@ impl TransitionCache {
     /// Applies the runs that `events` start with, until one has an effect.
     #[inline(never)]
     pub fn apply_runs(&mut self, counters: &mut Counters, events: &[Event]) -> Applied {
-        self.apply_after(0, counters, &events[..events.len().min(MAX_PACKED)])
+        self.apply_after(0, counters, &events[..events.len().min(MAX_IN_SUBTOTAL)])
     }
 
     /// Applies a run, from `skip` instructions into it to its end or its first effect.
@@ -215,32 +163,40 @@ impl TransitionCache {
 
     #[inline(always)]
     fn apply_after(&mut self, skip: u16, counters: &mut Counters, events: &[Event]) -> Applied {
-        let (mut state, mut path, mut counts) = (counters.state, counters.path, Packed::default());
-        let (mut trail, view) = (self.known.trail, self.machine.symbolizer.blocks.view());
-        let (mut rest, mut stop) = (events, false);
-        while !stop && let [Event::Run { start, decisions, instructions }, ref later @ ..] = *rest {
-            let run = Run { start, decisions, instructions };
-            let entry = match self.known.expected(trail) {
-                Some(entry) if entry.key == Key::new(view, state, run, skip) => entry,
+        let (mut state, mut path, mut subtotal) =
+            (counters.state, counters.path, Subtotal::default());
+        let (mut trail, user_tag) =
+            (self.known.trail, self.machine.symbolizer.blocks.view().user_tag());
+        let (ids, mut with_cost) = (counters.applied.room(), 0);
+        let (mut rest, mut stop, mut entries) = (events, false, self.known.entries());
+        while let [event, later @ ..] = rest
+            && let Some(run) = event.run()
+        {
+            let entry = match entries.get_mut(trail.next as usize) {
+                Some(entry) if entry.key.is_of(user_tag, state, run, skip) => entry,
                 _ => {
-                    trail = self.correct(trail, state, run, skip);
-                    self.known.expected(trail).expect("it was found or added")
+                    trail = self.correct(trail, state, event, skip);
+                    entries = self.known.entries();
+                    &mut entries[trail.next as usize]
                 }
             };
             (rest, trail) = (later, entry.take(trail));
             let found = &entry.value;
-            (state, stop) = (found.next, found.stops);
-            path = path.wrapping_mul(found.path_factor).wrapping_add(found.path_term);
-            counts = std::array::from_fn(|word| counts[word] + found.counts[word]);
-            if found.has_cost {
-                counters.applied.push(trail.last);
+            (state, path) = (found.next, found.extend(path));
+            subtotal.add(found);
+            ids[with_cost % ID_ROOM] = trail.last;
+            with_cost += usize::from(found.has_cost());
+            if found.stops() {
+                stop = true;
+                break;
             }
         }
         (counters.state, counters.path, self.known.trail) = (state, path, trail);
-        add_packed(&mut counters.counts, counts[0], counts[1], counts[2]);
+        counters.add(subtotal);
+        counters.applied.count += with_cost;
         let events = events.len() - rest.len();
         self.counts.lookups += events as u64;
-        if counters.applied.len() > 2 * MAX_TRANSITIONS {
+        if counters.applied.count > 2 * MAX_TRANSITIONS {
             self.settle(counters);
         }
         Applied { events, stop }
@@ -248,7 +204,9 @@ impl TransitionCache {
 
     /// Makes a trail expect a run's transition.
     #[cold]
-    fn correct(&mut self, trail: Trail, state: StateId, run: Run, skip: u16) -> Trail {
+    #[inline(never)]
+    fn correct(&mut self, trail: Trail, state: StateId, run: &Event, skip: u16) -> Trail {
+        let run = run.run().unwrap_or_default();
         let key = Key::new(self.machine.symbolizer.blocks.view(), state, run, skip);
         self.known.correct(trail, &key, |other| other.key == key).unwrap_or_else(|| self.learn(key))
     }
@@ -260,21 +218,27 @@ impl TransitionCache {
         let mut builder =
             TransitionBuilder::new(self.machine.included, self.caching, &mut self.costs);
         let stop = self.machine.walk(&mut state, key.run(), key.skip(), &mut builder);
-        let (found, costs) = (builder.found, first_cost as u32..self.costs.len() as u32);
-        let (next, has_cost) = (self.states.id(state), !costs.is_empty());
+        let (tally, costs) = (builder.tally, first_cost as u32..self.costs.len() as u32);
+        let found =
+            Transition::new(&tally, self.states.id(state), !costs.is_empty(), stop.is_some());
         make_room(&mut self.details);
         self.details.push(Details { stop, costs });
         make_room(&mut self.hits);
         self.hits.push(0);
+        self.is_full = self.hits.len() > MAX_TRANSITIONS
+            || self.costs.len() > 8 * MAX_TRANSITIONS
+            || self.counts.is_futile_since(self.counts_when_emptied);
         // No lookup has such lengths. Equal keys would slow the table down.
         let never_found = Key { start: self.counts.misses, lengths: u32::MAX, ..key };
         let key = if self.caching == Caching::On { key } else { never_found };
-        self.known.add_expected(key, Transition { next, has_cost, stops: stop.is_some(), ..found })
+        self.known.add_expected(key, found)
     }
 
     pub fn new_counters(&mut self, state: StackState) -> Counters {
-        let applied = std::mem::take(&mut self.spare_list);
-        Counters { state: self.state_id(state), applied, ..Counters::default() }
+        let mut counters = Counters::default();
+        (counters.state, counters.applied) =
+            (self.state_id(state), std::mem::take(&mut self.spare_list));
+        counters
     }
 
     /// The calling contexts that a window has run in, in order of first use, and with repeats.
@@ -295,42 +259,40 @@ impl TransitionCache {
     }
 
     /// Ends a window, and adds it to the profile if it counts.
-    pub fn retire(&mut self, mut counters: Counters, verdict: Verdict) {
+    pub fn retire(&mut self, counters: &mut Counters, verdict: Verdict) {
         if verdict == Verdict::Count {
-            counters.applied.iter().for_each(|&id| self.hits[id as usize] += 1);
+            counters.applied().iter().for_each(|&id| self.hits[id as usize] += 1);
             for (&node, &cost) in &counters.settled {
                 self.machine.tree.add(node, cost);
             }
         }
-        counters.applied.clear();
-        self.spare_list = counters.applied;
+        counters.applied.count = 0;
+        self.spare_list = std::mem::take(&mut counters.applied);
     }
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.hits.len() > MAX_TRANSITIONS
-            || self.costs.len() > 8 * MAX_TRANSITIONS
-            || self.counts.is_futile_since(self.counts_when_emptied)
+        self.is_full
     }
 
     /// Turns a window's list of transitions into costs by context, which don't refer to the cache.
     fn settle(&self, counters: &mut Counters) {
-        let mut add = |node, cost| *counters.settled.entry(node).or_default() += cost;
-        if counters.applied.len() < self.hits.len() {
-            let each = counters.applied.drain(..).map(|id| &self.details[id as usize..]);
-            each.for_each(|details| add_costs(&[1], details, &self.costs, &mut add));
+        let mut settled = std::mem::take(&mut counters.settled);
+        let mut add = |id: u32, hits| {
+            let details = &self.details[id as usize..];
+            add_costs(&[hits], details, &self.costs, |node, cost| {
+                *settled.entry(node).or_default() += cost
+            });
+        };
+        let applied = counters.applied();
+        if applied.len() < self.hits.len() {
+            applied.iter().for_each(|&id| add(id, 1));
         } else {
             let mut hits = vec![0; self.hits.len()];
-            counters.applied.iter().for_each(|&id| hits[id as usize] += 1);
-            for id in counters.applied.drain(..).map(|id| id as usize) {
-                add_costs(
-                    &[std::mem::take(&mut hits[id])],
-                    &self.details[id..],
-                    &self.costs,
-                    &mut add,
-                );
-            }
+            applied.iter().for_each(|&id| hits[id as usize] += 1);
+            applied.iter().for_each(|&id| add(id, std::mem::take(&mut hits[id as usize])));
         }
+        (counters.settled, counters.applied.count) = (settled, 0);
     }
 
     /// Adds the hits to the profile and empties the cache. `live` has the ids of every open window.
@@ -359,7 +321,7 @@ impl TransitionCache {
         self.costs.clear();
         self.details.clear();
         self.hits.clear();
-        self.counts_when_emptied = self.counts;
+        (self.counts_when_emptied, self.is_full) = (self.counts, false);
         self.generation += 1;
     }
 }

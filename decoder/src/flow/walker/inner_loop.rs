@@ -89,7 +89,7 @@ impl FlowWalker<'_> {
         progress: &mut Progress,
     ) -> Option<()> {
         let tip = stretch.tip(progress.place.tips());
-        let waiting = tip.bits_before - progress.place.bits();
+        let waiting = u32::from(stretch.waiting_at(progress.place));
         let (start, bits) = (progress.address, stretch.bits_from(progress.place));
         // Only a few bits can come before a deferred TIP.
         if path.end == PathEnd::Stalled
@@ -134,15 +134,13 @@ fn follow_paths(
     let (mut trail, mut depth) = (paths.known.trail, returns.depth.min(DEPTH));
     let (tag, before) = (paths.user_tag(), events.len());
     let stopped_early = loop {
-        let (tip, bits) = (stretch.tip(place.tips()), stretch.bits_from(place));
-        let waiting = tip.bits_before - place.bits();
-        let entry = match paths.known.expected(trail) {
-            Some(entry) if entry.key.start == address && entry.value.fits(bits, waiting, tag) => {
-                entry
-            }
+        let fits =
+            |path: &TntPath| path.fits(stretch.bits_from(place), stretch.waiting_at(place), tag);
+        let entry = match paths.known.entries().get_mut(trail.next as usize) {
+            Some(entry) if entry.key.start == address && fits(&entry.value) => entry,
             _ => {
-                trail = paths.correct(trail, address, bits, waiting);
-                match paths.known.expected(trail) {
+                trail = paths.correct(trail, address, stretch, place);
+                match paths.known.entries().get_mut(trail.next as usize) {
                     Some(entry) if entry.value.is_guessable() => entry,
                     _ => break true,
                 }
@@ -159,7 +157,8 @@ fn follow_paths(
         events.push(path.run(address).into());
         returns.slots[depth + 1..][..PUSHED_AT_ONCE].copy_from_slice(calls);
         address = select_unpredictable(path.growth < 0, returns.slots[depth], path.next);
-        address = select_unpredictable(path.advance.tips() > 0, tip.target, address);
+        address =
+            select_unpredictable(path.advance.has_tip(), stretch.tip(place.tips()).target, address);
         (place, depth) = (place.after(path.advance), next_depth);
         trail = entry.take(trail);
         if place.order() >= until {

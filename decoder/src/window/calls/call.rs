@@ -90,6 +90,7 @@ impl Call {
     }
 
     /// What the samples say of it.
+    #[inline(always)]
     pub fn window(&self) -> Window {
         let stamp = self.entry.stamp;
         let mut window = Window {

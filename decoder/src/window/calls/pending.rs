@@ -67,6 +67,17 @@ impl<'a, 'f> PendingCalls<'a, 'f> {
         calls.front()
     }
 
+    /// Notes that all streams have reached a time, if no call starts or ends by then.
+    #[inline(always)]
+    pub fn passes_quietly_to(&mut self, time: u64) -> bool {
+        let is_quiet = self.next_start.is_none_or(|start| start > time)
+            && self.by_deadline.peek().is_none_or(|first| first.0.deadline > time);
+        if is_quiet {
+            self.feed.borrow_mut().now = time;
+        }
+        is_quiet
+    }
+
     /// The next call that is over at a time, which all streams have reached.
     #[inline]
     pub fn due(&mut self, time: u64) -> Option<Rc<Call>> {

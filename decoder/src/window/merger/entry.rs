@@ -40,7 +40,7 @@ impl Merger<'_, '_> {
             Some(call) if call.start() > cursor.time => {
                 call.stage.set(CallStage::Waiting);
                 self.outside.state = self.transitions.outside();
-                self.transitions.retire(open.counters, Verdict::Skip);
+                self.transitions.retire(&mut open.counters, Verdict::Skip);
             }
             _ => {
                 open.reach = Reach::FromEntry;

@@ -51,6 +51,7 @@ impl Merger<'_, '_> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn tick(&mut self, time: u64) {
         if let Some(open) = &mut self.current {
             open.tick(time);
@@ -208,8 +209,15 @@ impl Merger<'_, '_> {
     }
 
     /// Closes the windows of the calls that are over at a time.
-    #[inline]
+    #[inline(always)]
     pub(super) fn expire(&mut self, time: u64) {
+        if !self.pending.passes_quietly_to(time) {
+            self.close_due(time);
+        }
+    }
+
+    #[inline(never)]
+    fn close_due(&mut self, time: u64) {
         while !self.is_stopped
             && let Some(call) = self.pending.due(time)
         {
@@ -264,7 +272,7 @@ impl Merger<'_, '_> {
         }
         self.outside.state = self.transitions.outside();
         let verdict = self.emit(open.window, open.steps.map(|steps| steps.finish()));
-        self.transitions.retire(open.counters, verdict);
+        self.transitions.retire(&mut open.counters, verdict);
     }
 
     fn has_run(&self, open: &OpenWindow, function: &str) -> bool {
@@ -291,7 +299,7 @@ impl Merger<'_, '_> {
             return false;
         };
         let start = Placement { thread: ThreadKey::new(tid, cpu), time, cpu };
-        open.counters.counts[Class::Sched as usize] > 0
+        open.counters.instructions_of(Class::Sched) > 0
             && self.input.capture.losses.can_touch(start, tid, end.unwrap_or(u64::MAX))
     }
 
@@ -321,6 +329,7 @@ impl Merger<'_, '_> {
         self.emit(window, steps);
     }
 
+    #[inline(always)]
     fn emit(&mut self, window: Window, steps: Option<FoldedSteps>) -> Verdict {
         if self.is_stopped {
             return Verdict::Skip;

@@ -4,16 +4,27 @@
 //! scattered buckets. Here the entries lie in the order of their first use, and each remembers
 //! two that came after it, so that most lookups touch only the entry that they find.
 
-use hashbrown::HashTable;
+mod buckets;
+mod pages;
+
+pub(crate) use pages::make_room;
+
+use buckets::Buckets;
 use rustc_hash::FxBuildHasher;
 use std::hash::{BuildHasher, Hash};
 
-/// How many wrong guesses in a row it takes at most for another successor to become the likely one.
-const PATIENCE: i32 = 3;
+/// How many right guesses an entry is given credit for when a guess is wrong.
+const MAX_CREDIT: u32 = 7;
+/// The credit lies above the index of the other successor, which is only a guess and may be cut.
+const CREDIT_SHIFT: u32 = 24;
 
-pub(crate) struct Memo<K, V = ()> {
-    entries: Vec<Entry<K, V>>,
-    table: HashTable<Bucket>,
+/// As a memo's alignment, it keeps an entry of that size from lying in two of the CPU's cache lines.
+#[repr(align(64))]
+pub(crate) struct CacheLine;
+
+pub(crate) struct Memo<K, V = (), Alignment = ()> {
+    entries: Vec<Entry<K, V, Alignment>>,
+    buckets: Buckets,
     pub trail: Trail,
 }
 
@@ -23,56 +34,65 @@ pub(crate) struct Trail {
     /// The entry that was last found or added.
     pub last: u32,
     /// The one that is expected next, so that a right guess reads only one entry.
-    next: u32,
-}
-
-struct Bucket {
-    /// Kept here so that growing the table reads no entry.
-    hash: u32,
-    index: u32,
+    pub next: u32,
 }
 
 #[repr(C)]
-pub(crate) struct Entry<K, V> {
+pub(crate) struct Entry<K, V, Alignment> {
+    _alignment: [Alignment; 0],
     pub key: K,
-    /// The entries that usually and that sometimes are looked up right after this one.
+    /// The entry that usually is looked up right after this one.
     likely: u32,
+    /// The one that sometimes is. Above it lies a credit, which rises each time that the entry is
+    /// found, and falls by more when `likely` is then wrong.
     other: u32,
-    /// Rises each time that the entry is found, and falls by more when `likely` is then wrong.
-    credit: i32,
     pub value: V,
 }
 
-impl<K, V> Entry<K, V> {
+impl<K, V, Alignment> Entry<K, V, Alignment> {
     /// Takes the entry that `trail` expected, and returns the trail past it.
     #[inline(always)]
     pub fn take(&mut self, trail: Trail) -> Trail {
-        self.credit = self.credit.wrapping_add(1);
+        self.other = self.other.wrapping_add(1 << CREDIT_SHIFT);
         Trail { last: trail.next, next: self.likely }
     }
-}
 
-impl<K, V> Default for Memo<K, V> {
-    fn default() -> Self {
-        Self { entries: Vec::new(), table: HashTable::new(), trail: Trail::default() }
+    fn other(&self) -> u32 {
+        self.other % (1 << CREDIT_SHIFT)
+    }
+
+    /// Notes that an entry came after this one, and was not the likely one.
+    #[inline]
+    fn link(&mut self, next: u32) {
+        let credit = (self.other >> CREDIT_SHIFT).min(MAX_CREDIT);
+        let (likely, other) =
+            std::hint::select_unpredictable(credit < 2, (next, self.likely), (self.likely, next));
+        self.likely = likely;
+        self.other = credit.saturating_sub(2) << CREDIT_SHIFT | (other % (1 << CREDIT_SHIFT));
     }
 }
 
-impl<K: Copy + Eq + Hash, V> Memo<K, V> {
+impl<K, V, Alignment> Default for Memo<K, V, Alignment> {
+    fn default() -> Self {
+        Self { entries: Vec::new(), buckets: Buckets::with_room_for(0), trail: Trail::default() }
+    }
+}
+
+impl<K: Copy + Eq + Hash, V, Alignment> Memo<K, V, Alignment> {
     /// The index of a key's entry.
     #[inline(always)]
     pub fn find(&mut self, key: &K) -> Option<u32> {
         let mut trail = self.trail;
-        if self.expected(trail).is_none_or(|entry| entry.key != *key) {
+        if self.entries.get(trail.next as usize).is_none_or(|entry| entry.key != *key) {
             trail = self.correct(trail, key, |entry| entry.key == *key)?;
         }
         Some(self.take(trail))
     }
 
-    /// For inner loops, the parts of `find`. This is the entry that a trail expects.
+    /// For inner loops, which do the parts of `find` themselves.
     #[inline(always)]
-    pub fn expected(&mut self, trail: Trail) -> Option<&mut Entry<K, V>> {
-        self.entries.get_mut(trail.next as usize)
+    pub fn entries(&mut self) -> &mut [Entry<K, V, Alignment>] {
+        &mut self.entries
     }
 
     /// Makes a trail expect the key's entry, or one that `serves` as well and is quicker to find.
@@ -81,13 +101,13 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
         &mut self,
         trail: Trail,
         key: &K,
-        serves: impl Fn(&Entry<K, V>) -> bool,
+        serves: impl Fn(&Entry<K, V, Alignment>) -> bool,
     ) -> Option<Trail> {
         self.trail = trail;
-        let other = self.entries.get(trail.last as usize)?.other;
+        let other = self.entries.get(trail.last as usize)?.other();
         let found = match self.entries.get(other as usize) {
             Some(entry) if serves(entry) => other,
-            _ => self.look_up(key)?,
+            _ => self.buckets.find(hash_of(key), |index| self.key(index) == key)?,
         };
         Some(self.link(found))
     }
@@ -100,22 +120,9 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
     }
 
     #[inline]
-    fn look_up(&self, key: &K) -> Option<u32> {
-        let hash = hash_of(key);
-        let matches = |bucket: &Bucket| bucket.hash == hash && self.key(bucket.index) == key;
-        Some(self.table.find(spread(hash), matches)?.index)
-    }
-
-    /// Notes that an entry came after the last one, and was not the likely one.
-    #[inline]
     fn link(&mut self, next: u32) -> Trail {
         if let Some(last) = self.entries.get_mut(self.trail.last as usize) {
-            last.credit = last.credit.clamp(0, PATIENCE) - 2;
-            if last.credit < 0 {
-                (last.likely, last.other, last.credit) = (next, last.likely, 0);
-            } else {
-                last.other = next;
-            }
+            last.link(next);
         }
         Trail { next, ..self.trail }
     }
@@ -128,16 +135,25 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
 
     /// The same, but returns a trail that expects it.
     pub fn add_expected(&mut self, key: K, value: V) -> Trail {
-        let (index, hash) = (self.entries.len() as u32, hash_of(&key));
-        let rehash = |bucket: &Bucket| spread(bucket.hash);
-        if self.table.len() == self.table.capacity() && self.table.len() < ROOMY / 2 {
-            self.table.reserve(3 * self.table.len(), rehash);
+        let index = self.entries.len() as u32;
+        if self.entries.len() == self.buckets.room() {
+            self.grow();
         }
-        self.table.insert_unique(spread(hash), Bucket { hash, index }, rehash);
+        self.buckets.insert(hash_of(&key), index);
         let trail = self.link(index);
         make_room(&mut self.entries);
-        self.entries.push(Entry { key, likely: index, other: index, credit: 0, value });
+        let other = index % (1 << CREDIT_SHIFT);
+        self.entries.push(Entry { _alignment: [], key, likely: index, other, value });
         trail
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let factor = if self.entries.len() < ROOMY / 2 { 4 } else { 2 };
+        self.buckets = Buckets::with_room_for(factor * self.entries.len());
+        for (entry, index) in self.entries.iter().zip(0..) {
+            self.buckets.insert(hash_of(&entry.key), index);
+        }
     }
 
     #[inline(always)]
@@ -154,9 +170,10 @@ impl<K: Copy + Eq + Hash, V> Memo<K, V> {
         self.entries.len()
     }
 
+    /// It keeps room for as many entries as it had.
     pub fn clear(&mut self) {
+        self.buckets.clear(self.entries.len());
         self.entries.clear();
-        self.table.clear();
         self.trail = Trail::default();
     }
 }
@@ -180,24 +197,9 @@ impl<K: Copy + Eq + Hash> std::ops::Index<u32> for Memo<K> {
 /// How many entries most traces need at most.
 const ROOMY: usize = 1 << 17;
 
-/// Lets a list that has become long grow in one step. Each step copies it to new pages, which the
-/// kernel must first clear, while pages that stay untouched cost nothing.
-#[inline]
-pub(crate) fn make_room<T>(list: &mut Vec<T>) {
-    if list.len() == list.capacity() && list.len() >= ROOMY / 128 {
-        list.reserve(ROOMY);
-    }
-}
-
 #[inline]
 fn hash_of(key: &impl Hash) -> u32 {
     FxBuildHasher.hash_one(key) as u32
-}
-
-/// The table takes bits from both ends of a hash.
-#[inline]
-fn spread(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
 }
 
 #[cfg(test)]
@@ -209,6 +211,10 @@ mod tests {
         let (mut memo, mut first_uses) = (Memo::default(), Vec::new());
         let mut random = fastrand::Rng::with_seed(1);
         for step in 0..20_000u32 {
+            if step % 7000 == 0 {
+                memo.clear();
+                first_uses.clear();
+            }
             let key = if random.bool() { step % 7 } else { random.u32(..500) };
             if !first_uses.contains(&key) {
                 first_uses.push(key);

@@ -1,0 +1,199 @@
+//! What a window adds up as its thread runs, and what each transition adds to that.
+
+use super::context_tree::{ContextCost, NodeId};
+use super::stack::StateId;
+use crate::flow::run::Run;
+use crate::model::{Branches, Class};
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+/// A polynomial hash of the own branch decisions. A stretch of them is one multiplication and one
+/// addition, so the result doesn't depend on where runs are cut.
+pub(super) const PATH_BASE: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// So many transitions can't overflow the counts of a [`Subtotal`].
+pub(super) const MAX_IN_SUBTOTAL: usize = (u16::MAX / (Run::LONG + u8::MAX as u16)) as usize;
+/// A power of two above that.
+pub(super) const ID_ROOM: usize = 32;
+
+/// A window's state and its sums so far.
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub state: StateId,
+    pub path: u64,
+    /// The instructions of each class, and then the calls.
+    large: [u64; Class::COUNT + 1],
+    /// In the order of [`Small`].
+    small: [u64; 4],
+    pub(super) applied: AppliedIds,
+    /// The costs of the transitions that have left the cache since, in the order of first use.
+    pub(super) settled: IndexMap<NodeId, ContextCost, FxBuildHasher>,
+}
+
+impl Counters {
+    pub fn extend_path(&mut self, hash: u64) {
+        self.path = self.path.wrapping_mul(PATH_BASE).wrapping_add(hash);
+    }
+
+    pub fn by_class(&self) -> [u64; Class::COUNT] {
+        let [by_class @ .., _calls] = self.large;
+        by_class
+    }
+
+    pub fn instructions_of(&self, class: Class) -> u64 {
+        self.large[class as usize]
+    }
+
+    pub fn instructions(&self) -> u64 {
+        self.by_class().iter().sum()
+    }
+
+    pub fn branches(&self) -> Branches {
+        let ([.., calls], [conditional, taken, returns, indirect]) = (self.large, self.small);
+        Branches { conditional, taken, calls, returns, indirect }
+    }
+
+    /// The ids of the transitions with a cost that are still in the cache, in order. They count for
+    /// the profile only if the window does.
+    pub fn applied(&self) -> &[u32] {
+        &self.applied.ids[..self.applied.count]
+    }
+
+    /// The calling contexts of the other transitions.
+    pub fn settled_contexts(&self) -> impl Iterator<Item = NodeId> {
+        self.settled.keys().copied()
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&mut self, Subtotal { large, small }: Subtotal) {
+        let large: [u16; Class::COUNT + 1] = bytemuck::cast(std::hint::black_box(large));
+        self.large.iter_mut().zip(large).for_each(|(sum, count)| *sum += u64::from(count));
+        for (sum, shift) in self.small.iter_mut().zip(SPREAD_SHIFTS) {
+            *sum += (small >> shift) % (1 << (2 * SMALL_BITS));
+        }
+    }
+}
+
+/// A list that the inner loop writes past the end of, so that it needs no branch to leave an id out.
+#[derive(Default)]
+pub(super) struct AppliedIds {
+    ids: Vec<u32>,
+    pub count: usize,
+}
+
+impl AppliedIds {
+    #[inline(always)]
+    pub fn room(&mut self) -> &mut [u32; ID_ROOM] {
+        if self.ids.len() < self.count + ID_ROOM {
+            self.grow();
+        }
+        self.ids[self.count..].first_chunk_mut().expect("room was made")
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow(&mut self) {
+        self.ids.resize(self.count + 8 * ID_ROOM, 0);
+    }
+}
+
+/// What a transition does, as it is worked out.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub instructions: [u16; Class::COUNT],
+    pub calls: u16,
+    pub small: Small,
+    /// The path is multiplied by [`PATH_BASE`] so many times, and the term is added.
+    pub decisions: u32,
+    pub path_term: u64,
+}
+
+/// The branches that need a TNT bit or a TIP, of which a run has few.
+#[derive(Default)]
+pub(super) struct Small {
+    pub conditional: u32,
+    pub taken: u32,
+    pub returns: u32,
+    pub indirect: u32,
+}
+
+/// The instructions of each class and the calls, in 16 bits each.
+type Lanes = [u64; 2];
+
+const SMALL_BITS: u32 = 6;
+const SMALL_MASK: u64 = (1 << SMALL_BITS) - 1;
+/// Where a subtotal has each small count. Every other one moves to the upper half, which gives each twice the room.
+const SPREAD_SHIFTS: [u32; 4] = [0, 32 + SMALL_BITS, 2 * SMALL_BITS, 32 + 3 * SMALL_BITS];
+
+/// The part of a transition that is read each time that it is applied. With its key, it fills one cache line.
+#[derive(Clone, Copy)]
+pub(super) struct Transition {
+    large: Lanes,
+    path_term: u64,
+    pub next: StateId,
+    /// From the bottom: the small counts and the decisions, of [`SMALL_BITS`] each, and the two flags.
+    packed: u32,
+}
+
+const HAS_COST: u32 = 1 << 30;
+const STOPS: u32 = 1 << 31;
+
+static PATH_FACTORS: [u64; 1 << SMALL_BITS] = {
+    let (mut powers, mut exponent) = ([0; _], 0);
+    while exponent < powers.len() {
+        powers[exponent] = PATH_BASE.wrapping_pow(exponent as u32);
+        exponent += 1;
+    }
+    powers
+};
+
+impl Transition {
+    pub fn new(tally: &Tally, next: StateId, has_cost: bool, stops: bool) -> Self {
+        let Small { conditional, taken, returns, indirect } = tally.small;
+        let fields = [conditional, taken, returns, indirect, tally.decisions];
+        debug_assert!(fields.iter().all(|&field| field < 1 << SMALL_BITS));
+        let packed = fields.iter().rfold(0, |packed, field| packed << SMALL_BITS | field);
+        let mut large = [tally.calls; Class::COUNT + 1];
+        large[..Class::COUNT].copy_from_slice(&tally.instructions);
+        let flags = if has_cost { HAS_COST } else { 0 } | if stops { STOPS } else { 0 };
+        Self {
+            large: bytemuck::cast(large),
+            path_term: tally.path_term,
+            next,
+            packed: packed | flags,
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_cost(&self) -> bool {
+        self.packed & HAS_COST != 0
+    }
+
+    #[inline(always)]
+    pub fn stops(&self) -> bool {
+        self.packed & STOPS != 0
+    }
+
+    #[inline(always)]
+    pub fn extend(&self, path: u64) -> u64 {
+        let factor = PATH_FACTORS[(self.packed >> (4 * SMALL_BITS)) as usize % PATH_FACTORS.len()];
+        path.wrapping_mul(factor).wrapping_add(self.path_term)
+    }
+}
+
+/// The counts of a few transitions, packed so that they are added together.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Subtotal {
+    large: Lanes,
+    small: u64,
+}
+
+impl Subtotal {
+    #[inline(always)]
+    pub fn add(&mut self, transition: &Transition) {
+        self.large = std::array::from_fn(|word| self.large[word] + transition.large[word]);
+        let twice = u64::from(transition.packed) << 32 | u64::from(transition.packed);
+        self.small +=
+            twice & SPREAD_SHIFTS.iter().fold(0, |mask, shift| mask | SMALL_MASK << shift);
+    }
+}

@@ -52,12 +52,13 @@ impl Change {
         self.range.start >> LINE_BITS..=self.range.end.saturating_sub(1) >> LINE_BITS
     }
 
-    pub fn touches(&self, lines: &FxHashSet<u64>) -> bool {
-        let mut own = self.lines();
+    /// Those of `lines` that it lies in.
+    pub fn touched(&self, lines: &FxHashSet<u64>) -> Vec<u64> {
+        let own = self.lines();
         if own.end().saturating_sub(*own.start()) < lines.len() as u64 {
-            own.any(|line| lines.contains(&line))
+            own.filter(|line| lines.contains(line)).collect()
         } else {
-            lines.iter().any(|line| own.contains(line))
+            lines.iter().copied().filter(|line| own.contains(line)).collect()
         }
     }
 }
@@ -197,6 +198,7 @@ fn symbol_table(module: &ModuleFunctions) -> SymbolTable {
 }
 
 fn from_hex(text: &str) -> Option<Vec<u8>> {
-    let byte = |digits: &[u8; 2]| u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
+    let value = |digit: u8| char::from(digit).to_digit(16);
+    let byte = |&[high, low]: &[u8; 2]| Some((value(high)? << 4 | value(low)?) as u8);
     text.as_bytes().as_chunks().0.iter().map(byte).collect()
 }

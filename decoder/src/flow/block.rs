@@ -7,6 +7,7 @@ use crate::disassembly::{Decoded, Disassembler};
 use crate::memo::{Memo, make_room};
 use crate::model::{Branch, View, is_kernel};
 use rustc_hash::FxHashSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 /// Keeps counts small, and a block's bytes near its start.
@@ -61,6 +62,10 @@ pub(crate) struct KnownBlock<Extra> {
 impl CodeBlock {
     pub fn end(&self) -> u64 {
         self.address.wrapping_add(self.bytes.into())
+    }
+
+    fn lines(&self) -> RangeInclusive<u64> {
+        self.address >> LINE_BITS..=self.end() >> LINE_BITS
     }
 
     /// Whether it pushes onto the CPU's return stack. A call of the next instruction doesn't: code
@@ -140,17 +145,39 @@ impl<Extra> BlockCache<Extra> {
         CodeAddress { tag: self.view.tag(address), address }
     }
 
-    /// Returns whether code that was decoded differs in the new view. Then every block is
-    /// forgotten, and the caller must forget what it made of them.
+    /// Returns whether code that was decoded differs in the new view. Then its blocks are forgotten,
+    /// and the caller must forget what it made of any block.
     pub fn set_view(&mut self, view: View) -> bool {
         let (old, new) = (self.view.version as usize, view.version as usize);
         (self.view, self.last_edge) = (view, Edge::to(0));
-        let mut changed = self.code.kernel.history.changes[old.min(new)..old.max(new)].iter();
-        let is_stale = changed.any(|change| change.touches(&self.lines));
-        if is_stale {
-            self.clear();
+        let changes = &self.code.kernel.history.changes[old.min(new)..old.max(new)];
+        let stale: FxHashSet<_> =
+            changes.iter().flat_map(|change| change.touched(&self.lines)).collect();
+        if stale.is_empty() {
+            return false;
         }
-        is_stale
+        // Going forward, changes may come in thousands, and each would search all blocks.
+        if new < old {
+            self.forget(&stale)
+        } else {
+            self.clear()
+        }
+        true
+    }
+
+    /// Makes the blocks in these lines unreachable. The others keep their ids.
+    fn forget(&mut self, stale: &FxHashSet<u64>) {
+        let is_stale =
+            |known: &KnownBlock<Extra>| known.block.lines().any(|line| stale.contains(&line));
+        let are_stale: Vec<_> = self.known.iter().map(is_stale).collect();
+        for id in (0..are_stale.len()).filter(|&id| are_stale[id]) {
+            // No lookup has a low address with the kernel's tag.
+            self.ids.entries()[id].key = CodeAddress { tag: 0, address: id as u64 };
+        }
+        for link in self.links.iter_mut().filter(|to| are_stale.get(**to as usize) == Some(&true)) {
+            *link = NO_BLOCK;
+        }
+        self.lines.retain(|line| !stale.contains(line));
     }
 
     pub fn clear(&mut self) {
@@ -302,7 +329,7 @@ impl<Extra> BlockCache<Extra> {
             }
         }
         if !self.code.kernel.history.changes.is_empty() {
-            self.lines.extend(address >> LINE_BITS..=block.end() >> LINE_BITS);
+            self.lines.extend(block.lines());
         }
         (block.instructions > 0).then_some(block)
     }

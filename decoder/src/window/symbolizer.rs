@@ -123,7 +123,7 @@ impl Symbolizer {
     pub fn set_view(&mut self, view: View) -> bool {
         let is_stale = self.blocks.set_view(view);
         if is_stale {
-            self.clear();
+            self.symbols.clear();
         }
         is_stale
     }

@@ -2,8 +2,12 @@
 
 use super::*;
 use crate::capture::sideband::{KernelSymbol, TextPoke};
+use crate::code::Code;
 use crate::code::elf::Segment;
+use crate::flow::block::{BlockCache, Edge};
+use crate::model::View;
 use serde_json::{Value, json};
+use std::sync::Arc;
 
 /// A module's only page. The next holds its thunk, and the one after that BPF programs.
 const MODULE: u64 = 0xffff_ffff_c000_0000;
@@ -223,4 +227,27 @@ fn without_time_a_place_that_had_two_programs_has_none() {
     let kernel = story.kernel();
     assert_eq!(at(&kernel, PROGRAM, u64::MAX), (None, None));
     assert_eq!(at(&kernel, FREE, u64::MAX), (Some(5), Some("only")));
+}
+
+#[test]
+fn blocks_that_a_change_missed_are_kept_on_the_way_back_in_time() {
+    const TARGET: u64 = FREE + 128;
+    let mut story = Story::default();
+    for (address, code) in [(FREE, b"\xeb\x7e\x90\x90"), (TARGET, b"\xc3\xc3\xc3\xc3")] {
+        story.ksymbol(10, address, "program", false);
+        story.poke(10, address, &[], code);
+    }
+    story.poke(20, TARGET, b"\xc3", b"\x90");
+    let code = Arc::new(Code { kernel: story.kernel(), ..Code::default() });
+    let patched = code.kernel.history.changes.len() as u32;
+    let mut blocks = BlockCache::new(&code);
+    // The target's instructions by its link and by its address, and how many blocks were decoded.
+    let mut visit = |version| {
+        blocks.set_view(View { version, ..View::default() });
+        let jump = blocks.at(FREE).unwrap();
+        let linked = blocks.along(Edge::from(&jump, true)).unwrap().instructions;
+        (linked, blocks.at(TARGET).unwrap().instructions, blocks.len())
+    };
+    let visits = [patched, patched - 1, patched].map(&mut visit);
+    assert_eq!(visits, [(2, 2, 2), (1, 1, 3), (2, 2, 2)]);
 }

@@ -67,4 +67,6 @@ pub use model::{
 };
 #[doc(hidden)]
 pub use model::{Piece, Position, Shape, ShapeMember};
+#[doc(hidden)]
+pub use slices::{Sieve, Sifted};
 pub use trace::{Origin, RawSetup, Symbol, Trace};

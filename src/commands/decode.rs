@@ -102,11 +102,11 @@ fn write_windows(args: &Args, selection: &Selection<'_>, out: &mut dyn Write) ->
     let recording = selection.recording;
     if args.jsonl {
         let mut lines = json::Lines::new(recording, out);
-        let decoded = Decoded::without_spreads(selection, |window| lines.window(&window))?;
+        let decoded = Decoded::streaming(selection, |window| lines.window(&window))?;
         lines.finish(&decoded)?;
         return Ok(decoded);
     } else if !args.json && !args.windows && args.sort.is_none() {
-        let decoded = Decoded::streaming(selection, |_| Ok(()))?;
+        let decoded = Decoded::of(selection)?;
         report::write(selection, &decoded, args.top, out)?;
         return Ok(decoded);
     }

@@ -152,7 +152,7 @@ fn show(args: &Args) -> Result<()> {
 }
 
 fn show_merged(args: &Args, selection: &Selection<'_>) -> Result<()> {
-    let Decoded { report, summary, .. } = Decoded::streaming(selection, |_| Ok(()))?;
+    let Decoded { report, summary, .. } = Decoded::of(selection)?;
     let function = args.function.as_deref();
     let outline = Outline::of_report(&report, function, args.depth(), args.size())?;
     args.pager

@@ -1,6 +1,9 @@
 //! The decoder on recordings by stock perf, against the emulator's log of what it executed.
 
 use crate::support::{self, ExecutionLog, ptslice, stdout_of};
+use ptslice_analysis::Recording;
+use ptslice_analysis::select::Selection;
+use ptslice_analysis::summary::Decoded;
 use ptslice_decoder::{Options, Report, Search, Trace, Window};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -246,6 +249,40 @@ fn slices_change_only_the_order() {
         ["bench-varied", "overflow", "system-wide"].iter().all(|name| cut.contains(name)),
         "{cut:?}"
     );
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn the_threads_summaries_add_up_to_that_of_the_whole() {
+    for name in ["bench-varied", "overflow", "system-wide"] {
+        let mut recording = Recording::open(&Capture::named(name).0.join("perf.data")).unwrap();
+        let whole = summary_lines(&recording);
+        (recording.options.slices, recording.options.threads) = (Some(23), 4);
+        assert!(summary_lines(&recording) == whole, "{name}");
+    }
+}
+
+fn summary_lines(recording: &Recording) -> Vec<String> {
+    let selection = Selection::new(recording, Default::default()).unwrap();
+    let Decoded { summary, report, .. } = Decoded::of(&selection).unwrap();
+    let mut lines = vec![format!("{:?}", (report.totals, summary.selected, summary.complete))];
+    for call in summary.calls() {
+        let mut lists = [&call.own, &call.durations, &call.own_times].map(Vec::clone);
+        lists.iter_mut().for_each(|list| list.sort_unstable());
+        let counts = (call.calls, call.incomplete, &call.errors, call.classes, call.branches);
+        lines.push(format!("{} {counts:?} {lists:?}", call.name));
+        for shape in summary.shapes_of(&call.name) {
+            let own = [shape.least_own, shape.mean_own(), shape.greatest_own];
+            lines.push(format!("{:?}", (shape.id, shape.count, shape.example, own)));
+        }
+    }
+    for path in summary.paths() {
+        lines.push(format!("{:?}", (path.id, path.count, path.example, path.own, path.errno)));
+    }
+    for (cause, problem) in &summary.problems {
+        lines.push(format!("{:?}", (cause, problem.count, problem.example, &problem.message)));
+    }
+    lines
 }
 
 #[test]

@@ -5,7 +5,8 @@ use crate::timeline::Timeline;
 use anyhow::{Context, Result};
 use ptslice_decoder::pack::Pack;
 use ptslice_decoder::{
-    Error, FoldedSteps, Options, Report, Search, Step, Trace, Verdict, Visitor, Window,
+    Error, FoldedSteps, Options, Report, Search, Sieve, Sifted, Step, Trace, Verdict, Visitor,
+    Window,
 };
 use ptslice_perf::file;
 use rustc_hash::FxHashSet;
@@ -65,32 +66,29 @@ impl Recording {
         self.decode(&self.options, &FxHashSet::default(), &mut |window, _| each(window))
     }
 
-    /// The same, but faster on a long trace. `each` must count just the windows that `is_counted` accepts.
-    pub(crate) fn scan_counting(
+    /// The same, but faster on a long trace: `each` gets what the threads' sieves keep, and can only
+    /// stop the decoding.
+    pub(crate) fn sift<S: Sieve>(
         &self,
-        is_counted: impl Fn(&Window) -> bool + Sync,
+        new_sieve: impl Fn() -> S + Sync,
         mut each: impl FnMut(Window) -> Verdict,
-    ) -> Result<Report> {
+    ) -> Result<(Report, Vec<S>)> {
         let mut forwarder = Forwarder {
             with_steps: &FxHashSet::default(),
             each: &mut |window, _| each(window),
             progress: (self.show_progress)(self.trace.size()),
         };
-        named(
-            self.trace.decode_without_steps(&self.options, &is_counted, &mut forwarder),
-            &self.path,
-        )
+        named(self.trace.decode_without_steps(&self.options, new_sieve, &mut forwarder), &self.path)
     }
 
-    /// The same without a profile.
+    /// Gives all windows to `each`, and makes no profile.
     pub(crate) fn list(&self, mut each: impl FnMut(Window)) -> Result<Report> {
-        self.scan_counting(
-            |_| false,
-            |window| {
-                each(window);
-                Verdict::Skip
-            },
-        )
+        let keep_all = |_: &Window| Sifted { is_counted: false, is_kept: true };
+        let take = |window| {
+            each(window);
+            Verdict::Skip
+        };
+        Ok(self.sift(|| keep_all, take)?.0)
     }
 
     /// Decodes these windows step by step, and gives each to `each` as it ends. The rest of the trace

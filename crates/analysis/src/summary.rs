@@ -2,10 +2,12 @@
 
 use crate::select::Selection;
 use anyhow::Result;
-use ptslice_decoder::{Branches, Cause, Class, Report, Verdict, Window};
+use ptslice_decoder::{Branches, Cause, Class, Report, Sieve, Sifted, Verdict, Window};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
 use std::sync::Arc;
 
 /// A trace, decoded to its end.
@@ -17,10 +19,15 @@ pub struct Decoded {
 }
 
 impl Decoded {
+    /// Only the sums.
+    pub fn of(selection: &Selection<'_>) -> Result<Self> {
+        Self::scan(selection, Wanted { spreads: true, windows: false }, |_| Ok(()))
+    }
+
     /// Keeps the selected windows.
     pub fn with_windows(selection: &Selection<'_>) -> Result<Self> {
         let mut windows = Vec::new();
-        let decoded = Self::streaming(selection, |window| {
+        let decoded = Self::scan(selection, Wanted { spreads: true, windows: true }, |window| {
             windows.push(window);
             Ok(())
         })?;
@@ -28,46 +35,30 @@ impl Decoded {
         Ok(Self { windows, ..decoded })
     }
 
-    /// Gives each selected window to `each` as it ends, and keeps none.
+    /// Gives each selected window to `each` as it ends. It keeps none, nor the lists behind each
+    /// [`Spread`], so that memory doesn't grow with the windows.
     pub fn streaming(
         selection: &Selection<'_>,
         each: impl FnMut(Window) -> Result<()>,
     ) -> Result<Self> {
-        Self::scan(selection, CallSummary::add_to_spreads, each)
-    }
-
-    /// The same without the lists behind each [`Spread`], so that memory doesn't grow with the windows.
-    pub fn without_spreads(
-        selection: &Selection<'_>,
-        each: impl FnMut(Window) -> Result<()>,
-    ) -> Result<Self> {
-        Self::scan(selection, |_, _| {}, each)
+        Self::scan(selection, Wanted { spreads: false, windows: true }, each)
     }
 
     fn scan(
         selection: &Selection<'_>,
-        add_to_spreads: fn(&mut CallSummary, &Window),
+        wanted: Wanted,
         mut each: impl FnMut(Window) -> Result<()>,
     ) -> Result<Self> {
-        let (mut summary, mut result) = (Summary::default(), Ok(()));
-        let is_counted = |window: &Window| selection.counts(window) && selection.matches(window);
-        let report = selection.recording.scan_counting(is_counted, |window| {
-            if result.is_err() || !selection.matches(&window) {
-                return Verdict::Skip;
-            }
-            let call = summary.add(&window);
-            let mut verdict = Verdict::Skip;
-            if selection.counts(&window) {
-                call.add_to_sums(&window);
-                add_to_spreads(call, &window);
-                verdict = Verdict::Count;
-            }
+        let mut result = Ok(());
+        let new_sieve = || Summing { selection, wanted, summary: Summary::default() };
+        let (report, sieves) = selection.recording.sift(new_sieve, |window| {
             result = each(window);
-            if result.is_ok() { verdict } else { Verdict::Stop }
+            if result.is_ok() { Verdict::Skip } else { Verdict::Stop }
         })?;
         result?;
         selection.check_ids(&report)?;
-        Ok(Self { report, summary, windows: Vec::new() })
+        let summary = sieves.into_iter().map(|sieve| sieve.summary).reduce(Summary::merged);
+        Ok(Self { report, summary: summary.unwrap_or_default(), windows: Vec::new() })
     }
 
     /// The kept windows that go into statistics and profiles.
@@ -78,6 +69,35 @@ impl Decoded {
     /// The kept window with this id.
     pub fn window(&self, id: u64) -> Option<&Window> {
         Some(&self.windows[self.windows.binary_search_by_key(&id, |window| window.id).ok()?])
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Wanted {
+    spreads: bool,
+    windows: bool,
+}
+
+/// Sums the selected windows that one thread folds.
+struct Summing<'a> {
+    selection: &'a Selection<'a>,
+    wanted: Wanted,
+    summary: Summary,
+}
+
+impl Sieve for Summing<'_> {
+    fn sift(&mut self, window: &Window) -> Sifted {
+        if !self.selection.matches(window) {
+            return Sifted { is_counted: false, is_kept: false };
+        }
+        let (call, is_counted) = (self.summary.add(window), self.selection.counts(window));
+        if is_counted {
+            call.add_to_sums(window);
+            if self.wanted.spreads {
+                call.add_to_spreads(window);
+            }
+        }
+        Sifted { is_counted, is_kept: self.wanted.windows }
     }
 }
 
@@ -98,6 +118,7 @@ pub struct CallSummary {
     pub calls: u64,
     pub incomplete: u64,
     pub errors: BTreeMap<u32, u64>,
+    /// These three lists are in no order.
     pub own: Vec<u64>,
     pub durations: Vec<u64>,
     pub own_times: Vec<u64>,
@@ -142,6 +163,14 @@ impl ShapeSummary {
         self.example = self.example.min(window.id);
     }
 
+    fn absorb(&mut self, other: Self) {
+        self.count += other.count;
+        self.own += other.own;
+        self.least_own = self.least_own.min(other.least_own);
+        self.greatest_own = self.greatest_own.max(other.greatest_own);
+        self.example = self.example.min(other.example);
+    }
+
     pub fn mean_own(&self) -> u64 {
         (self.own + self.count / 2) / self.count
     }
@@ -160,9 +189,29 @@ pub struct PathSummary {
 /// The windows that have one kind of problem.
 pub struct ProblemSummary {
     pub count: u64,
+    /// The first window with it.
     pub example: u64,
     /// The example's.
     pub message: String,
+}
+
+impl PathSummary {
+    fn absorb(&mut self, other: Self) {
+        let count = self.count + other.count;
+        if other.example < self.example {
+            *self = other;
+        }
+        self.count = count;
+    }
+}
+
+impl ProblemSummary {
+    fn absorb(&mut self, other: Self) {
+        self.count += other.count;
+        if other.example < self.example {
+            (self.example, self.message) = (other.example, other.message);
+        }
+    }
 }
 
 impl CallSummary {
@@ -178,11 +227,28 @@ impl CallSummary {
         for (sum, &class) in self.classes.iter_mut().zip(Class::ALL) {
             *sum += window.instructions.of(class).unwrap_or(0);
         }
+        self.add_branches(branches);
+    }
+
+    fn add_branches(&mut self, branches: Branches) {
         self.branches.conditional += branches.conditional;
         self.branches.taken += branches.taken;
         self.branches.calls += branches.calls;
         self.branches.returns += branches.returns;
         self.branches.indirect += branches.indirect;
+    }
+
+    fn absorb(&mut self, other: Self) {
+        self.calls += other.calls;
+        self.incomplete += other.incomplete;
+        for (errno, count) in other.errors {
+            *self.errors.entry(errno).or_default() += count;
+        }
+        self.own.extend(other.own);
+        self.durations.extend(other.durations);
+        self.own_times.extend(other.own_times);
+        self.classes.iter_mut().zip(other.classes).for_each(|(sum, count)| *sum += count);
+        self.add_branches(other.branches);
     }
 }
 
@@ -192,12 +258,11 @@ impl Summary {
         self.selected += 1;
         self.complete += u64::from(window.is_complete());
         for problem in &window.problems {
-            let first = || ProblemSummary {
-                count: 0,
-                example: window.id,
-                message: problem.message.clone(),
-            };
-            self.problems.entry(problem.cause).or_insert_with(first).count += 1;
+            let message = problem.message.clone();
+            self.add_problem(
+                problem.cause,
+                ProblemSummary { count: 1, example: window.id, message },
+            );
         }
         let empty = || CallSummary { name: window.name.clone(), ..CallSummary::default() };
         let call = self.calls.entry(window.name.clone()).or_insert_with(empty);
@@ -220,6 +285,22 @@ impl Summary {
             }
         }
         call
+    }
+
+    fn add_problem(&mut self, cause: Cause, mut problem: ProblemSummary) {
+        self.problems.remove(&cause).into_iter().for_each(|earlier| problem.absorb(earlier));
+        self.problems.insert(cause, problem);
+    }
+
+    /// The summary of the windows of both, whichever came first.
+    fn merged(mut self, other: Self) -> Self {
+        self.selected += other.selected;
+        self.complete += other.complete;
+        absorb_all(&mut self.calls, other.calls, CallSummary::absorb);
+        absorb_all(&mut self.shapes, other.shapes, ShapeSummary::absorb);
+        absorb_all(&mut self.paths, other.paths, PathSummary::absorb);
+        other.problems.into_iter().for_each(|(cause, problem)| self.add_problem(cause, problem));
+        self
     }
 
     /// Those with the most own work first.
@@ -248,6 +329,19 @@ impl Summary {
     pub fn rarity(&self, window: &Window) -> impl Ord + use<> {
         let path = window.path.and_then(|id| self.paths.get(&id));
         path.map_or((u64::MAX, 0), |path| (path.count, path.example))
+    }
+}
+
+fn absorb_all<Key: Eq + Hash, Sum>(
+    sums: &mut FxHashMap<Key, Sum>,
+    others: FxHashMap<Key, Sum>,
+    absorb: fn(&mut Sum, Sum),
+) {
+    for (key, other) in others {
+        match sums.entry(key) {
+            Entry::Occupied(sum) => absorb(sum.into_mut(), other),
+            Entry::Vacant(place) => _ = place.insert(other),
+        }
     }
 }
 

@@ -89,8 +89,11 @@ impl Report {
         }
     }
 
-    /// Adds all but the windows and the profile of a later part of the trace.
+    /// Adds all but the profile of a later part of the trace.
     pub(crate) fn append(&mut self, later: Self) {
+        self.totals.windows += later.totals.windows;
+        self.totals.complete += later.totals.complete;
+        self.in_windows += later.in_windows;
         self.totals.gaps += later.totals.gaps;
         self.gaps.extend(later.gaps.into_iter().take(MAX_LISTED_GAPS - self.gaps.len()));
         self.add_instructions(later.totals.instructions);

@@ -6,56 +6,60 @@
 
 mod in_order;
 mod plan;
+mod sieve;
 mod worker;
+
+pub use sieve::{Sieve, Sifted};
 
 use crate::decoding::settle_cut;
 use crate::error::Error;
-use crate::model::{Gap, Options, Report, Verdict, Visitor, Window};
+use crate::model::{Gap, Options, Report, Verdict, Visitor};
 use crate::trace::Trace;
 use crate::window::calls::triggers::Triggers;
 use plan::Slices;
 use rustc_hash::FxHashMap;
+use sieve::Sifting;
 use std::ops::ControlFlow;
 use worker::{Folded, Task, Worker};
 
-/// Whether a window goes into the profile.
-pub(crate) type IsCounted<'a> = &'a (dyn Fn(&Window) -> bool + Sync);
-
 impl Trace {
-    /// As [`Trace::decode`], for a visitor that wants no steps, and that counts just the windows
-    /// which `is_counted` accepts. Then the windows of a long trace are folded on all threads.
+    /// As [`Trace::decode`], for a visitor that wants no steps. The windows of a long trace are then
+    /// folded and sifted on all threads. Returns each thread's sieve.
     #[doc(hidden)]
-    pub fn decode_without_steps(
+    pub fn decode_without_steps<S: Sieve>(
         &self,
         options: &Options,
-        is_counted: IsCounted<'_>,
+        new_sieve: impl Fn() -> S + Sync,
         visitor: &mut dyn Visitor,
-    ) -> Result<Report, Error> {
+    ) -> Result<(Report, Vec<S>), Error> {
         let input = self.input()?;
         let triggers = Triggers::new(&self.capture, &options.cut)?;
         let cut = settle_cut(&options.cut, &triggers, input.config)?;
         let Some(slices) = Slices::new(&input, &triggers, cut, options) else {
-            return self.decode(options, visitor);
+            let mut sieve = new_sieve();
+            let report = self.decode(options, &mut Sifting { sieve: &mut sieve, visitor })?;
+            return Ok((report, vec![sieve]));
         };
-        let task = Task { input: &input, triggers: &triggers, cut, options, is_counted };
+        let task = Task { input: &input, triggers: &triggers, cut, options };
         let mut collector = Collector::new(visitor);
-        let mut workers = in_order::map(
+        let mut threads = in_order::map(
             slices,
             options.threads,
-            || Worker::new(&task),
-            Worker::fold,
+            || (Worker::new(&task), new_sieve()),
+            |(worker, sieve), slice| worker.fold(slice, sieve),
             |folded| collector.take(folded),
         );
-        if let Some(last) = workers.last_mut().filter(|_| !collector.is_stopped) {
-            let folded = last.fold_deferred(&collector.deferred);
+        if let Some((worker, sieve)) = threads.last_mut().filter(|_| !collector.is_stopped) {
+            let folded = worker.fold_deferred(&collector.deferred, sieve);
             _ = collector.take(folded);
         }
+        let (workers, sieves) = threads.into_iter().unzip();
         let mut report = collector.finish();
         let caches = worker::finish(workers, &mut report);
         *self.warm_caches() = caches.filter(|_| options.caches);
         report.totals.windows = report.totals.windows.max(triggers.start_samples());
         self.complete(&mut report, &triggers);
-        Ok(report)
+        Ok((report, sieves))
     }
 }
 
@@ -96,7 +100,6 @@ impl<'v> Collector<'v> {
         let with_window = |gap: &Gap| Some((key_of(gap), gap.window?));
         self.windows_at_gaps.extend(borrowed_gaps.iter().filter_map(with_window));
         for window in windows {
-            self.report.add_window(&window);
             if self.visitor.folded_window(window, None) == Verdict::Stop {
                 self.is_stopped = true;
                 return ControlFlow::Break(());

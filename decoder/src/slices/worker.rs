@@ -1,14 +1,14 @@
 //! One thread's part: it folds slices, and keeps its caches and its profile from one to the next.
 
-use super::IsCounted;
 use super::plan::Slice;
+use super::sieve::{Sieve, Sifting};
 use crate::decoding::{Caches, narrow};
 use crate::flow::input::Input;
 use crate::flow::jobs::Jobs;
 use crate::flow::ranges;
 use crate::flow::tnt_path::TntPathCache;
 use crate::flow::workers::with_batches;
-use crate::model::{Cut, Gap, Options, Report, Step, Verdict, Visitor, Window};
+use crate::model::{Cut, Gap, Options, Report, Window};
 use crate::window::calls::triggers::Triggers;
 use crate::window::calls::{Feed, PendingCalls, SliceCalls, Survey};
 use crate::window::folding::Folding;
@@ -22,12 +22,12 @@ pub(super) struct Task<'a> {
     pub triggers: &'a Triggers<'a>,
     pub cut: &'a Cut,
     pub options: &'a Options,
-    pub is_counted: IsCounted<'a>,
 }
 
 pub(super) struct Folded {
+    /// Those that the sieve kept.
     pub windows: Vec<Window>,
-    /// With the gaps and instructions of its own packets, and the shapes that are new to its thread.
+    /// With the totals of its windows, the gaps and instructions of its own packets, and the shapes that are new to its thread.
     pub report: Report,
     /// Those in the packets of other slices.
     pub borrowed_gaps: Vec<Gap>,
@@ -48,7 +48,11 @@ impl<'a> Worker<'a> {
         Self { task, paths: None, folding: None }
     }
 
-    pub fn fold(&mut self, Slice { epochs, earliest, own }: Slice) -> Folded {
+    pub fn fold(
+        &mut self,
+        Slice { epochs, earliest, own }: Slice,
+        sieve: &mut dyn Sieve,
+    ) -> Folded {
         let Task { input, triggers, options, .. } = *self.task;
         let (capture, config) = (input.capture, input.config);
         let start = capture.epochs.start_of(epochs.start).unwrap_or(0);
@@ -65,33 +69,34 @@ impl<'a> Worker<'a> {
         let jobs = Jobs::of_slice(input, options.engine, reached.collect(), own);
         let mut feed = Feed::with_calls(capture, found.calls);
         feed.narrow_to(vec![traced_from.into_iter().fold(start, u64::min)..=found.last_time]);
-        Folded { deferred: found.deferred, bytes, ..self.merge(&jobs, feed) }
+        Folded { deferred: found.deferred, bytes, ..self.merge(&jobs, feed, sieve) }
     }
 
-    pub fn fold_deferred(&mut self, ids: &[u64]) -> Folded {
+    pub fn fold_deferred(&mut self, ids: &[u64], sieve: &mut dyn Sieve) -> Folded {
         let Task { input, triggers, options, .. } = *self.task;
         let none = vec![0..0; input.capture.streams.len()];
         let mut jobs = Jobs::of_slice(input, options.engine, none.clone(), none);
         let feed = narrow(Survey::new(input.capture, input.code, triggers, ids), &mut jobs);
-        self.merge(&jobs, feed)
+        self.merge(&jobs, feed, sieve)
     }
 
-    fn merge(&mut self, jobs: &Jobs<'a>, feed: Feed<'a>) -> Folded {
-        let Task { input, triggers, cut, options, is_counted } = *self.task;
+    fn merge(&mut self, jobs: &Jobs<'a>, feed: Feed<'a>, sieve: &mut dyn Sieve) -> Folded {
+        let Task { input, triggers, cut, options } = *self.task;
         let paths = self.paths.take();
         let paths = paths.unwrap_or_else(|| TntPathCache::new(input.code, options.caching()));
         let folding = self.folding.take();
         let folding =
             folding.unwrap_or_else(|| Folding::new(Symbolizer::new(input.code), cut, options));
-        let (feed, mut kept) = (RefCell::new(feed), Kept { windows: Vec::new(), is_counted });
+        let (feed, mut windows) = (RefCell::new(feed), Vec::new());
+        let mut sifting = Sifting { sieve, visitor: &mut windows };
         let finished = with_batches(jobs, 1, paths, |batches| {
             let pending = PendingCalls::new(&feed);
-            Merger::new(input, triggers, pending, folding, cut, options, &mut kept).run(batches)
+            Merger::new(input, triggers, pending, folding, cut, options, &mut sifting).run(batches)
         });
         let Merged { mut report, folding, borrowed_gaps, .. } = finished.result;
         report.legs = finished.counts;
         (self.paths, self.folding) = (finished.fullest_cache, Some(folding));
-        Folded { windows: kept.windows, report, borrowed_gaps, deferred: Vec::new(), bytes: 0 }
+        Folded { windows, report, borrowed_gaps, deferred: Vec::new(), bytes: 0 }
     }
 }
 
@@ -101,17 +106,4 @@ pub(super) fn finish(workers: Vec<Worker<'_>>, report: &mut Report) -> Option<Ca
     let (mut paths, foldings): (Vec<_>, Vec<_>) = used.unzip();
     let symbolizer = Folding::finish_together(foldings, report)?;
     Some(Caches { paths: paths.pop()?, symbolizer })
-}
-
-struct Kept<'a> {
-    windows: Vec<Window>,
-    is_counted: IsCounted<'a>,
-}
-
-impl Visitor for Kept<'_> {
-    fn window(&mut self, window: Window, _: Option<Vec<Step>>) -> Verdict {
-        let verdict = if (self.is_counted)(&window) { Verdict::Count } else { Verdict::Skip };
-        self.windows.push(window);
-        verdict
-    }
 }

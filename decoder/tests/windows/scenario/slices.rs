@@ -1,6 +1,6 @@
 //! Cutting a trace into slices may change only the order of the results.
 
-use ptslice_decoder::{Options, Profile, Report, Trace, Window};
+use ptslice_decoder::{Options, Profile, Report, Sifted, Trace, Window};
 use std::collections::BTreeMap;
 
 /// Returns whether any count of slices changed the order, which shows that the trace was cut.
@@ -39,7 +39,8 @@ fn decode(
 ) -> (Vec<Window>, Report) {
     let (mut options, mut windows) = (options.clone(), Vec::new());
     (options.slices, options.threads) = (Some(slices), threads);
-    let report = trace.decode_without_steps(&options, &Window::is_complete, &mut windows).unwrap();
+    let keep_all = |window: &Window| Sifted { is_counted: window.is_complete(), is_kept: true };
+    let (report, _) = trace.decode_without_steps(&options, || keep_all, &mut windows).unwrap();
     (windows, report)
 }
 

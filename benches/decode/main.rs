@@ -43,6 +43,7 @@ fn main() {
     let worst = bench.worst_case();
     let memory = bench.ten_times();
     let serial = bench.gigabyte();
+    bench.gdb_on_a_gigabyte();
     println!("\n{}\n{worst}\n{memory}\n{serial}\n", notes.join("\n"));
     big_window::run(bench.scratch.path());
 }
@@ -192,5 +193,20 @@ impl Bench {
         }
         let share = serial_share(on_all(&["decode", "-j2"]));
         format!("the serial share of decoding 1 GB: {share:.1}%")
+    }
+
+    /// A backtrace in gdb, on a recording with values that is repeated up to a gigabyte.
+    fn gdb_on_a_gigabyte(&self) {
+        let recording = self.scratch.path().join("values.data");
+        let record = ["record", "--vm", "--values", "--no-report", "-s", "all", "-o"];
+        stdout_of(ptslice(&record, &recording).args(["--", "ls", "-lR", "/proc/sys"]));
+        let once = std::fs::read(recording.join("data")).unwrap();
+        let times = (1u64 << 30).div_ceil(once.len() as u64);
+        std::fs::write(recording.join("data"), inputs::repeated(&once, times)).unwrap();
+        let mut gdb = ptslice(&["gdb", "-w", "1000"], &recording);
+        gdb.args(["--", "-batch", "-ex", "stepi", "-ex", "bt"]);
+        assert!(stdout_of(&mut gdb).contains("__x64_sys_"));
+        let [decode, gdb] = best_of(3, [ptslice(&["decode"], &recording), gdb]);
+        row("`gdb` to a backtrace in one window of 1 GB, against `decode`", gdb, decode);
     }
 }

@@ -50,9 +50,15 @@ struct Line<'a> {
 impl Line<'_> {
     /// Each search reads some twenty addresses, so this takes no branch on a digit.
     fn address(&self) -> u64 {
-        let value = |digit: u8| u64::from((digit & 0xf) + 9 * (digit >> 6));
+        let value = |digit: &u8| (digit & 0xf) + 9 * (digit >> 6);
+        if let Some((digits, [b' ', ..])) = self.text.split_first_chunk::<16>()
+            && digits.iter().fold(true, |all, &digit| all & (digit > b' '))
+        {
+            let pair = |at: usize| value(&digits[2 * at]) << 4 | value(&digits[2 * at + 1]);
+            return u64::from_be_bytes(std::array::from_fn(pair));
+        }
         let digits = self.text.iter().take_while(|&&byte| byte > b' ');
-        digits.fold(0, |address, &digit| address << 4 | value(digit))
+        digits.fold(0, |address, digit| address << 4 | u64::from(value(digit)))
     }
 }
 

@@ -2,6 +2,7 @@
 //! None is needed to read the records, so a damaged one yields what it can.
 
 use crate::bytes::{MAX_NAME, Reader, at_most};
+use crate::event_ids::EventIds;
 use crate::layout::{RecordHeader, TRACING_MAGIC, feature, misc, pmu};
 use crate::record::{EventInfo, Record};
 use crate::tracepoint::Format;
@@ -38,9 +39,9 @@ impl Features {
     }
 
     /// Gives each event its name and its format.
-    pub fn describe(&self, events: &mut [EventInfo], event_of_id: &FxHashMap<u64, u16>) {
+    pub fn describe(&self, events: &mut [EventInfo], event_of_id: &EventIds) {
         for (position, (name, id)) in self.names.iter().enumerate() {
-            let by_id = id.and_then(|id| event_of_id.get(&id)).map(|&index| index.into());
+            let by_id = id.and_then(|id| event_of_id.get(id)).map(usize::from);
             if let Some(event) = events.get_mut(by_id.unwrap_or(position)) {
                 event.name.clone_from(name);
             }

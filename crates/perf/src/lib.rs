@@ -8,6 +8,7 @@ pub mod bytes;
 pub mod code_notes;
 pub mod describe;
 mod error;
+pub mod event_ids;
 pub mod features;
 pub mod layout;
 pub mod notes;

@@ -2,13 +2,13 @@
 
 use crate::Error;
 use crate::bytes::{Bytes, Reader, range_within};
+use crate::event_ids::EventIds;
 use crate::features::Features;
 use crate::layout::{self, Attr, FileHeader, Section, record};
 use crate::notes::Setup;
 use crate::record::{EventInfo, Record, Records};
 use crate::sample::Layout;
 use crate::tracepoint::Format;
-use rustc_hash::FxHashMap;
 use std::io::Write;
 use std::ops::Range;
 
@@ -29,7 +29,7 @@ pub struct PerfData {
     pub events: Vec<EventInfo>,
     /// By event.
     pub(crate) layouts: Vec<Layout>,
-    pub event_of_id: FxHashMap<u64, u16>,
+    pub event_of_id: EventIds,
     pub features: Features,
     /// Where the file stops making sense, if it does before its end.
     pub cut_at: Option<u64>,
@@ -71,7 +71,7 @@ impl PerfData {
     }
 
     /// Gives `each` the records as [`Self::records`] then has them.
-    pub fn read_records(&mut self, mut each: impl FnMut(&Self, &Record<'_>)) -> Result<(), Error> {
+    pub fn read_records(&mut self, mut each: impl FnMut(&Self, Record<'_>)) -> Result<(), Error> {
         let file = self.file.clone();
         let mut records = Records::new(&file[self.records.clone()], self.records.start as u64);
         let mut compressed = Vec::new();
@@ -84,12 +84,12 @@ impl PerfData {
                     let length = body.read_padded();
                     compressed.push((found.offset, body.take(length).unwrap_or_default()));
                 }
-                _ => each(self, &found),
+                _ => each(self, found),
             }
         }
         self.cut_at = records.cut_at.or(self.cut_at);
         self.inflate(&compressed)?;
-        Records::new(&self.inflated, file.len() as u64).for_each(|found| each(self, &found));
+        Records::new(&self.inflated, file.len() as u64).for_each(|found| each(self, found));
         Ok(())
     }
 
@@ -219,8 +219,9 @@ impl PerfData {
             return Err(Error::TooLarge(format!("the recording has over {MAX_EVENTS} events")));
         }
         let index = self.events.len() as u16;
-        let ids = ids.chunks_exact(8).map(|id| (bytemuck::pod_read_unaligned::<u64>(id), index));
-        self.event_of_id.extend(ids);
+        for id in ids.chunks_exact(8) {
+            self.event_of_id.insert(bytemuck::pod_read_unaligned(id), index);
+        }
         let attr: Attr = Reader(attr).read_padded();
         self.layouts.push(Layout::of(attr.sample_type));
         self.events.push(EventInfo { attr, ..EventInfo::default() });

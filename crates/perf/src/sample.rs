@@ -96,7 +96,7 @@ impl PerfData {
         match Reader(found.body.get(start..)?).read::<u64>()? {
             // The recorder made this record up.
             0 => Some(0),
-            id => self.event_of_id.get(&id).copied(),
+            id => self.event_of_id.get(id),
         }
     }
 }

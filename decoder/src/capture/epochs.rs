@@ -43,7 +43,7 @@ impl Grouper {
         Self { size: (file_size / BYTES_FOR_EACH_OF_GROUP).clamp(1, GROUP), ..Self::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, found: &Record<'_>, time: u64, is_entry: bool) {
         if self.room == 0 {
             let offsets = found.offset..found.offset;

@@ -14,6 +14,8 @@ pub(crate) struct LossFinder {
     /// Whether each thread has a ring, and not each CPU.
     pub is_per_thread: bool,
     rings: FxHashMap<Ring, RingState>,
+    /// The ring of the last records and their latest time, which `rings` lacks. A ring's records come in long rows.
+    latest: Option<(Ring, u64)>,
     ring_of_id: FxHashMap<u64, Ring>,
     losses: Vec<Loss>,
     /// How many records the LOST records tell of.
@@ -36,26 +38,36 @@ pub(crate) struct FoundLosses {
 
 impl LossFinder {
     /// A record that a ring kept.
-    #[inline]
+    #[inline(always)]
     pub fn pass(&mut self, stamp: &Stamp) {
         let ring = self.ring_of(stamp);
-        // The time of such a record proves nothing of the other rings.
-        if ring != Ring::Any {
-            match self.rings.get_mut(&ring) {
-                Some(state) => state.last_time = state.last_time.max(stamp.time),
-                None => self.rings.entry(ring).or_default().last_time = stamp.time,
+        match &mut self.latest {
+            Some((same, time)) if *same == ring => *time = stamp.time.max(*time),
+            _ => {
+                self.settle_latest();
+                self.latest = Some((ring, stamp.time));
             }
+        }
+    }
+
+    #[inline(never)]
+    fn settle_latest(&mut self) {
+        // The time of a record without a ring proves nothing of the other rings.
+        if let Some((ring, time)) = self.latest.take().filter(|&(ring, _)| ring != Ring::Any) {
+            let state = self.rings.entry(ring).or_default();
+            state.last_time = state.last_time.max(time);
         }
     }
 
     /// The kernel writes a LOST record only when there is room again, before the next other record.
     pub fn add_lost(&mut self, data: &PerfData, stamp: &Stamp, id: u64, count: u64) {
+        self.settle_latest();
         let ring = self.ring_of(stamp);
         let state = self.rings.entry(ring).or_default();
         state.told = state.told.saturating_add(count);
         self.told = self.told.saturating_add(count);
         let from = state.last_time.min(stamp.time);
-        let event = data.event_of_id.get(&id).map(|&event| &data.events[usize::from(event)]);
+        let event = data.event_of_id.get(id).map(|event| &data.events[usize::from(event)]);
         // A change of the kernel's text concerns every CPU.
         let reports_pokes = event.is_some_and(|event| event.attr.flags & attr_flag::TEXT_POKE != 0);
         let ring = if reports_pokes { Ring::Any } else { ring };
@@ -100,6 +112,7 @@ impl LossFinder {
 
     /// A ring that was still full at the end has lost more than its LOST records tell.
     pub fn finish(mut self) -> FoundLosses {
+        self.settle_latest();
         let counted =
             self.rings.values().fold(0, |sum: u64, state| sum.saturating_add(state.counted));
         if counted > self.told {
@@ -113,6 +126,7 @@ impl LossFinder {
         FoundLosses { losses: self.losses, records: counted.max(self.told) }
     }
 
+    #[inline(always)]
     fn ring_of(&self, stamp: &Stamp) -> Ring {
         if self.is_per_thread {
             Ring::Thread(stamp.tid)

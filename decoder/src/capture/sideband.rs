@@ -135,13 +135,16 @@ impl Sideband {
             grouper: Grouper::new(data.file.len()),
             is_entry: data.events.iter().map(EventInfo::is_syscall_entry).collect(),
         };
-        data.read_records(|data, found| {
-            let added = match found.kind {
-                record::SAMPLE => sideband.add_sample(data, found, &mut gathering),
-                _ => sideband.add(data, found, &mut gathering),
-            };
-            sideband.unreadable_records += u64::from(added.is_none());
-        })?;
+        data.read_records(
+            #[inline(always)]
+            |data, found| {
+                let added = match found.kind {
+                    record::SAMPLE => sideband.add_sample(data, &found, &mut gathering),
+                    _ => sideband.add(data, found, &mut gathering),
+                };
+                sideband.unreadable_records += u64::from(added.is_none());
+            },
+        )?;
         let Gathering { finder, grouper, is_entry } = gathering;
         sideband.find_switch_tracepoint(data);
         sideband.user_changes.sort_by_key(|change| change.time);
@@ -224,13 +227,8 @@ impl Sideband {
     }
 
     #[inline(never)]
-    fn add(
-        &mut self,
-        data: &PerfData,
-        found: &Record<'_>,
-        gathering: &mut Gathering,
-    ) -> Option<()> {
-        let Gathering { finder, grouper, .. } = gathering;
+    fn add(&mut self, data: &PerfData, found: Record<'_>, gathering: &mut Gathering) -> Option<()> {
+        let (found, Gathering { finder, grouper, .. }) = (&found, gathering);
         let mut body = Reader(found.body);
         let stamp = data.stamp(found).unwrap_or_default();
         if proves_room(found.kind) {

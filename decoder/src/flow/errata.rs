@@ -33,7 +33,7 @@ impl Errata {
     }
 
     /// The packet that the CPU meant to send, and how many bytes it took.
-    #[inline]
+    #[inline(always)]
     pub fn parse(self, parser: &mut Parser, bytes: &[u8]) -> Result<(Packet, usize), Malformed> {
         match *bytes {
             // A CYC of two bytes has swallowed the first of an overflow.

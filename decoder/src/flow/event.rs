@@ -68,4 +68,6 @@ pub(crate) struct Batch {
     pub instructions: u64,
     /// Whether another slice counts its instructions and gaps.
     pub is_borrowed: bool,
+    /// Room for packets that lie in several pieces, kept for the next job.
+    pub joined: Vec<u8>,
 }

@@ -97,21 +97,22 @@ impl<'a> Jobs<'a> {
         stream: usize,
         range: Range<u64>,
         paths: &mut TntPathCache,
-        batch: Batch,
+        mut batch: Batch,
     ) -> Batch {
         let Range { start, end } = range;
         let packets = &self.input.capture.streams[stream];
         let after = |offset| packets.breaks.partition_point(|found| found.offset <= offset);
         let breaks = &packets.breaks[if start == 0 { 0 } else { after(start) }..after(end)];
-        let mut spare = Vec::new();
-        let bytes = packets.bytes(start..end + MAX_PSB_HEADER as u64, &mut spare);
+        let mut joined = std::mem::take(&mut batch.joined);
+        let bytes = packets.bytes(start..end + MAX_PSB_HEADER as u64, &mut joined);
         let length = (end - start) as usize;
-        match self.engine {
+        let batch = match self.engine {
             Engine::Own => ChunkDecoder::new(self.input, stream, paths, batch)
                 .decode(bytes, start, length, breaks),
             #[cfg(feature = "libipt")]
             Engine::Libipt => super::libipt::LibiptDecoder::new(self.input, stream, paths, batch)
                 .decode(bytes, start, length, breaks),
-        }
+        };
+        Batch { joined, ..batch }
     }
 }

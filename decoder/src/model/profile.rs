@@ -53,11 +53,13 @@ impl Profile {
             Enter { context: usize },
             Leave { row: usize },
         }
-        let mut children = vec![Vec::new(); self.contexts.len()];
+        // By context: its last child, and the sibling before it.
+        let mut last_child = vec![None; self.contexts.len()];
+        let mut earlier_sibling = last_child.clone();
         let mut to_visit = Vec::new();
         for (index, context) in self.contexts.iter().enumerate() {
             match context.parent {
-                Some(parent) => children[parent].push(index),
+                Some(parent) => earlier_sibling[index] = last_child[parent].replace(index),
                 None => to_visit.push(Visit::Enter { context: index }),
             }
         }
@@ -93,7 +95,11 @@ impl Profile {
             }
             depths[row] += 1;
             to_visit.push(Visit::Leave { row });
-            to_visit.extend(children[index].iter().map(|&context| Visit::Enter { context }));
+            let first = to_visit.len();
+            let children =
+                std::iter::successors(last_child[index], |&child| earlier_sibling[child]);
+            to_visit.extend(children.map(|context| Visit::Enter { context }));
+            to_visit[first..].reverse();
         }
         functions.sort_by(|a, b| {
             let heat = |row: &HotFunction| (row.self_instructions, row.inclusive);

@@ -157,11 +157,11 @@ impl Parser {
     }
 
     /// The first packet of `bytes`, and its length.
-    #[inline]
+    #[inline(always)]
     pub fn parse(&mut self, bytes: &[u8]) -> Parsed {
         const BLOCK_BEGIN: [u8; 2] = [0x02, 0x63];
         let &header = bytes.first().ok_or(Malformed::Cut)?;
-        // Copying a packet that was just written stalls the CPU, so most are handed straight on.
+        // Inlined, the caller's choice by the kind of packet becomes one with that by its header.
         if self.in_block() || bytes.starts_with(&BLOCK_BEGIN) {
             self.parse_at_block(header, bytes)
         } else {
@@ -169,6 +169,7 @@ impl Parser {
         }
     }
 
+    #[cold]
     fn parse_at_block(&mut self, header: u8, bytes: &[u8]) -> Parsed {
         let parsed = if self.in_block() && header & 7 == 4 {
             let length = 1 + usize::from(self.item_size);
@@ -199,13 +200,16 @@ fn field(bytes: &[u8], start: usize, end: usize) -> Result<u64, Malformed> {
     Ok(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
 
-#[inline(never)]
+/// The address of a TIP or its like, and the packet's length.
+#[inline(always)]
+fn parse_ip(header: u8, bytes: &[u8]) -> Result<(Ip, usize), Malformed> {
+    let form = header >> 5;
+    let length = Ip::LENGTHS[form as usize].checked_add(1).ok_or(Malformed::Unknown)?;
+    Ok((Ip { form, payload: field(bytes, 1, length)? }, length))
+}
+
+#[inline(always)]
 fn parse_plain(header: u8, bytes: &[u8]) -> Parsed {
-    let with_ip = |make: fn(Ip) -> Packet| {
-        let form = header >> 5;
-        let length = Ip::LENGTHS[form as usize].checked_add(1).ok_or(Malformed::Unknown)?;
-        Ok((make(Ip { form, payload: field(bytes, 1, length)? }), length))
-    };
     match header {
         0x00 => Ok((Packet::Pad, 1)),
         0x02 => parse_extended(bytes),
@@ -224,15 +228,16 @@ fn parse_plain(header: u8, bytes: &[u8]) -> Parsed {
         }
         _ if header & 3 == 3 => parse_cycles(header, bytes),
         _ => match header & 0x1f {
-            0x0d => with_ip(Packet::Tip),
-            0x11 => with_ip(Packet::Enable),
-            0x01 => with_ip(Packet::Disable),
-            0x1d => with_ip(Packet::Fup),
+            0x0d => parse_ip(header, bytes).map(|(ip, length)| (Packet::Tip(ip), length)),
+            0x11 => parse_ip(header, bytes).map(|(ip, length)| (Packet::Enable(ip), length)),
+            0x01 => parse_ip(header, bytes).map(|(ip, length)| (Packet::Disable(ip), length)),
+            0x1d => parse_ip(header, bytes).map(|(ip, length)| (Packet::Fup(ip), length)),
             _ => Err(Malformed::Unknown),
         },
     }
 }
 
+#[inline(always)]
 fn parse_mode(mode: u64) -> Parsed {
     let bit = |n: u32| mode >> n & 1 != 0;
     match mode >> 5 {
@@ -252,6 +257,7 @@ fn parse_cycles(header: u8, bytes: &[u8]) -> Parsed {
     Ok((Packet::Cyc(cycles), length))
 }
 
+#[inline(always)]
 fn parse_extended(bytes: &[u8]) -> Parsed {
     let at = |start, end| field(bytes, start, end);
     let opcode = at(1, 2)? as u8;

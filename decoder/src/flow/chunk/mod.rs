@@ -103,7 +103,7 @@ impl ChunkDecoder<'_, '_> {
                 at += 1;
             }
             self.offset = start + at as u64;
-            match &self.errata.parse(&mut self.parser, &bytes[at..]) {
+            match self.errata.parse(&mut self.parser, &bytes[at..]) {
                 Ok((Packet::Psb, _)) => at += self.pass_psb(&bytes[at..]),
                 Ok((packet, length)) => {
                     at += length;
@@ -112,7 +112,7 @@ impl ChunkDecoder<'_, '_> {
                 }
                 Err(Malformed::Cut) if ends_cut || at == bytes.len() => return,
                 Err(malformed) => {
-                    let is_cut = *malformed == Malformed::Cut;
+                    let is_cut = malformed == Malformed::Cut;
                     self.lose_packets(if is_cut { Cause::Truncated } else { Cause::BadPacket });
                     at += 1 + find_psb(&bytes[at + 1..]).unwrap_or(bytes.len());
                 }
@@ -127,6 +127,7 @@ impl ChunkDecoder<'_, '_> {
     }
 
     /// Nearly all packets are TNT, TIP, PAD or MTC. This takes those that `bytes` start with.
+    #[inline(never)]
     fn follow_stretch(&mut self, bytes: &[u8]) -> Followed {
         let Some(leftover) = self.walker.leftover(self.last_ip) else { return Followed::Not(0) };
         let (mut timer, clock, expires) = (self.timer, self.input.config.clock, self.view_expires);
@@ -146,6 +147,7 @@ impl ChunkDecoder<'_, '_> {
     }
 
     /// Ends one period and starts the next from nothing. Returns the header's length.
+    #[inline(never)]
     fn pass_psb(&mut self, bytes: &[u8]) -> usize {
         let header = PsbHeader::read(bytes, self.errata);
         self.finish_period(&header);

@@ -9,16 +9,17 @@ use crate::model::{Cause, View};
 use ptslice_perf::packet::{Ip, Packet};
 
 impl ChunkDecoder<'_, '_> {
-    pub(super) fn apply(&mut self, packet: &Packet, rest: &[u8]) -> WalkResult {
-        if let Some(tick) = self.timer.update(*packet) {
+    #[inline(always)]
+    pub(super) fn apply(&mut self, packet: Packet, rest: &[u8]) -> WalkResult {
+        if let Some(tick) = self.timer.update(packet) {
             return self.set_time(tick);
         }
         let address = packet.ip().and_then(|ip| self.expand(ip));
         if matches!(self.state, State::InGuest | State::LeavingGuest) {
-            self.apply_in_guest(*packet, address);
+            self.apply_in_guest(packet, address);
             return Ok(());
         }
-        match *packet {
+        match packet {
             Packet::Tnt { marked, .. } => return self.pass_bits(marked),
             Packet::Tip(_) => self.pass_tip(address),
             Packet::Fup(_) => self.pass_fup(address, rest),
@@ -26,7 +27,7 @@ impl ChunkDecoder<'_, '_> {
             Packet::Disable(_) => self.disable(address),
             Packet::Overflow => self.lose_packets(Cause::Overflow),
             Packet::ModeExec { .. } => {
-                self.next_mode = mode_of(*packet);
+                self.next_mode = mode_of(packet);
                 if self.fup == Fup::Interrupt {
                     self.fup = Fup::Status;
                 }

@@ -2,16 +2,18 @@
 
 use crate::Recording;
 use anyhow::Result;
-use ptslice_decoder::{Block, Branch, Class, FoldedSteps};
+use ptslice_decoder::{Block, FoldedSteps};
 use rustc_hash::FxHashMap;
 
-/// The steps of a few windows.
+/// The own branches of a few windows.
 pub struct Partings(FxHashMap<u64, FoldedSteps>);
 
 impl Partings {
     pub fn between(recording: &Recording, ids: &[u64]) -> Result<Self> {
         let mut steps_by_id = FxHashMap::default();
-        recording.replay(ids, |window, steps| {
+        let mut options = recording.options.clone();
+        options.only_own_branches = true;
+        recording.replay_with(options, ids, |window, steps| {
             steps_by_id.insert(window.id, steps);
             Ok(())
         })?;
@@ -35,10 +37,7 @@ impl Partings {
     }
 
     fn own_branches(&self, id: u64) -> Option<impl Iterator<Item = &Block>> {
-        let is_own_branch = |block: &&Block| {
-            block.class == Class::Own && !block.is_thunk && block.branch != Branch::None
-        };
-        Some(self.0.get(&id)?.blocks().filter(is_own_branch))
+        Some(self.0.get(&id)?.blocks())
     }
 }
 

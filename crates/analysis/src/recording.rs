@@ -96,6 +96,15 @@ impl Recording {
     pub fn replay(
         &self,
         ids: &[u64],
+        each: impl FnMut(Window, FoldedSteps) -> Result<()>,
+    ) -> Result<Report> {
+        self.replay_with(self.options.clone(), ids, each)
+    }
+
+    pub(crate) fn replay_with(
+        &self,
+        mut options: Options,
+        ids: &[u64],
         mut each: impl FnMut(Window, FoldedSteps) -> Result<()>,
     ) -> Result<Report> {
         if ids.is_empty() {
@@ -104,7 +113,6 @@ impl Recording {
         let wanted: FxHashSet<u64> = ids.iter().copied().collect();
         let mut sorted: Vec<u64> = wanted.iter().copied().collect();
         sorted.sort_unstable();
-        let mut options = self.options.clone();
         options.only = Some(sorted);
         let (mut left, mut result) = (wanted.len(), Ok(()));
         let report = self.decode(&options, &wanted, &mut |window, steps| {

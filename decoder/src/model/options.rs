@@ -66,6 +66,9 @@ pub struct Options {
     /// Into how many slices of time a trace is cut where it can be, whatever its size.
     #[doc(hidden)]
     pub slices: Option<usize>,
+    /// Whether a window's steps leave out its functions, and all blocks but the own branches outside thunks.
+    #[doc(hidden)]
+    pub only_own_branches: bool,
 }
 
 impl Default for Options {
@@ -80,6 +83,7 @@ impl Default for Options {
             only: None,
             reaches: None,
             slices: None,
+            only_own_branches: false,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What is done with a window on the thread that folds it.
 
-use crate::model::{Step, Verdict, Visitor, Window};
+use crate::model::{FoldedSteps, Step, Verdict, Visitor, Window};
 
 /// Each thread has one. Which windows it gets depends on chance, so its sums must not depend on their order.
 pub trait Sieve: Send {
@@ -31,6 +31,10 @@ pub(super) struct Sifting<'a> {
 
 impl Visitor for Sifting<'_> {
     fn window(&mut self, window: Window, _: Option<Vec<Step>>) -> Verdict {
+        self.folded_window(window, None)
+    }
+
+    fn folded_window(&mut self, window: Window, _: Option<FoldedSteps>) -> Verdict {
         let Sifted { is_counted, is_kept } = self.sieve.sift(&window);
         if is_kept && self.visitor.folded_window(window, None) == Verdict::Stop {
             Verdict::Stop

@@ -4,7 +4,7 @@ use super::machine::{ExecutedBlock, Observer, StackMachine};
 use super::stack::{Frame, FrameId, FrameKind, NO_FRAME, StateId};
 use super::transitions::TransitionCache;
 use crate::flow::run::Run;
-use crate::model::{Block, FoldedSteps, Position, Step, StepFolder, View};
+use crate::model::{Block, Branch, Class, FoldedSteps, Position, Step, StepFolder, View};
 use ptslice_kernel::roles::Role;
 use rustc_hash::FxHashMap;
 
@@ -15,6 +15,7 @@ pub(super) struct StepRecorder {
     segments: FxHashMap<RunInState, Option<u32>>,
     /// That of the cache when the states in those keys got their ids.
     generation: u64,
+    pub only_own_branches: bool,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -26,6 +27,10 @@ struct RunInState {
 }
 
 impl StepRecorder {
+    pub fn new(only_own_branches: bool) -> Box<Self> {
+        Box::new(Self { only_own_branches, ..Self::default() })
+    }
+
     pub fn push(&mut self, step: Step) {
         self.folder.push(step);
     }
@@ -68,6 +73,12 @@ impl StepRecorder {
 impl Observer for StepRecorder {
     fn block(&mut self, machine: &StackMachine, frame: &Frame, passed: &ExecutedBlock<'_>) {
         let ExecutedBlock { block, symbol, taken, meaning } = passed;
+        let is_thunk = symbol.roles.has(Role::Thunk);
+        if self.only_own_branches
+            && (frame.class != Class::Own || is_thunk || *meaning == Branch::None)
+        {
+            return;
+        }
         self.push(Step::Block(Block {
             address: block.address,
             last: machine.symbolizer.blocks.last_address(block),
@@ -78,12 +89,15 @@ impl Observer for StepRecorder {
             class: frame.class,
             symbol: machine.symbolizer.functions[symbol.function as usize].clone(),
             symbol_start: symbol.start,
-            is_thunk: symbol.roles.has(Role::Thunk),
+            is_thunk,
             view: machine.symbolizer.blocks.view(),
         }));
     }
 
     fn stack_changed(&mut self, machine: &StackMachine, mut from: FrameId, mut to: FrameId) {
+        if self.only_own_branches {
+            return;
+        }
         let depth = |id| if id == NO_FRAME { None } else { Some(machine.frames[id].depth) };
         let mut entered = Vec::new();
         while from != to {

@@ -144,10 +144,14 @@ impl OpenWindow {
         run: Run,
         skip: u16,
     ) -> Option<EffectPoint> {
-        if let Some(steps) = &mut self.steps {
-            steps.add_run(transitions, self.counters.state, run, skip);
+        let (state, own) = (self.counters.state, self.counters.instructions_of(Class::Own));
+        let stop = transitions.apply(&mut self.counters, run, skip);
+        if let Some(steps) = &mut self.steps
+            && (!steps.only_own_branches || self.counters.instructions_of(Class::Own) > own)
+        {
+            steps.add_run(transitions, state, run, skip);
         }
-        transitions.apply(&mut self.counters, run, skip)
+        stop
     }
 
     pub fn top(&self, transitions: &TransitionCache) -> Frame {

@@ -8,6 +8,7 @@ use crate::model::{Cause, Class, Cut, FoldedSteps, Problem, Verdict, Window};
 use crate::window::calls::{Call, CallStage, Doubt};
 use crate::window::context_tree::Node;
 use crate::window::cursor::StreamCursor;
+use crate::window::detail::StepRecorder;
 use crate::window::machine::{Effect, EffectPoint, StackMachine};
 use crate::window::open::{Body, OpenWindow, Reach};
 use crate::window::stack::BodyStart;
@@ -156,7 +157,8 @@ impl Merger<'_, '_> {
             .map_or_else(|| self.window_without_samples(cursor, name), |call| call.window());
         let is_filtered = self.input.config.filter.is_some();
         let body_start = if is_filtered && call.is_some() { BodyStart::None } else { body_start };
-        let steps = self.visitor.wants_steps(window.id).then(Box::default);
+        let steps =
+            self.visitor.wants_steps(window.id).then(|| StepRecorder::new(self.only_own_branches));
         let mut open =
             Box::new(OpenWindow::new(&mut self.transitions, window, body_start, reach, steps));
         if is_filtered {

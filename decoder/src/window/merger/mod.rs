@@ -142,33 +142,14 @@ impl Merger<'_, '_> {
     ) {
         let keeps_steps = self.current.as_ref().is_some_and(|open| open.steps.is_some());
         if matches!(event, Event::Run { .. }) && !keeps_steps {
-            let counters =
-                self.current.as_mut().map_or(&mut self.outside, |open| &mut open.counters);
-            let applied =
-                self.transitions.apply_runs(counters, &cursor.batch.events[cursor.position..]);
-            cursor.position += applied.events;
-            if applied.stop
-                && let Some(stop) = self.transitions.last_stop()
-                && let Some(run) = cursor.batch.events[cursor.position - 1].run()
-                && self.react(cursor, run, &stop, batches)
-            {
-                self.follow(cursor, run, Start::At(stop.done), batches);
-            }
-            return;
+            return self.pass_runs(cursor, limit, batches);
         }
         cursor.position += 1;
         match event {
             Event::Run { start, decisions, instructions } => {
                 self.follow(cursor, Run { start, decisions, instructions }, Start::At(0), batches);
             }
-            Event::Time(time) => {
-                let reached = self.before_unwritten_exit(cursor, time);
-                if reached > cursor.time {
-                    cursor.previous_time = std::mem::replace(&mut cursor.time, reached);
-                }
-                self.tick(time);
-                self.expire(cursor.time.min(limit));
-            }
+            Event::Time(time) => self.pass_time(cursor, time, limit),
             Event::Estimate(time) => self.tick(time),
             Event::Enable { .. } if cursor.is_in_smm => cursor.is_in_smm = false,
             Event::Enable { address } => self.enable(cursor, address, batches),
@@ -201,6 +182,41 @@ impl Merger<'_, '_> {
                 }
             }
         }
+    }
+
+    /// Takes the runs that come next, and the effect or the time that ends them.
+    #[inline(always)]
+    fn pass_runs(
+        &mut self,
+        cursor: &mut StreamCursor<'_, '_>,
+        limit: u64,
+        batches: &mut Batches<'_, '_>,
+    ) {
+        let counters = self.current.as_mut().map_or(&mut self.outside, |open| &mut open.counters);
+        let applied =
+            self.transitions.apply_runs(counters, &cursor.batch.events[cursor.position..]);
+        cursor.position += applied.events;
+        if !applied.stop {
+            if let Some(&Event::Time(time)) = cursor.batch.events.get(cursor.position) {
+                cursor.position += 1;
+                self.pass_time(cursor, time, limit);
+            }
+        } else if let Some(stop) = self.transitions.last_stop()
+            && let Some(run) = cursor.batch.events[cursor.position - 1].run()
+            && self.react(cursor, run, &stop, batches)
+        {
+            self.follow(cursor, run, Start::At(stop.done), batches);
+        }
+    }
+
+    #[inline(always)]
+    fn pass_time(&mut self, cursor: &mut StreamCursor<'_, '_>, time: u64, limit: u64) {
+        let reached = self.before_unwritten_exit(cursor, time);
+        if reached > cursor.time {
+            cursor.previous_time = std::mem::replace(&mut cursor.time, reached);
+        }
+        self.tick(time);
+        self.expire(cursor.time.min(limit));
     }
 
     /// Applies the rest of a run, through all its effects, unless one leaves it for later.

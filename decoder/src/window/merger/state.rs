@@ -22,6 +22,7 @@ pub(crate) struct Merger<'a, 'b> {
     pub(super) shapes: Shapes,
     /// The function that each window is searched for.
     pub(super) sought: Option<&'b str>,
+    pub(super) only_own_branches: bool,
     pub(super) pending: PendingCalls<'a, 'b>,
     /// The window of the thread that runs on the cursor being read.
     pub(super) current: Option<Box<OpenWindow>>,
@@ -70,6 +71,7 @@ impl<'a, 'b> Merger<'a, 'b> {
             transitions,
             shapes,
             sought: options.reaches.as_deref().map(without_suffixes),
+            only_own_branches: options.only_own_branches,
             pending,
             current: None,
             parked: FxHashMap::default(),

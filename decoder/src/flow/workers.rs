@@ -10,6 +10,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 /// How many finished jobs may wait, for each thread.
 const AHEAD: usize = 8;
+/// More would only wait for the one that takes the batches, and each fills a cache of its own.
+const MAX_THREADS: usize = 8;
 
 #[derive(Default)]
 struct JobQueue {
@@ -57,7 +59,7 @@ pub(crate) fn with_batches<'a, T>(
     let caching = paths.caching;
     let streams = jobs.input.capture.streams.len();
     let job_count: usize = (0..streams).map(|stream| jobs.count_in(stream)).sum();
-    let helpers = threads.min(job_count).saturating_sub(1);
+    let helpers = threads.min(job_count).min(MAX_THREADS).saturating_sub(1);
     let long_streams = (0..streams).filter(|&stream| jobs.count_in(stream) > AHEAD).count();
     let queue = JobQueue {
         pending: vec![0..0; streams],

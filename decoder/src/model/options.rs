@@ -51,7 +51,7 @@ pub struct Options {
     pub cut: Cut,
     /// The classes that branch counts and the profile cover.
     pub included: Classes,
-    /// How many threads decode; by default one for each CPU, up to eight.
+    /// How many threads decode; by default one for each CPU, up to 16.
     pub threads: usize,
     /// Whether what a run does is remembered. Off, decoding is several times slower.
     pub caches: bool,
@@ -73,7 +73,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let threads = std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(8));
+        let threads = std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(16));
         Self {
             cut: Cut::default(),
             included: Classes::default(),

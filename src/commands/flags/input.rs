@@ -25,7 +25,7 @@ pub struct SourceArgs {
     /// Kernel image with debug information [default: found by build id]
     #[arg(long, value_name = "FILE")]
     pub vmlinux: Option<PathBuf>,
-    /// Threads to decode with [default: one for each CPU, up to 8]
+    /// Threads to decode with [default: one for each CPU, up to 16]
     #[arg(short = 'j', long, value_name = "THREADS", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     /// Work everything out each time, to check the decoder's caches

@@ -14,7 +14,7 @@ pub(crate) struct LossFinder {
     /// Whether each thread has a ring, and not each CPU.
     pub is_per_thread: bool,
     rings: FxHashMap<Ring, RingState>,
-    /// The ring of the last records and their latest time, which `rings` lacks. A ring's records come in long rows.
+    /// The last records' ring and their latest time, not yet in `rings`. Many in a row have one ring.
     latest: Option<(Ring, u64)>,
     ring_of_id: FxHashMap<u64, Ring>,
     losses: Vec<Loss>,

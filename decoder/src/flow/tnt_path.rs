@@ -27,10 +27,10 @@ pub(super) struct TntPath {
     tag: u32,
     /// Where the cache keeps the return addresses that it leaves behind.
     pub pushed_at: u32,
-    /// How many bits may wait for the next TIP: fewer than `least_waiting + waiting_range`. With
-    /// no range, the inner loop leaves it to the walker.
-    waiting_range: u16,
+    /// How many bits may wait for the next TIP: this many, and the counts above it in the range.
     least_waiting: u16,
+    /// With 0, the inner loop leaves the path to the walker.
+    waiting_range: u16,
     instructions: u16,
     /// How many addresses it leaves behind; -1 if it returns from an earlier call.
     pub growth: i8,
@@ -119,6 +119,8 @@ pub(super) struct Key {
     /// The bits under their leading 1, and above that the limit and the view's tag.
     packed: u64,
 }
+
+const _: () = assert!(CacheLine::holds_entry::<Key, TntPath>());
 
 pub(crate) struct TntPathCache {
     pub blocks: BlockCache,

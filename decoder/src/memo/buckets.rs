@@ -3,8 +3,8 @@
 const EMPTY: u32 = u32::MAX;
 const FEWEST: usize = 16;
 
-/// At most half are used. One that is has an index in the bits that give a hash its place, and the
-/// hash's other bits above.
+/// At most half are used. The low bits of a hash choose a bucket, so the bucket keeps an index in
+/// their place, below the hash's other bits.
 pub(super) struct Buckets(Vec<u32>);
 
 impl Buckets {

@@ -22,6 +22,12 @@ const CREDIT_SHIFT: u32 = 24;
 #[repr(align(64))]
 pub(crate) struct CacheLine;
 
+impl CacheLine {
+    pub const fn holds_entry<K, V>() -> bool {
+        size_of::<Entry<K, V, Self>>() == align_of::<Self>()
+    }
+}
+
 pub(crate) struct Memo<K, V = (), Alignment = ()> {
     entries: Vec<Entry<K, V, Alignment>>,
     buckets: Buckets,

@@ -22,9 +22,9 @@ pub(crate) struct Counters {
     pub state: StateId,
     pub path: u64,
     /// The instructions of each class, and then the calls.
-    large: [u64; Class::COUNT + 1],
-    /// In the order of [`Small`].
-    small: [u64; 4],
+    lanes: [u64; Class::COUNT + 1],
+    /// In the order of [`TracedBranches`].
+    traced: [u64; 4],
     pub(super) applied: AppliedIds,
     /// The costs of the transitions that have left the cache since, in the order of first use.
     pub(super) settled: IndexMap<NodeId, ContextCost, FxBuildHasher>,
@@ -36,12 +36,12 @@ impl Counters {
     }
 
     pub fn by_class(&self) -> [u64; Class::COUNT] {
-        let [by_class @ .., _calls] = self.large;
+        let [by_class @ .., _calls] = self.lanes;
         by_class
     }
 
     pub fn instructions_of(&self, class: Class) -> u64 {
-        self.large[class as usize]
+        self.lanes[class as usize]
     }
 
     pub fn instructions(&self) -> u64 {
@@ -49,7 +49,7 @@ impl Counters {
     }
 
     pub fn branches(&self) -> Branches {
-        let ([.., calls], [conditional, taken, returns, indirect]) = (self.large, self.small);
+        let ([.., calls], [conditional, taken, returns, indirect]) = (self.lanes, self.traced);
         Branches { conditional, taken, calls, returns, indirect }
     }
 
@@ -65,11 +65,12 @@ impl Counters {
     }
 
     #[inline(always)]
-    pub(super) fn add(&mut self, Subtotal { large, small }: Subtotal) {
-        let large: [u16; Class::COUNT + 1] = bytemuck::cast(std::hint::black_box(large));
-        self.large.iter_mut().zip(large).for_each(|(sum, count)| *sum += u64::from(count));
-        for (sum, shift) in self.small.iter_mut().zip(SPREAD_SHIFTS) {
-            *sum += (small >> shift) % (1 << (2 * SMALL_BITS));
+    pub(super) fn add(&mut self, Subtotal { lanes, traced }: Subtotal) {
+        // Otherwise the compiler unpacks the lanes at every transition.
+        let lanes: [u16; Class::COUNT + 1] = bytemuck::cast(std::hint::black_box(lanes));
+        self.lanes.iter_mut().zip(lanes).for_each(|(sum, count)| *sum += u64::from(count));
+        for (sum, shift) in self.traced.iter_mut().zip(SPREAD_SHIFTS) {
+            *sum += (traced >> shift) % (1 << (2 * FIELD_BITS));
         }
     }
 }
@@ -99,10 +100,10 @@ impl AppliedIds {
 
 /// What a transition does, as it is worked out.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct TransitionCounts {
     pub instructions: [u16; Class::COUNT],
     pub calls: u16,
-    pub small: Small,
+    pub traced: TracedBranches,
     /// The path is multiplied by [`PATH_BASE`] so many times, and the term is added.
     pub decisions: u32,
     pub path_term: u64,
@@ -110,7 +111,7 @@ pub(super) struct Tally {
 
 /// The branches that need a TNT bit or a TIP, of which a run has few.
 #[derive(Default)]
-pub(super) struct Small {
+pub(super) struct TracedBranches {
     pub conditional: u32,
     pub taken: u32,
     pub returns: u32,
@@ -120,25 +121,25 @@ pub(super) struct Small {
 /// The instructions of each class and the calls, in 16 bits each.
 type Lanes = [u64; 2];
 
-const SMALL_BITS: u32 = 6;
-const SMALL_MASK: u64 = (1 << SMALL_BITS) - 1;
-/// Where a subtotal has each small count. Every other one moves to the upper half, which gives each twice the room.
-const SPREAD_SHIFTS: [u32; 4] = [0, 32 + SMALL_BITS, 2 * SMALL_BITS, 32 + 3 * SMALL_BITS];
+const FIELD_BITS: u32 = 6;
+const FIELD_MASK: u64 = (1 << FIELD_BITS) - 1;
+/// Where a subtotal has each count of traced branches. Every other one moves to the upper half, which gives each twice the room.
+const SPREAD_SHIFTS: [u32; 4] = [0, 32 + FIELD_BITS, 2 * FIELD_BITS, 32 + 3 * FIELD_BITS];
 
 /// The part of a transition that is read each time that it is applied. With its key, it fills one cache line.
 #[derive(Clone, Copy)]
 pub(super) struct Transition {
-    large: Lanes,
+    lanes: Lanes,
     path_term: u64,
     pub next: StateId,
-    /// From the bottom: the small counts and the decisions, of [`SMALL_BITS`] each, and the two flags.
+    /// From the bottom: the traced branches and the decisions, of [`FIELD_BITS`] each, and the two flags.
     packed: u32,
 }
 
 const HAS_COST: u32 = 1 << 30;
 const STOPS: u32 = 1 << 31;
 
-static PATH_FACTORS: [u64; 1 << SMALL_BITS] = {
+static PATH_FACTORS: [u64; 1 << FIELD_BITS] = {
     let (mut powers, mut exponent) = ([0; _], 0);
     while exponent < powers.len() {
         powers[exponent] = PATH_BASE.wrapping_pow(exponent as u32);
@@ -148,17 +149,17 @@ static PATH_FACTORS: [u64; 1 << SMALL_BITS] = {
 };
 
 impl Transition {
-    pub fn new(tally: &Tally, next: StateId, has_cost: bool, stops: bool) -> Self {
-        let Small { conditional, taken, returns, indirect } = tally.small;
-        let fields = [conditional, taken, returns, indirect, tally.decisions];
-        debug_assert!(fields.iter().all(|&field| field < 1 << SMALL_BITS));
-        let packed = fields.iter().rfold(0, |packed, field| packed << SMALL_BITS | field);
-        let mut large = [tally.calls; Class::COUNT + 1];
-        large[..Class::COUNT].copy_from_slice(&tally.instructions);
+    pub fn new(counts: &TransitionCounts, next: StateId, has_cost: bool, stops: bool) -> Self {
+        let TracedBranches { conditional, taken, returns, indirect } = counts.traced;
+        let fields = [conditional, taken, returns, indirect, counts.decisions];
+        debug_assert!(fields.iter().all(|&field| field < 1 << FIELD_BITS));
+        let packed = fields.iter().rfold(0, |packed, field| packed << FIELD_BITS | field);
+        let mut lanes = [counts.calls; Class::COUNT + 1];
+        lanes[..Class::COUNT].copy_from_slice(&counts.instructions);
         let flags = if has_cost { HAS_COST } else { 0 } | if stops { STOPS } else { 0 };
         Self {
-            large: bytemuck::cast(large),
-            path_term: tally.path_term,
+            lanes: bytemuck::cast(lanes),
+            path_term: counts.path_term,
             next,
             packed: packed | flags,
         }
@@ -176,7 +177,7 @@ impl Transition {
 
     #[inline(always)]
     pub fn extend(&self, path: u64) -> u64 {
-        let factor = PATH_FACTORS[(self.packed >> (4 * SMALL_BITS)) as usize % PATH_FACTORS.len()];
+        let factor = PATH_FACTORS[(self.packed >> (4 * FIELD_BITS)) as usize % PATH_FACTORS.len()];
         path.wrapping_mul(factor).wrapping_add(self.path_term)
     }
 }
@@ -184,16 +185,16 @@ impl Transition {
 /// The counts of a few transitions, packed so that they are added together.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Subtotal {
-    large: Lanes,
-    small: u64,
+    lanes: Lanes,
+    traced: u64,
 }
 
 impl Subtotal {
     #[inline(always)]
     pub fn add(&mut self, transition: &Transition) {
-        self.large = std::array::from_fn(|word| self.large[word] + transition.large[word]);
+        self.lanes = std::array::from_fn(|word| self.lanes[word] + transition.lanes[word]);
         let twice = u64::from(transition.packed) << 32 | u64::from(transition.packed);
-        self.small +=
-            twice & SPREAD_SHIFTS.iter().fold(0, |mask, shift| mask | SMALL_MASK << shift);
+        self.traced +=
+            twice & SPREAD_SHIFTS.iter().fold(0, |mask, shift| mask | FIELD_MASK << shift);
     }
 }

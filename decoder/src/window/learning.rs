@@ -5,7 +5,7 @@
 //! so the tests that compare the two check these shortcuts too.
 
 use super::context_tree::NodeId;
-use super::counters::{PATH_BASE, Tally};
+use super::counters::{PATH_BASE, TransitionCounts};
 use super::machine::{ExecutedBlock, Observer, StackMachine};
 use super::stack::{Frame, NO_FRAME, PendingBranch, StackState};
 use super::symbolizer::{Owner, Symbolizer};
@@ -16,7 +16,7 @@ use crate::memo::make_room;
 use crate::model::{Branch, Caching, Class, Classes};
 
 pub(super) struct TransitionBuilder<'a> {
-    pub tally: Tally,
+    pub counts: TransitionCounts,
     included: Classes,
     caching: Caching,
     costs: &'a mut Vec<Cost>,
@@ -26,7 +26,13 @@ pub(super) struct TransitionBuilder<'a> {
 impl<'a> TransitionBuilder<'a> {
     /// It appends the transition's costs to `costs`.
     pub fn new(included: Classes, caching: Caching, costs: &'a mut Vec<Cost>) -> Self {
-        Self { tally: Tally::default(), included, caching, first_cost: costs.len(), costs }
+        Self {
+            counts: TransitionCounts::default(),
+            included,
+            caching,
+            first_cost: costs.len(),
+            costs,
+        }
     }
 
     #[inline]
@@ -40,15 +46,15 @@ impl<'a> TransitionBuilder<'a> {
         &mut self.costs[index]
     }
 
-    /// Counts instructions, and gives the tally for their branches if those are included.
+    /// Counts instructions, and gives the counts for their branches if those are included.
     #[inline(always)]
-    fn add(&mut self, frame: &Frame, instructions: u16) -> Option<&mut Tally> {
-        self.tally.instructions[frame.class as usize] += instructions;
+    fn add(&mut self, frame: &Frame, instructions: u16) -> Option<&mut TransitionCounts> {
+        self.counts.instructions[frame.class as usize] += instructions;
         if instructions == 0 || !self.included.contains(frame.class) {
             return None;
         }
         self.cost_of(frame.node).instructions += instructions;
-        Some(&mut self.tally)
+        Some(&mut self.counts)
     }
 
     /// Passes the blocks from `id` on that only jump within the running function, or through a
@@ -62,7 +68,7 @@ impl<'a> TransitionBuilder<'a> {
         replay: &mut Replay,
     ) -> Option<&'s KnownBlock<Owner>> {
         let (mut left, mut decisions) = (replay.left, replay.decisions);
-        let mut term = self.tally.path_term;
+        let mut term = self.counts.path_term;
         let (mut conditional, mut taken, mut last) = (0, 0, None);
         let next = loop {
             let Some(known @ KnownBlock { block, extra }) = symbolizer.blocks.get(id) else {
@@ -87,13 +93,13 @@ impl<'a> TransitionBuilder<'a> {
             (id, last) = (symbolizer.blocks.next(id, is_taken), Some((block, is_taken)));
         };
         if let Some((block, is_taken)) = last {
-            if let Some(tally) = self.add(top, replay.left - left) {
-                tally.small.conditional += conditional;
-                tally.small.taken += taken;
+            if let Some(counts) = self.add(top, replay.left - left) {
+                counts.traced.conditional += conditional;
+                counts.traced.taken += taken;
             }
             if top.class == Class::Own {
-                self.tally.decisions += conditional;
-                self.tally.path_term = term;
+                self.counts.decisions += conditional;
+                self.counts.path_term = term;
             }
             (replay.left, replay.decisions, replay.edge) =
                 (left, decisions, Edge::from(block, is_taken));
@@ -124,15 +130,15 @@ impl<'a> TransitionBuilder<'a> {
             let instructions = u16::from(block.instructions);
             match block.branch {
                 Branch::Return => {
-                    if let Some(tally) = self.add(top, instructions) {
-                        tally.small.returns += 1;
+                    if let Some(counts) = self.add(top, instructions) {
+                        counts.traced.returns += 1;
                     }
                     state.pending = PendingBranch::Return;
                 }
                 Branch::Call if block.pushes() && instructions < replay.left => {
                     let callee = machine.plain_callee(state.frame, &block)?;
-                    if let Some(tally) = self.add(&machine.frames[state.frame], instructions) {
-                        tally.calls += 1;
+                    if let Some(counts) = self.add(&machine.frames[state.frame], instructions) {
+                        counts.calls += 1;
                     }
                     self.called(&machine.frames[callee]);
                     state.frame = callee;
@@ -178,27 +184,28 @@ impl Observer for TransitionBuilder<'_> {
         if *meaning == Branch::Conditional {
             self.decided(frame, symbol.hash_address(block.end()) ^ u64::from(*taken));
         }
-        let Some(tally) = self.add(frame, block.instructions.into()) else { return };
+        let Some(counts) = self.add(frame, block.instructions.into()) else { return };
         match meaning {
             Branch::Conditional => {
-                tally.small.conditional += 1;
-                tally.small.taken += u32::from(*taken);
+                counts.traced.conditional += 1;
+                counts.traced.taken += u32::from(*taken);
             }
-            Branch::Call => tally.calls += 1,
+            Branch::Call => counts.calls += 1,
             Branch::IndirectCall => {
-                tally.calls += 1;
-                tally.small.indirect += 1;
+                counts.calls += 1;
+                counts.traced.indirect += 1;
             }
-            Branch::IndirectJump => tally.small.indirect += 1,
-            Branch::Return => tally.small.returns += 1,
+            Branch::IndirectJump => counts.traced.indirect += 1,
+            Branch::Return => counts.traced.returns += 1,
             _ => {}
         }
     }
 
     fn decided(&mut self, frame: &Frame, hash: u64) {
         if frame.class == Class::Own {
-            self.tally.decisions += 1;
-            self.tally.path_term = self.tally.path_term.wrapping_mul(PATH_BASE).wrapping_add(hash);
+            self.counts.decisions += 1;
+            self.counts.path_term =
+                self.counts.path_term.wrapping_mul(PATH_BASE).wrapping_add(hash);
         }
     }
 

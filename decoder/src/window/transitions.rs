@@ -62,6 +62,8 @@ impl Key {
     }
 }
 
+const _: () = assert!(CacheLine::holds_entry::<Key, Transition>());
+
 /// What is seldom read of a transition, kept apart so that more transitions fit into the CPU's cache.
 struct Details {
     stop: Option<EffectPoint>,
@@ -218,9 +220,9 @@ impl TransitionCache {
         let mut builder =
             TransitionBuilder::new(self.machine.included, self.caching, &mut self.costs);
         let stop = self.machine.walk(&mut state, key.run(), key.skip(), &mut builder);
-        let (tally, costs) = (builder.tally, first_cost as u32..self.costs.len() as u32);
+        let (counts, costs) = (builder.counts, first_cost as u32..self.costs.len() as u32);
         let found =
-            Transition::new(&tally, self.states.id(state), !costs.is_empty(), stop.is_some());
+            Transition::new(&counts, self.states.id(state), !costs.is_empty(), stop.is_some());
         make_room(&mut self.details);
         self.details.push(Details { stop, costs });
         make_room(&mut self.hits);

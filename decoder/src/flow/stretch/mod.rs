@@ -80,6 +80,7 @@ pub(super) struct PlacedTime {
     pub place: Place,
 }
 
+/// In this order, the inner loop reaches both lists from one register.
 #[repr(C)]
 pub(super) struct Stretch {
     /// After the last comes one that only tells where the bits end.

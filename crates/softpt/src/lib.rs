@@ -18,6 +18,9 @@
 //!
 //! The packets are a model, written from Intel's manual. They have not been compared with silicon.
 //!
+//! While a CPU traces or counts, bit MP of its CR0 reads 0. QEMU keeps separate translations for that,
+//! so other code needs no callbacks. With `steady=1` all code has them, and the bit serves only for values.
+//!
 //! # The stash
 //!
 //! With `stash=DIR`, CPUID with EAX = 0x4f505453 and RCX = 0 writes a file. RDX points to four 64-bit words: a

@@ -27,7 +27,7 @@ impl Register {
 }
 
 /// This bit matters only while TS is set, which Linux never does. But QEMU keeps separate translations
-/// for its two values. So it is cleared while values are logged, and only those translations are slow.
+/// for its two values. So it is cleared while a CPU needs the slower ones, which call back more often.
 pub const CR0_MP: u64 = 1 << 1;
 
 /// One emulated CPU and the memory around it.

@@ -13,7 +13,7 @@ use crate::machine::{CR0_MP, Context, Machine, Register};
 use crate::options::Options;
 use crate::pt::{CTL, Log, OUTPUT_BASE, Tracer};
 use crate::request;
-use crate::run::{Branch, Intercept, Kind, Run};
+use crate::run::{Branch, Intercept, Kind, PAGE_MASK, Run};
 use crate::stash::{self, Stash};
 use crate::values::Logger;
 use counters::{Counters, Event};
@@ -63,6 +63,8 @@ pub struct Cpu<M> {
     context: Context,
     pending: Option<Pending>,
     follow_up: Option<FollowUp>,
+    /// The address after the latest run that was entered.
+    follow_up_at: u64,
     options: Options,
     rdtscs: u64,
     has_had_a_buffer: bool,
@@ -82,6 +84,7 @@ impl<M: Machine> Cpu<M> {
             context: Context::default(),
             pending: None,
             follow_up: None,
+            follow_up_at: 0,
             options,
             rdtscs: 0,
             has_had_a_buffer: false,
@@ -114,6 +117,7 @@ impl<M: Machine> Cpu<M> {
             self.log_code(start..start.saturating_add(run.size.into()));
         }
         let done = matches!(run.last, Kind::Intercepted(what) if self.intercept(what, start));
+        self.follow_up_at = start.wrapping_add(run.size.into());
         if self.is_following() {
             self.pending = Some(Pending { start, run });
         }
@@ -173,12 +177,16 @@ impl<M: Machine> Cpu<M> {
     }
 
     /// A WRMSR ends its block, so QEMU looks the next one up with the new CR0.
-    fn choose_translations(&mut self) {
-        let Some(values) = &self.values else { return };
+    fn choose_translations(&mut self, msr: u32) {
         let is_starting = matches!(self.follow_up, Some(FollowUp::StartTracing { .. }));
-        let logs = (is_starting || self.tracer.is_enabled()) && !values.is_full();
+        let slow = match &self.values {
+            _ if !self.options.is_steady => self.is_watching(),
+            // A steady guest's quick translations have callbacks too, which is enough without values.
+            Some(log) if msr == CTL => (is_starting || self.tracer.is_enabled()) && !log.is_full(),
+            _ => return,
+        };
         let cr0 = self.machine.register(Register::Cr0);
-        self.machine.set_register(Register::Cr0, if logs { cr0 & !CR0_MP } else { cr0 | CR0_MP });
+        self.machine.set_register(Register::Cr0, if slow { cr0 & !CR0_MP } else { cr0 | CR0_MP });
     }
 
     fn log_code(&mut self, range: Range<u64>) {
@@ -193,11 +201,12 @@ impl<M: Machine> Cpu<M> {
         if let Some(Pending { start, run }) = self.pending.take() {
             self.retire(start, run, arrival, cause);
         }
-        if let Some(follow_up) = self.follow_up.take() {
-            // Only RDTSC can fault here. Other exceptions belong to the next instruction.
-            if cause != Cause::Exception || !matches!(follow_up, FollowUp::SampleTsc) {
-                self.finish(follow_up, arrival.address);
-            }
+        // Control is elsewhere if the instruction faulted, or if the next one has no callback because
+        // it was translated before this one was patched in.
+        if let Some(follow_up) = self.follow_up.take()
+            && (arrival.address ^ self.follow_up_at) & PAGE_MASK == 0
+        {
+            self.finish(follow_up, arrival.address);
         }
     }
 
@@ -311,9 +320,7 @@ impl<M: Machine> Cpu<M> {
         } else if !self.counters.write_msr(msr, value) {
             self.tracer.write_msr(&mut self.machine, msr, value, address);
         }
-        if msr == CTL {
-            self.choose_translations();
-        }
+        self.choose_translations(msr);
     }
 
     fn finish(&mut self, follow_up: FollowUp, next: u64) {

@@ -68,6 +68,27 @@ impl Scenario {
 }
 
 #[test]
+fn translations_with_callbacks_are_chosen_from_the_start_of_a_trace_to_its_end() {
+    let has_callbacks = |at: &mut Scenario| at.0.machine.register(Register::Cr0) & CR0_MP == 0;
+    let mut scenario = Scenario::new(Options::default());
+    assert!(!has_callbacks(&mut scenario));
+    assert!(has_callbacks(scenario.wrmsr(0xfe, 0x570, KERNEL_ONLY)));
+    assert!(has_callbacks(scenario.wrmsr(0x100, 0x48, 0)));
+    assert!(!has_callbacks(scenario.wrmsr(0x102, 0x570, 0)));
+}
+
+#[test]
+fn an_answer_goes_to_the_next_instruction_or_nowhere() {
+    for (next, expected) in [(0x102, BUFFER as u64), (0x300, 7)] {
+        let mut scenario = Scenario::new(Options::default());
+        scenario.set(Register::Rcx, OUTPUT_BASE.into());
+        scenario.run(0x100, &[2], Kind::Intercepted(Intercept::Rdmsr)).set(Register::Rax, 7);
+        scenario.run(next, &[1], Kind::Plain);
+        assert_eq!(scenario.0.machine.register(Register::Rax), expected);
+    }
+}
+
+#[test]
 fn a_trace_opens_with_psb_and_resumes_without() {
     let (mut scenario, _) = Scenario::tracing(KERNEL_ONLY, Options::default(), &[]);
     scenario.branch(0x101, Branch::Jump).wrmsr(0x900, 0x570, 0).wrmsr(0x8fe, 0x570, KERNEL_ONLY);

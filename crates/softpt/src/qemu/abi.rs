@@ -128,6 +128,7 @@ unsafe extern "C" {
     pub fn qemu_plugin_tb_get_insn(block: Handle, index: usize) -> Handle;
     pub fn qemu_plugin_insn_data(instruction: Handle, bytes: *mut u8, size: usize) -> usize;
     pub fn qemu_plugin_insn_vaddr(instruction: Handle) -> u64;
+    pub fn qemu_plugin_insn_haddr(instruction: Handle) -> *const u8;
 
     pub fn qemu_plugin_get_registers() -> *mut Array<RegisterDescriptor>;
     pub fn qemu_plugin_read_register(register: Handle, bytes: *mut Array<u8>) -> Outcome;

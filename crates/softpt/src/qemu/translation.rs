@@ -1,8 +1,9 @@
 //! Putting callbacks into each block that QEMU translates.
 //!
-//! Each run of instructions gets one callback, which translated code skips while its CPU neither traces
-//! nor counts. That is cheap enough to be there from the first instruction on. Only the translations
-//! that run while values are logged call back for each instruction and access.
+//! A run of instructions gets one callback, which translated code skips while its CPU neither traces
+//! nor counts. Translating even that takes a sixth of a short recording. So where [`CR0_MP`] sets such
+//! a CPU's translations apart, only the intercepted instructions and the runs after them get one.
+//! The translations that run while values are logged call back for each instruction and access.
 #![allow(unsafe_code)]
 
 use super::abi::{self, Handle, ScoreboardWord};
@@ -12,7 +13,7 @@ use super::machine::Qemu;
 use super::state::{CODE_LOG, SCOREBOARD, Slot, settings};
 use crate::clearing;
 use crate::machine::{CR0_MP, Machine, Register};
-use crate::run::{Kind, Run};
+use crate::run::{Kind, PAGE_MASK, Run};
 use crate::values::Effects;
 use crate::virtio;
 use std::cell::RefCell;
@@ -74,6 +75,19 @@ impl Instruction {
     fn bytes(&self) -> &[u8] {
         &self.buffer[..self.length.into()]
     }
+
+    /// False only if the bytes before it are known to be the end of no intercepted instruction.
+    fn may_follow_intercept(&self) -> bool {
+        const LONGEST: usize = 3;
+        // SAFETY: the instruction's block is being translated.
+        let on_host = unsafe { abi::qemu_plugin_insn_haddr(self.handle) };
+        if on_host.is_null() || self.address & PAGE_MASK < LONGEST as u64 {
+            return true;
+        }
+        // SAFETY: they lie in the instruction's page, which QEMU has mapped.
+        let before = unsafe { on_host.sub(LONGEST).cast::<[u8; LONGEST]>().read_volatile() };
+        [&before[..], &before[1..]].iter().any(|end| matches!(Kind::of(end), Kind::Intercepted(_)))
+    }
 }
 
 pub unsafe extern "C" fn on_translation(block: Handle, _: *mut c_void) {
@@ -84,8 +98,15 @@ pub unsafe extern "C" fn on_translation(block: Handle, _: *mut c_void) {
     let go_together = |a: &Instruction, b: &Instruction| {
         a.kind == Kind::Plain && !matches!(b.kind, Kind::Intercepted(_))
     };
-    let logs_values = translates_for_values();
+    let is_slow = is_for_slow_cpu();
+    let logs_values = is_slow && settings().values.is_some();
+    // A steady clock counts the instructions of every run.
+    let is_sparing = !is_slow && !settings().options.is_steady;
     for run in all.chunk_by(go_together) {
+        let is_intercepted = matches!(run[0].kind, Kind::Intercepted(_));
+        if is_sparing && !is_intercepted && !run[0].may_follow_intercept() {
+            continue;
+        }
         instrument(run, if logs_values { Some(Effects::of(run[0].bytes())) } else { None });
         if logs_values {
             instrument_for_values(run);
@@ -108,14 +129,13 @@ pub unsafe extern "C" fn on_translation(block: Handle, _: *mut c_void) {
     }
 }
 
-/// Whether the block that is being translated will run while values are logged.
-fn translates_for_values() -> bool {
+/// Whether the block that is being translated will run while [`CR0_MP`] is clear.
+fn is_for_slow_cpu() -> bool {
     thread_local! {
         // SAFETY: it only reads a register of whichever CPU translates, in that CPU's callback.
         static TRANSLATOR: RefCell<Qemu> = RefCell::new(unsafe { Qemu::new(0, Clock::Host) });
     }
-    settings().values.is_some()
-        && TRANSLATOR.with_borrow_mut(|cpu| cpu.register(Register::Cr0)) & CR0_MP == 0
+    TRANSLATOR.with_borrow_mut(|cpu| cpu.register(Register::Cr0)) & CR0_MP == 0
 }
 
 fn instrument(instructions: &[Instruction], first_effects: Option<Effects>) {

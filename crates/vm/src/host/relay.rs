@@ -141,7 +141,7 @@ pub fn run(machine: &mut Machine, job: &Job, signals: &Signals) -> Result<End> {
     }
 }
 
-/// A resumed guest is still stopped, and so finds its job at the same instruction in each run.
+/// A steady guest gets its job while it is still stopped, and so at the same instruction in each run.
 fn send_job(machine: &mut Machine, job: &Job, sender: &Sender) -> Result<()> {
     /// With its header, a piece fills no more than one of the guest's buffers.
     const PIECE: usize = 4000;
@@ -149,7 +149,7 @@ fn send_job(machine: &mut Machine, job: &Job, sender: &Sender) -> Result<()> {
     const BUFFERS: usize = 32;
     let bytes = postcard::to_stdvec(job)?;
     let mut pieces = bytes.chunks(PIECE).chain([&[][..]]).map(Vec::from);
-    for piece in pieces.by_ref().take(BUFFERS) {
+    for piece in pieces.by_ref().take(if job.is_steady { BUFFERS } else { 0 }) {
         sender.send(Kind::Job, &piece);
         machine.await_delivery()?;
     }

@@ -82,6 +82,16 @@ impl<'a> Launch<'a> {
         self.path(SHARE)
     }
 
+    pub fn memory_bytes(&self) -> u64 {
+        u64::from(self.settings.memory_mib) << 20
+    }
+
+    /// What `command` needs in order to map the guest's memory from a file, with these options.
+    pub fn memory_arguments(&self, options: &str) -> Vec<String> {
+        let object = format!("memory-backend-file,id=ram,size={},{options}", self.memory_bytes());
+        ["-M", "memory-backend=ram", "-object", &object].map(String::from).into()
+    }
+
     /// The name of the saved boot. It changes with everything that a boot depends on.
     pub fn key(&self) -> String {
         let files = [&self.qemu, &self.kernel.image].map(|path| Stamp::of(path));

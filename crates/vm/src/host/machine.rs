@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use ptslice_system::Unsupported;
 use ptslice_system::guest::{StoppedGuest, UnstoredTrace};
 use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -29,9 +29,15 @@ pub struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    /// Boots the kernel as far as its first process, which then waits.
-    pub fn boot(launch: &'a Launch, signals: &Signals) -> Result<Self> {
-        let mut machine = Self::start(launch, &launch.boot_arguments()?)?;
+    /// Boots the kernel as far as its first process, which then waits. If there is a `memory`, the
+    /// guest's memory is that file.
+    pub fn boot(launch: &'a Launch, memory: Option<&File>, signals: &Signals) -> Result<Self> {
+        let (mut arguments, memory) = (launch.boot_arguments()?, memory.map(File::as_raw_fd));
+        if let Some(descriptor) = memory {
+            let options = format!("mem-path=/proc/self/fd/{descriptor},share=on");
+            arguments.extend(launch.memory_arguments(&options));
+        }
+        let mut machine = Self::start(launch, &arguments, memory)?;
         let (mut seconds, mut waited) = (Seconds::new(), 0);
         while !machine.console.has_booted {
             let [console, _] = wait_a_second([machine.console.as_fd(), signals.as_fd()]);
@@ -46,12 +52,20 @@ impl<'a> Machine<'a> {
         Ok(machine)
     }
 
-    /// A stopped machine, into which the monitor can load a state that `boot` left.
-    pub fn awaiting_state(launch: &'a Launch) -> Result<Self> {
-        Self::start(launch, &["-incoming".into(), "defer".into()])
+    /// A stopped machine in a saved state. Its memory is mapped privately, so a run pays only for
+    /// the pages that it uses, and leaves the file as it is.
+    pub fn resume(launch: &'a Launch, state: &File) -> Result<Self> {
+        // By its name, QEMU might get the memory of one boot and the devices of a newer one.
+        let path = format!("/proc/self/fd/{}", state.as_raw_fd());
+        let options = format!("mem-path={path},share=off,readonly=on,rom=off");
+        let mut arguments = launch.memory_arguments(&options);
+        arguments.extend(["-incoming".into(), "defer".into()]);
+        let mut machine = Self::start(launch, &arguments, Some(state.as_raw_fd()))?;
+        machine.monitor.load(&path, launch.memory_bytes())?;
+        Ok(machine)
     }
 
-    fn start(launch: &'a Launch, arguments: &[String]) -> Result<Self> {
+    fn start(launch: &'a Launch, arguments: &[String], memory: Option<RawFd>) -> Result<Self> {
         let mut command = launch.command();
         let mut far_ends = Vec::new();
         let mut connect = |name| {
@@ -65,7 +79,7 @@ impl<'a> Machine<'a> {
         command.args(["-qmp", "chardev:qmp"]).args(arguments);
         command.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
         // In a group of its own, QEMU gets no Ctrl-C from the terminal.
-        let inherited = far_ends.iter().map(AsRawFd::as_raw_fd).collect();
+        let inherited = far_ends.iter().map(AsRawFd::as_raw_fd).chain(memory).collect();
         let process = Tethered::spawn(command.process_group(0), inherited);
         let process = process.context("can't start QEMU; try `ptslice vm setup --update`")?;
         drop(far_ends);

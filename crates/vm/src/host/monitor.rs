@@ -23,16 +23,17 @@ impl Monitor {
         Ok(monitor)
     }
 
-    /// Stops the machine and writes its state to `file`, a name in QEMU's directory.
-    pub fn save(&mut self, file: &str) -> Result<()> {
+    /// Stops the machine and writes its state, without its shared memory, to `file` from `offset` on.
+    /// That is a name in QEMU's directory.
+    pub fn save(&mut self, file: &str, offset: u64) -> Result<()> {
         self.stop()?;
         self.execute("migrate-set-parameters", json!({"max-bandwidth": 1u64 << 40}))?;
-        self.migrate("migrate", file)
+        self.migrate("migrate", file, offset)
     }
 
     /// Loads a saved state, and leaves the machine stopped.
-    pub fn load(&mut self, file: &str) -> Result<()> {
-        self.migrate("migrate-incoming", file)
+    pub fn load(&mut self, file: &str, offset: u64) -> Result<()> {
+        self.migrate("migrate-incoming", file, offset)
     }
 
     /// By its answer to a request, QEMU shows that it has dealt with all the input that it had read.
@@ -73,12 +74,11 @@ impl Monitor {
         let _ = self.execute("quit", json!({}));
     }
 
-    fn migrate(&mut self, command: &str, file: &str) -> Result<()> {
-        // With mapped-ram, pages of zeros cost neither disk space nor time.
+    fn migrate(&mut self, command: &str, file: &str, offset: u64) -> Result<()> {
         let wanted =
-            ["events", "mapped-ram"].map(|name| json!({"capability": name, "state": true}));
+            ["events", "x-ignore-shared"].map(|name| json!({"capability": name, "state": true}));
         self.execute("migrate-set-capabilities", json!({"capabilities": wanted}))?;
-        self.execute(command, json!({"uri": format!("file:{file}")}))?;
+        self.execute(command, json!({"uri": format!("file:{file},offset={offset}")}))?;
         while self.migration != "completed" {
             ensure!(self.migration != "failed", "QEMU's {command} failed");
             self.receive()?;

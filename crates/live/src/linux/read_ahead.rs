@@ -20,36 +20,53 @@ const READ_AHEAD: RawFd = 101;
 const NAME: &str = "kallsyms-read-ahead";
 /// A symbol's name follows its address and its kind.
 const NAME_COLUMN: usize = 19;
+/// The kernel gives no more at once.
+const LONG_STEP: usize = 4096;
+/// Fewer bytes than the lines after the mark at which we stop.
+const SHORT_STEP: usize = 64;
+/// More lines than follow that mark.
+const LAST_LINES: usize = 64;
 
 /// For process 1: copies the list until shortly before the end of the core kernel's symbols, and
-/// returns that part.
-pub fn start() -> Option<Bytes> {
+/// returns that part. `read_number` reads the kernel's memory.
+///
+/// Under emulation a system call costs as much as printing twenty symbols, so few are made.
+pub fn start(read_number: fn(u64) -> Option<u32>) -> Option<Bytes> {
     let path = Path::new("/").join(NAME);
     let mut unread = File::open("/proc/kallsyms").ok()?;
     let mut copy = File::options().write(true).create_new(true).mode(0o600).open(&path).ok()?;
-    // The line that has begun, and then what was read after it.
-    let mut buffer = [0; 4096];
-    let (mut begun, mut step) = (0, buffer.len());
-    let (mut has_data, mut is_near_the_end) = (false, false);
+    // Whole lines up to `begun`, and a part of one from there to `end`.
+    let mut buffer = vec![0; 64 * LONG_STEP];
+    let (mut begun, mut end) = (0, 0);
+    let (mut lines, mut all_lines) = (0, 0usize);
+    let (mut has_data, mut is_in_bss, mut is_near_the_end) = (false, false, false);
     while !is_near_the_end {
-        let room = step.min(buffer.len() - begun);
-        let end = begun + unread.read(&mut buffer[begun..][..room]).ok().filter(|&n| n > 0)?;
-        copy.write_all(&buffer[begun..end]).ok()?;
-        let mut start = 0;
-        for newline in memchr::memchr_iter(b'\n', &buffer[..end]) {
-            match buffer[start..newline].get(NAME_COLUMN..)? {
+        if end + LONG_STEP > buffer.len() {
+            copy.write_all(&buffer[..begun]).ok()?;
+            buffer.copy_within(begun..end, 0);
+            (begun, end) = (0, end - begun);
+        }
+        let surely_before_the_mark = all_lines.saturating_sub(lines + LAST_LINES) * NAME_COLUMN;
+        let step = if is_in_bss { surely_before_the_mark } else { LONG_STEP };
+        let (start, step) = (end, step.clamp(SHORT_STEP, LONG_STEP));
+        end += unread.read(buffer.get_mut(start..start + step)?).ok().filter(|&n| n > 0)?;
+        for newline in memchr::memchr_iter(b'\n', &buffer[start..end]).map(|at| start + at) {
+            let line = &buffer[begun..newline];
+            match line.get(NAME_COLUMN..)? {
+                b"kallsyms_num_syms" => {
+                    all_lines = read_number(Entry::parse(line)?.address).unwrap_or(0) as usize;
+                }
                 b"_sdata" => has_data = true,
                 // Without CONFIG_KALLSYMS_ALL, the list ends with the init code.
                 b"_sinittext" if !has_data => is_near_the_end = true,
-                b"__bss_start" => step = 64,
+                b"__bss_start" => is_in_bss = true,
                 b"__bss_stop" => is_near_the_end = true,
                 _ => {}
             }
-            start = newline + 1;
+            (begun, lines) = (newline + 1, lines + 1);
         }
-        buffer.copy_within(start..end, 0);
-        begun = end - start;
     }
+    copy.write_all(&buffer[..end]).ok()?;
     fcntl(unread, FcntlArg::F_DUPFD_CLOEXEC(UNREAD)).ok()?;
     fcntl(copy, FcntlArg::F_DUPFD_CLOEXEC(READ_AHEAD)).ok()?;
     Bytes::map(&path).ok()

@@ -23,7 +23,7 @@ struct EarlySurvey {
 /// Does the part of a recording's start that is the same in every run. What fails here is left to
 /// the recorder, which reports it.
 pub fn prepare_ahead() {
-    if let Some(text) = read_ahead::start()
+    if let Some(text) = read_ahead::start(read_number)
         && requirements::check_all().is_ok()
         && let Ok(found) = Landmarks::find(&Kallsyms::new(text))
         && let Ok(mut survey) = SURVEY.lock()
@@ -34,6 +34,12 @@ pub fn prepare_ahead() {
         CpuInfo::read();
         Pmu::all();
     }
+}
+
+fn read_number(address: u64) -> Option<u32> {
+    let mut bytes = [0; 4];
+    LiveKernel::open().ok()?.read_into(address, &mut bytes).ok()?;
+    Some(u32::from_le_bytes(bytes))
 }
 
 /// The modules' part of /proc/kallsyms must stay unread, so their symbols come from memory.

@@ -32,6 +32,26 @@ impl Memory for &LiveKernel {
     }
 }
 
+/// Keeps the page that was read last. A module's names follow each other, and in the guest a system
+/// call for each of them would add up to tenths of a second.
+struct LastPage<'a> {
+    kernel: &'a LiveKernel,
+    page: Option<(u64, Vec<u8>)>,
+}
+
+impl Memory for LastPage<'_> {
+    fn bytes(&mut self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let (start, offset) = (address & !(PAGE_SIZE - 1), (address % PAGE_SIZE) as usize);
+        if length > PAGE - offset {
+            return self.kernel.bytes(address, length);
+        }
+        if self.page.as_ref().is_none_or(|(kept, _)| *kept != start) {
+            self.page = Some((start, self.kernel.bytes(start, PAGE)?));
+        }
+        Some(self.page.as_ref()?.1[offset..][..length].to_vec())
+    }
+}
+
 impl ModuleCopy {
     /// `None` if the module is gone.
     pub fn take(kernel: &LiveKernel, name: &str) -> Option<Self> {
@@ -121,10 +141,10 @@ pub fn find(mut kernel: &LiveKernel, name: &str) -> Option<Module> {
 }
 
 /// The lines that kallsyms has for its functions and variables. Reading that file would take seconds.
-pub fn as_in_kallsyms(mut kernel: &LiveKernel, module: &Module) -> Option<String> {
-    let area = kernel.last_segment()?;
-    let functions = module.functions(&mut kernel, area.clone())?;
-    let variables = module.variables(&mut kernel, area)?;
+pub fn as_in_kallsyms(kernel: &LiveKernel, module: &Module) -> Option<String> {
+    let (area, mut memory) = (kernel.last_segment()?, LastPage { kernel, page: None });
+    let functions = module.functions(&mut memory, area.clone())?;
+    let variables = module.variables(&mut memory, area)?;
     let mut lines = String::new();
     for (kind, symbols) in [('t', functions), ('d', variables)] {
         for Symbol { address, name, .. } in symbols {

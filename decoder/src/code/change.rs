@@ -85,11 +85,25 @@ pub(super) fn gather(
     }
     let mut changes = list.changes;
     changes.sort_by_key(|change| change.time);
+    backdate_first_logs(&mut changes);
     if !changes.is_empty() {
         // It keeps version 0 for those who know no time.
         changes.insert(0, Change { time: 0, range: 0..0, kind: Kind::Unknown });
     }
     changes
+}
+
+/// Nothing was traced in a page before the emulator first logged it, so that may as well count from the
+/// last true change. Otherwise each would empty the caches, as the decoder goes back to a CPU that lags.
+fn backdate_first_logs(changes: &mut [Change]) {
+    let (mut logged, mut last_true_change) = (FxHashSet::default(), 0);
+    for Change { time, range, kind } in changes {
+        if matches!(kind, Kind::Logged { .. }) && logged.insert(range.start) {
+            *time = last_true_change;
+        } else {
+            last_true_change = *time;
+        }
+    }
 }
 
 #[derive(Default)]

@@ -219,6 +219,19 @@ fn the_emulators_page_overrides_all_else_until_its_log_ends() {
 }
 
 #[test]
+fn only_a_page_s_first_log_counts_from_the_change_before_it() {
+    let mut story = Story::default();
+    story.note_range("code_freed", 10, MODULE, PAGE);
+    for (tsc, byte) in [(20, "ab"), (30, "cd")] {
+        let bytes = byte.repeat(4096);
+        story.note(json!({ "type": "code_page", "tsc": tsc, "address": MODULE, "bytes": bytes }));
+    }
+    let kernel = story.kernel();
+    let found = [9, 10, 29, 30].map(|time| at(&kernel, MODULE, time).0);
+    assert_eq!(found, [1, 0xab, 0xab, 0xcd].map(Some));
+}
+
+#[test]
 fn without_time_a_place_that_had_two_programs_has_none() {
     let mut story = Story { is_timeless: true, ..Story::default() };
     story.unload(10, PROGRAM);

@@ -6,12 +6,13 @@ use crate::flow::contents;
 use crate::flow::jobs::Jobs;
 use crate::flow::tnt_path::TntPathCache;
 use crate::flow::workers::with_batches;
-use crate::model::{Cause, Cut, Gap, Options, Report, Visitor};
+use crate::model::{Cause, Cut, FoldedSteps, Gap, Options, Report, Visitor};
 use crate::trace::Trace;
 use crate::window::calls::triggers::Triggers;
 use crate::window::calls::{Feed, PendingCalls, Survey};
 use crate::window::folding::Folding;
 use crate::window::merger::{Merged, Merger};
+use crate::window::sieve::Recipients;
 use crate::window::symbolizer::Symbolizer;
 use ptslice_perf::layout::aux_action;
 use ptslice_perf::notes::Role;
@@ -20,12 +21,22 @@ use std::cell::RefCell;
 /// What one decoding leaves for the next.
 pub(crate) struct Caches {
     pub paths: TntPathCache,
-    pub symbolizer: Symbolizer,
+    pub folding: Folding,
+    /// What its windows were cut at.
+    pub cut: Cut,
 }
 
 impl Trace {
     /// Decodes everything, and gives each window to `visitor` as it ends.
     pub fn decode(&self, options: &Options, visitor: &mut dyn Visitor) -> Result<Report, Error> {
+        self.decode_for(options, Recipients { sieve: None, visitor })
+    }
+
+    pub(crate) fn decode_for(
+        &self,
+        options: &Options,
+        recipients: Recipients<'_>,
+    ) -> Result<Report, Error> {
         let input = self.input()?;
         let triggers = Triggers::new(&self.capture, &options.cut)?;
         let cut = settle_cut(&options.cut, &triggers, input.config)?;
@@ -43,27 +54,26 @@ impl Trace {
             None if has_calls => Feed::with_all_calls(capture, code, &triggers),
             None => Feed::with_calls(capture, Vec::new()),
         });
-        let (Caches { paths, symbolizer }, threads) = match self.warm_caches().take() {
-            // Other threads would have to fill caches of their own.
-            Some(caches) if only.is_some() && options.caches => (caches, 1),
-            _ => {
-                let paths = TntPathCache::new(&self.code, options.caching());
-                (Caches { paths, symbolizer: Symbolizer::new(&self.code) }, options.threads)
-            }
-        };
+        // Other threads would have to fill caches of their own.
+        let (paths, symbolizer, threads) =
+            match self.warm_caches().take().filter(|_| only.is_some() && options.caches) {
+                Some(Caches { paths, folding, .. }) => (paths, folding.into_symbolizer(), 1),
+                None => {
+                    let paths = TntPathCache::new(&self.code, options.caching());
+                    (paths, Symbolizer::new(&self.code), options.threads)
+                }
+            };
         let finished = with_batches(&jobs, threads, paths, |batches| {
             let pending = PendingCalls::new(&feed);
             let folding = Folding::new(symbolizer, cut, options);
-            Merger::new(&input, &triggers, pending, folding, cut, options, visitor).run(batches)
+            Merger::new(&input, &triggers, pending, folding, cut, options, recipients).run(batches)
         });
-        let Merged { mut report, folding, is_stopped, .. } = finished.result;
-        let symbolizer = folding.finish(&mut report);
+        let Merged { mut report, mut folding, is_stopped, .. } = finished.result;
+        folding.finish(&mut report);
         if is_stopped && has_calls && call_count.is_none() {
             call_count = Some(Survey::new(capture, code, &triggers, &[]).total);
         }
-        if options.caches {
-            *self.warm_caches() = finished.fullest_cache.map(|paths| Caches { paths, symbolizer });
-        }
+        self.keep_caches(finished.fullest_cache.map(|paths| (paths, folding)), options);
         report.legs = finished.counts;
         report.totals.windows = report.totals.windows.max(call_count.unwrap_or(0));
         self.complete(&mut report, &triggers);
@@ -71,6 +81,26 @@ impl Trace {
             self.explain_if_empty(&mut report)?;
         }
         Ok(report)
+    }
+
+    pub(crate) fn keep_caches(&self, caches: Option<(TntPathCache, Folding)>, options: &Options) {
+        let caches = caches.filter(|_| options.caches);
+        *self.warm_caches() =
+            caches.map(|(paths, folding)| Caches { paths, folding, cut: options.cut.clone() });
+    }
+
+    /// The own branches of two windows in up to `runs` runs, from a place up to which they went alike.
+    /// The last decoding mostly leaves them for the first window on each path.
+    #[doc(hidden)]
+    pub fn branches_from_difference(
+        &self,
+        windows: [u64; 2],
+        runs: usize,
+        options: &Options,
+    ) -> Option<[FoldedSteps; 2]> {
+        let mut caches = self.warm_caches();
+        let caches = caches.as_mut().filter(|caches| caches.cut == options.cut)?;
+        caches.folding.transitions.branches_from_difference(windows, runs)
     }
 
     /// Adds what is known of the recording beside its trace.

@@ -44,7 +44,7 @@ impl<'a> Disassembler<'a> {
         Self { decoder: Decoder::with_ip(bitness, bytes, address, options), bytes }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decode(&mut self) -> Decoded {
         let (position, address) = (self.decoder.position(), self.decoder.ip());
         let mut instruction = self.decoder.decode();

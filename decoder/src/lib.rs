@@ -45,6 +45,8 @@ pub mod dump;
 #[doc(hidden)]
 pub mod format;
 #[doc(hidden)]
+pub mod in_order;
+#[doc(hidden)]
 pub mod pack;
 #[doc(hidden)]
 pub use ptslice_perf::packet;
@@ -67,6 +69,6 @@ pub use model::{
 };
 #[doc(hidden)]
 pub use model::{Piece, Position, Shape, ShapeMember};
-#[doc(hidden)]
-pub use slices::{Sieve, Sifted};
 pub use trace::{Origin, RawSetup, Symbol, Trace};
+#[doc(hidden)]
+pub use window::sieve::{Sieve, Sifted};

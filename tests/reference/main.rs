@@ -2,6 +2,7 @@
 
 mod captures;
 mod hardware;
+mod reports;
 #[path = "../../decoder/tests/windows/scenario/slices.rs"]
 mod slices;
 #[path = "../support/mod.rs"]

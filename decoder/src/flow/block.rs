@@ -4,9 +4,9 @@ use crate::code::Code;
 use crate::code::change::LINE_BITS;
 use crate::code::elf::READ_SIZE;
 use crate::disassembly::{Decoded, Disassembler};
-use crate::memo::{Memo, make_room};
+use crate::memo::make_room;
 use crate::model::{Branch, View, is_kernel};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -93,7 +93,7 @@ pub(crate) struct CodeAddress {
 pub(crate) struct BlockCache<Extra = ()> {
     code: Arc<Code>,
     view: View,
-    ids: Memo<CodeAddress>,
+    ids: FxHashMap<CodeAddress, BlockId>,
     /// By id.
     known: Vec<KnownBlock<Extra>>,
     /// Two for each block: those at its end and at its target, once the flow has gone there. Each step of a
@@ -126,7 +126,7 @@ impl<Extra> BlockCache<Extra> {
         Self {
             code: code.clone(),
             view: View::default(),
-            ids: Memo::default(),
+            ids: FxHashMap::default(),
             known: Vec::new(),
             links: Vec::new(),
             last_edge: Edge::to(0),
@@ -170,10 +170,7 @@ impl<Extra> BlockCache<Extra> {
         let is_stale =
             |known: &KnownBlock<Extra>| known.block.lines().any(|line| stale.contains(&line));
         let are_stale: Vec<_> = self.known.iter().map(is_stale).collect();
-        for id in (0..are_stale.len()).filter(|&id| are_stale[id]) {
-            // No lookup has a low address with the kernel's tag.
-            self.ids.entries()[id].key = CodeAddress { tag: 0, address: id as u64 };
-        }
+        self.ids.retain(|_, id| !are_stale[*id as usize]);
         for link in self.links.iter_mut().filter(|to| are_stale.get(**to as usize) == Some(&true)) {
             *link = NO_BLOCK;
         }
@@ -237,7 +234,7 @@ impl<Extra> BlockCache<Extra> {
 
     #[inline(never)]
     fn search(&mut self, edge: Edge) -> Option<BlockId> {
-        let id = self.ids.find(&self.code_address(edge.to))?;
+        let id = *self.ids.get(&self.code_address(edge.to))?;
         self.link(edge, id);
         Some(id)
     }
@@ -262,7 +259,8 @@ impl<Extra> BlockCache<Extra> {
     ) -> Option<BlockId> {
         let first_length = self.lengths.len() as u32;
         let mut block = self.decode(edge.to, limit)?;
-        block.id = self.ids.add(self.code_address(edge.to), ());
+        block.id = self.known.len() as BlockId;
+        self.ids.insert(self.code_address(edge.to), block.id);
         self.first_lengths.push(first_length);
         make_room(&mut self.known);
         self.known.push(KnownBlock { block, extra: extra(&block) });

@@ -1,5 +1,7 @@
 //! Finds an index by its hash in one cache line. A general hash table reads two, and is larger.
 
+use super::pages::populate;
+
 const EMPTY: u32 = u32::MAX;
 const FEWEST: usize = 16;
 
@@ -9,14 +11,15 @@ pub(super) struct Buckets(Vec<u32>);
 
 impl Buckets {
     pub fn with_room_for(count: usize) -> Self {
-        let mut buckets = Self(Vec::new());
+        let mut buckets = Self(Vec::with_capacity(size_for(count)));
+        populate(buckets.0.spare_capacity_mut());
         buckets.clear(count);
         buckets
     }
 
     pub fn clear(&mut self, room: usize) {
         self.0.clear();
-        self.0.resize((2 * room).next_power_of_two().max(FEWEST), EMPTY);
+        self.0.resize(size_for(room), EMPTY);
     }
 
     /// All indexes must be lower.
@@ -46,4 +49,8 @@ impl Buckets {
         let mask = self.mask() as usize;
         (hash as usize..).map(move |place| place & mask)
     }
+}
+
+fn size_for(room: usize) -> usize {
+    (2 * room).next_power_of_two().max(FEWEST)
 }

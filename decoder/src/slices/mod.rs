@@ -4,21 +4,18 @@
 //! and are decoded together at the end, as a view of a few windows is. The slices don't depend on the
 //! number of threads, so no result does.
 
-mod in_order;
 mod plan;
-mod sieve;
 mod worker;
-
-pub use sieve::{Sieve, Sifted};
 
 use crate::decoding::settle_cut;
 use crate::error::Error;
+use crate::in_order;
 use crate::model::{Gap, Options, Report, Verdict, Visitor};
 use crate::trace::Trace;
 use crate::window::calls::triggers::Triggers;
+use crate::window::sieve::{Recipients, Sieve};
 use plan::Slices;
 use rustc_hash::FxHashMap;
-use sieve::Sifting;
 use std::ops::ControlFlow;
 use worker::{Folded, Task, Worker};
 
@@ -37,7 +34,8 @@ impl Trace {
         let cut = settle_cut(&options.cut, &triggers, input.config)?;
         let Some(slices) = Slices::new(&input, &triggers, cut, options) else {
             let mut sieve = new_sieve();
-            let report = self.decode(options, &mut Sifting { sieve: &mut sieve, visitor })?;
+            let report =
+                self.decode_for(options, Recipients { sieve: Some(&mut sieve), visitor })?;
             return Ok((report, vec![sieve]));
         };
         let task = Task { input: &input, triggers: &triggers, cut, options };
@@ -55,8 +53,7 @@ impl Trace {
         }
         let (workers, sieves) = threads.into_iter().unzip();
         let mut report = collector.finish();
-        let caches = worker::finish(workers, &mut report);
-        *self.warm_caches() = caches.filter(|_| options.caches);
+        self.keep_caches(worker::finish(workers, &mut report), options);
         report.totals.windows = report.totals.windows.max(triggers.start_samples());
         self.complete(&mut report, &triggers);
         Ok((report, sieves))

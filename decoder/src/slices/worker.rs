@@ -1,8 +1,7 @@
 //! One thread's part: it folds slices, and keeps its caches and its profile from one to the next.
 
 use super::plan::Slice;
-use super::sieve::{Sieve, Sifting};
-use crate::decoding::{Caches, narrow};
+use crate::decoding::narrow;
 use crate::flow::input::Input;
 use crate::flow::jobs::Jobs;
 use crate::flow::ranges;
@@ -13,6 +12,7 @@ use crate::window::calls::triggers::Triggers;
 use crate::window::calls::{Feed, PendingCalls, SliceCalls, Survey};
 use crate::window::folding::Folding;
 use crate::window::merger::{Merged, Merger};
+use crate::window::sieve::{Recipients, Sieve};
 use crate::window::symbolizer::Symbolizer;
 use std::cell::RefCell;
 
@@ -88,10 +88,10 @@ impl<'a> Worker<'a> {
         let folding =
             folding.unwrap_or_else(|| Folding::new(Symbolizer::new(input.code), cut, options));
         let (feed, mut windows) = (RefCell::new(feed), Vec::new());
-        let mut sifting = Sifting { sieve, visitor: &mut windows };
+        let recipients = Recipients { sieve: Some(sieve), visitor: &mut windows };
         let finished = with_batches(jobs, 1, paths, |batches| {
             let pending = PendingCalls::new(&feed);
-            Merger::new(input, triggers, pending, folding, cut, options, &mut sifting).run(batches)
+            Merger::new(input, triggers, pending, folding, cut, options, recipients).run(batches)
         });
         let Merged { mut report, folding, borrowed_gaps, .. } = finished.result;
         report.legs = finished.counts;
@@ -101,9 +101,12 @@ impl<'a> Worker<'a> {
 }
 
 /// Gives the report the sum of the workers' profiles, and returns one worker's caches.
-pub(super) fn finish(workers: Vec<Worker<'_>>, report: &mut Report) -> Option<Caches> {
-    let used = workers.into_iter().filter_map(|worker| worker.paths.zip(worker.folding));
-    let (mut paths, foldings): (Vec<_>, Vec<_>) = used.unzip();
-    let symbolizer = Folding::finish_together(foldings, report)?;
-    Some(Caches { paths: paths.pop()?, symbolizer })
+pub(super) fn finish(
+    workers: Vec<Worker<'_>>,
+    report: &mut Report,
+) -> Option<(TntPathCache, Folding)> {
+    let mut used = workers.into_iter().filter_map(|worker| worker.paths.zip(worker.folding));
+    let (paths, mut folding) = used.next()?;
+    folding.finish_together(used.map(|(_, other)| other).collect(), report);
+    Some((paths, folding))
 }

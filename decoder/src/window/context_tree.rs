@@ -108,7 +108,7 @@ impl ContextTree {
     }
 
     /// Keeps the contexts in which something ran.
-    pub fn into_profile(self, functions: &[Arc<Function>]) -> Profile {
+    pub fn to_profile(&self, functions: &[Arc<Function>]) -> Profile {
         let mut inclusive: Vec<_> = self.costs.iter().map(|costs| costs.instructions).collect();
         for index in (0..inclusive.len()).rev() {
             let parent = self.nodes[index as NodeId].parent;
@@ -117,7 +117,7 @@ impl ContextTree {
             }
         }
         let mut context_of_node = vec![None; inclusive.len()];
-        let mut contexts = Vec::new();
+        let mut contexts = Vec::with_capacity(inclusive.iter().filter(|&&sum| sum > 0).count());
         for (index, costs) in self.costs.iter().enumerate() {
             let Node { parent, function, class } = self.nodes[index as NodeId];
             if inclusive[index] > 0 {

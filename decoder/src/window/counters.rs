@@ -9,7 +9,13 @@ use rustc_hash::FxBuildHasher;
 
 /// A polynomial hash of the own branch decisions. A stretch of them is one multiplication and one
 /// addition, so the result doesn't depend on where runs are cut.
-pub(super) const PATH_BASE: u64 = 0x9e37_79b9_7f4a_7c15;
+const PATH_BASE: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// A path, or a term of one, with one more decision.
+#[inline(always)]
+pub(super) fn extended(path: u64, decision: u64) -> u64 {
+    path.wrapping_mul(PATH_BASE).wrapping_add(decision)
+}
 
 /// So many transitions can't overflow the counts of a [`Subtotal`].
 pub(super) const MAX_IN_SUBTOTAL: usize = (u16::MAX / (Run::LONG + u8::MAX as u16)) as usize;
@@ -31,8 +37,13 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
+    #[inline(always)]
+    pub(super) fn new(state: StateId, applied: AppliedIds) -> Self {
+        Self { state, applied, ..Self::default() }
+    }
+
     pub fn extend_path(&mut self, hash: u64) {
-        self.path = self.path.wrapping_mul(PATH_BASE).wrapping_add(hash);
+        self.path = extended(self.path, hash);
     }
 
     pub fn by_class(&self) -> [u64; Class::COUNT] {

@@ -9,7 +9,7 @@ use crate::capture::stream::Stream;
 use crate::flow::event::{Batch, Event};
 use crate::flow::run::{Replay, Run};
 use crate::flow::workers::Batches;
-use crate::model::{Branch, Position, Problem, View};
+use crate::model::{Branch, Position, Problem, View, Window};
 use ptslice_kernel::roles::{Role, Roles};
 use ptslice_perf::pairing::ThreadKey;
 use std::collections::VecDeque;
@@ -91,6 +91,17 @@ impl<'a, 'f> StreamCursor<'a, 'f> {
     /// Names the running thread; an unknown one by the cursor.
     pub fn key(&self) -> ThreadKey {
         self.thread.map_or(ThreadKey::unknown_on(self.index), |thread| thread.key(self.stream.cpu))
+    }
+
+    /// A window that starts here, and that no sample tells of.
+    pub fn blank_window(&self, id: u64, name: &str, has_time: bool) -> Window {
+        Window {
+            pid: self.thread.map(|thread| thread.pid),
+            tid: self.thread.map(|thread| thread.tid),
+            cpu: self.stream.cpu,
+            start_ns: has_time.then_some(self.time),
+            ..Window::blank(id, name.into())
+        }
     }
 
     /// The place that lies `done` instructions into the run that was read last. A batch starts at a

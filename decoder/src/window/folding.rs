@@ -10,7 +10,7 @@ use crate::memo::Memo;
 use crate::model::{Cut, Options, Report};
 
 pub(crate) struct Folding {
-    pub(super) transitions: TransitionCache,
+    pub transitions: TransitionCache,
     pub(super) shapes: Shapes,
 }
 
@@ -33,35 +33,37 @@ impl Folding {
     }
 
     /// Gives the report its profile.
-    pub fn finish(self, report: &mut Report) -> Symbolizer {
-        let (tree, symbolizer) = self.into_tree(report);
-        add_profile(tree, &symbolizer, report);
-        symbolizer
+    pub fn finish(&mut self, report: &mut Report) {
+        let StackMachine { tree, symbolizer, .. } = self.sum_up(report);
+        add_profile(tree, symbolizer, report);
     }
 
-    /// The same for several, in an order that doesn't depend on which of them folded which window.
-    pub fn finish_together(all: Vec<Self>, report: &mut Report) -> Option<Symbolizer> {
-        let mut trees = all.into_iter().map(|folding| folding.into_tree(report));
-        let (mut sum, mut symbolizer) = trees.next()?;
-        for (tree, other) in trees {
-            sum.absorb(&tree, &symbolizer.adopt_functions(&other));
+    /// The same with others, in an order that doesn't depend on which of them folded which window.
+    pub fn finish_together(&mut self, others: Vec<Self>, report: &mut Report) {
+        let StackMachine { tree, symbolizer, .. } = self.sum_up(report);
+        for mut other in others {
+            let other = other.sum_up(report);
+            tree.absorb(&other.tree, &symbolizer.adopt_functions(&other.symbolizer));
         }
-        add_profile(sum.sorted(&symbolizer.function_ranks()), &symbolizer, report);
-        Some(symbolizer)
+        add_profile(&tree.sorted(&symbolizer.function_ranks()), symbolizer, report);
     }
 
-    fn into_tree(mut self, report: &mut Report) -> (ContextTree, Symbolizer) {
-        self.transitions.flush(std::iter::empty());
+    fn sum_up(&mut self, report: &mut Report) -> &mut StackMachine {
+        self.transitions.add_hits_to_profile();
         report.moves += self.transitions.counts;
-        let StackMachine { tree, symbolizer, .. } = self.transitions.machine;
-        (tree, symbolizer)
+        &mut self.transitions.machine
+    }
+
+    /// The part that serves any later decoding.
+    pub fn into_symbolizer(self) -> Symbolizer {
+        self.transitions.machine.symbolizer
     }
 }
 
-fn add_profile(tree: ContextTree, symbolizer: &Symbolizer, report: &mut Report) {
+fn add_profile(tree: &ContextTree, symbolizer: &Symbolizer, report: &mut Report) {
     if tree.has_overflowed {
         let warning = "there are too many calling contexts; inclusive counts are too low";
         report.warnings.push(warning.into());
     }
-    report.profile = tree.into_profile(&symbolizer.functions);
+    report.profile = tree.to_profile(&symbolizer.functions);
 }

@@ -5,7 +5,7 @@
 //! so the tests that compare the two check these shortcuts too.
 
 use super::context_tree::NodeId;
-use super::counters::{PATH_BASE, TransitionCounts};
+use super::counters::{TransitionCounts, extended};
 use super::machine::{ExecutedBlock, Observer, StackMachine};
 use super::stack::{Frame, NO_FRAME, PendingBranch, StackState};
 use super::symbolizer::{Owner, Symbolizer};
@@ -82,8 +82,7 @@ impl<'a> TransitionBuilder<'a> {
                     let bit = decisions >> (Run::MAX_DECISIONS - 1);
                     (decisions, conditional, taken) =
                         (decisions << 1, conditional + 1, taken + bit);
-                    term =
-                        term.wrapping_mul(PATH_BASE).wrapping_add(extra.end_hash ^ u64::from(bit));
+                    term = extended(term, extra.end_hash ^ u64::from(bit));
                     bit != 0
                 }
                 Branch::Jump => true,
@@ -204,8 +203,7 @@ impl Observer for TransitionBuilder<'_> {
     fn decided(&mut self, frame: &Frame, hash: u64) {
         if frame.class == Class::Own {
             self.counts.decisions += 1;
-            self.counts.path_term =
-                self.counts.path_term.wrapping_mul(PATH_BASE).wrapping_add(hash);
+            self.counts.path_term = extended(self.counts.path_term, hash);
         }
     }
 

@@ -99,11 +99,11 @@ impl OpenWindow {
     #[inline(always)]
     pub fn new(
         transitions: &mut TransitionCache,
-        window: Window,
         body_start: BodyStart,
         reach: Reach,
         steps: Option<Box<StepRecorder>>,
-    ) -> Self {
+        window: impl FnOnce() -> Window,
+    ) -> Box<Self> {
         let (class, body) = match body_start {
             BodyStart::None => (Class::Own, Body::Running),
             _ if reach == Reach::Samples => (Class::Tracer, Body::Awaited),
@@ -115,22 +115,24 @@ impl OpenWindow {
             body_start,
             NO_NODE,
         ));
-        let counters =
-            transitions.new_counters(StackState { frame, pending: PendingBranch::Direct });
-        Self {
-            window,
+        let state = transitions.state_id(StackState { frame, pending: PendingBranch::Direct });
+        // It is large, and in this order it is built where it stays.
+        let place = Box::new_uninit();
+        let open = Self {
+            window: window(),
             call: None,
             body_start,
             body,
             reach,
-            counters,
+            counters: transitions.new_counters(state),
             timeslice: 0,
             steps,
             interrupted: Vec::new(),
             absence: None,
             has_guessed: false,
             timing: Timing::default(),
-        }
+        };
+        Box::write(place, open)
     }
 
     pub fn live_ids(&mut self) -> LiveIds<'_> {

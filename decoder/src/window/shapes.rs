@@ -39,7 +39,7 @@ pub(crate) struct Shapes {
     /// That of the cache whose transitions those are.
     generation: u64,
     /// Of the window that is being looked at: its transitions without repeats, and their names with them.
-    distinct: Vec<Range<u32>>,
+    distinct: Vec<u32>,
     gathered: Vec<u32>,
     /// How many windows were looked at.
     visits: u64,
@@ -51,6 +51,13 @@ struct PathKey {
     path: u64,
     own: u64,
     errno: Option<u32>,
+}
+
+impl PathKey {
+    fn of(window: &Window) -> Option<Self> {
+        let (path, own) = window.path.zip(window.instructions.of(Class::Own))?;
+        Some(Self { path, own, errno: window.errno() })
+    }
 }
 
 /// What a calling context is to a shape.
@@ -68,24 +75,32 @@ struct Listed {
     last_visit: u64,
 }
 
+impl Listed {
+    fn range(&self) -> Range<usize> {
+        self.names.start as usize..self.names.end as usize
+    }
+}
+
 struct Name {
     hash: u64,
     last_visit: u64,
 }
 
 impl Shapes {
-    /// `counters` are the window's.
-    pub fn id_of(
+    /// A window's shape, if its path has been seen.
+    pub fn of_known_path(&self, window: &Window) -> Option<u64> {
+        self.by_path.get(&PathKey::of(window)?).copied()
+    }
+
+    /// The same for a new path; `None` if the window has no path. `counters` are the window's.
+    #[inline(never)]
+    pub fn learn_path(
         &mut self,
         window: &Window,
         counters: &Counters,
         transitions: &TransitionCache,
     ) -> Option<u64> {
-        let (path, own) = window.path.zip(window.instructions.of(Class::Own))?;
-        let key = PathKey { path, own, errno: window.errno() };
-        if let Some(&id) = self.by_path.get(&key) {
-            return Some(id);
-        }
+        let key = PathKey::of(window)?;
         let id = self.learn(window, counters, transitions);
         if self.by_path.len() == MAX_PATHS {
             self.by_path.clear();
@@ -122,18 +137,16 @@ impl Shapes {
         let mut gathered = std::mem::take(&mut self.gathered);
         gathered.clear();
         gathered.extend(counters.settled_contexts().filter_map(|node| name_at(&self.parts, node)));
-        self.distinct.resize(
-            self.distinct.len().max(counters.applied().len().min(self.listed.len()) + 1),
-            0..0,
-        );
+        self.distinct.resize(counters.applied().len().min(self.listed.len()) + 1, 0);
         let mut count = 0;
         for &id in counters.applied() {
-            let Listed { names, last_visit } = &mut self.listed[id as usize];
-            self.distinct[count] = names.clone();
+            let last_visit = &mut self.listed[id as usize].last_visit;
+            self.distinct[count] = id;
             count += usize::from(std::mem::replace(last_visit, self.visits) != self.visits);
         }
-        for names in &self.distinct[..count] {
-            let (start, end) = (names.start as usize, names.end as usize);
+        self.distinct.truncate(count);
+        for &id in &self.distinct {
+            let Range { start, end } = self.listed[id as usize].range();
             let length = gathered.len() + (end - start);
             if end - start <= AT_ONCE {
                 gathered.extend_from_slice(&self.transition_names[start..start + AT_ONCE]);
@@ -201,16 +214,23 @@ impl Shapes {
     fn describe(&self, counters: &Counters, cache: &TransitionCache) -> Shape {
         let StackMachine { tree, symbolizer, .. } = &cache.machine;
         let (mut members, mut member_of_name) = (Vec::new(), vec![None; self.names.len()]);
-        for id in cache.contexts_of(counters) {
-            if let Some(name) = name_at(&self.parts, id)
+        let mut add = |context: NodeId, member_of_name: &mut [Option<usize>]| {
+            if let Some(name) = name_at(&self.parts, context)
                 && member_of_name[name as usize].is_none()
-                && let Some(node) = tree.node(id)
+                && let Some(node) = tree.node(context)
             {
                 let caller = name_at(&self.parts, node.parent);
                 let caller = caller.and_then(|name| member_of_name[name as usize]);
                 member_of_name[name as usize] = Some(members.len());
                 let function = symbolizer.functions[node.function as usize].clone();
                 members.push(ShapeMember { function, caller });
+            }
+        };
+        counters.settled_contexts().for_each(|context| add(context, &mut member_of_name));
+        for &id in &self.distinct {
+            let names = &self.transition_names[self.listed[id as usize].range()];
+            if names.iter().any(|&name| member_of_name[name as usize].is_none()) {
+                cache.contexts_in(id).for_each(|context| add(context, &mut member_of_name));
             }
         }
         Shape { members }

@@ -4,7 +4,8 @@
 use super::context_tree::{ContextCost, NodeId};
 use super::counters::{AppliedIds, Counters, ID_ROOM, MAX_IN_SUBTOTAL, Subtotal, Transition};
 use super::learning::TransitionBuilder;
-use super::machine::{EffectPoint, StackMachine};
+use super::machine::{EffectPoint, Observer, StackMachine};
+use super::openings::Openings;
 use super::stack::{Frames, NO_FRAME, PendingBranch, StackState, StateId, States};
 use crate::flow::event::Event;
 use crate::flow::run::Run;
@@ -102,6 +103,7 @@ pub(crate) struct TransitionCache {
     /// By transition: how often the counted windows applied it.
     hits: Vec<u64>,
     costs: Vec<Cost>,
+    pub(super) openings: Openings,
     /// The last window's list of transitions, for the next to grow into.
     spare_list: AppliedIds,
     caching: Caching,
@@ -120,6 +122,7 @@ impl TransitionCache {
             details: Vec::new(),
             hits: Vec::new(),
             costs: Vec::new(),
+            openings: Openings::default(),
             spare_list: AppliedIds::default(),
             caching,
             counts: CacheCounts::default(),
@@ -236,11 +239,19 @@ impl TransitionCache {
         self.known.add_expected(key, found)
     }
 
-    pub fn new_counters(&mut self, state: StackState) -> Counters {
-        let mut counters = Counters::default();
-        (counters.state, counters.applied) =
-            (self.state_id(state), std::mem::take(&mut self.spare_list));
-        counters
+    /// Shows an observer what a transition does. `None` if its code is not in the present view.
+    pub fn walk_again(&mut self, id: u32, observer: &mut impl Observer) -> Option<()> {
+        let key = *self.known.key(id);
+        if !View::is_seen(key.tag, self.machine.symbolizer.blocks.view().user_tag()) {
+            return None;
+        }
+        self.machine.walk(&mut self.states.get(key.state), key.run(), key.skip(), observer);
+        Some(())
+    }
+
+    #[inline(always)]
+    pub fn new_counters(&mut self, state: StateId) -> Counters {
+        Counters::new(state, std::mem::take(&mut self.spare_list))
     }
 
     /// The calling contexts that a window has run in, in order of first use, and with repeats.
@@ -297,10 +308,15 @@ impl TransitionCache {
         (counters.settled, counters.applied.count) = (settled, 0);
     }
 
-    /// Adds the hits to the profile and empties the cache. `live` has the ids of every open window.
-    pub fn flush<'t>(&mut self, live: impl Iterator<Item = LiveIds<'t>>) {
+    pub fn add_hits_to_profile(&mut self) {
         let tree = &mut self.machine.tree;
         add_costs(&self.hits, &self.details, &self.costs, |node, cost| tree.add(node, cost));
+        self.hits.fill(0);
+    }
+
+    /// Adds the hits to the profile and empties the cache. `live` has the ids of every open window.
+    pub fn flush<'t>(&mut self, live: impl Iterator<Item = LiveIds<'t>>) {
+        self.add_hits_to_profile();
         let states = std::mem::take(&mut self.states);
         let is_crowded = self.machine.frames.len() > MAX_FRAMES;
         let frames: Option<Frames> =
@@ -323,6 +339,7 @@ impl TransitionCache {
         self.costs.clear();
         self.details.clear();
         self.hits.clear();
+        self.openings = Openings::default();
         (self.counts_when_emptied, self.is_full) = (self.counts, false);
         self.generation += 1;
     }

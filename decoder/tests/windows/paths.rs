@@ -1,6 +1,7 @@
 //! A path's id follows the own decisions and nothing else.
 
 use crate::scenario::{Mode, Scenario};
+use ptslice_decoder::{Branch, Options, Search, Trace};
 
 fn paths(s: &Scenario) -> Vec<u64> {
     s.check().windows.iter().map(|window| window.path.unwrap()).collect()
@@ -75,4 +76,28 @@ fn kaslr_and_the_way_of_recording_do_not_change_a_path() {
     read(&mut plain, true, |_| {});
     read(&mut moved, true, |_| {});
     assert_eq!(paths(&plain), paths(&moved));
+}
+
+#[test]
+fn where_two_paths_part_is_at_hand_until_a_patch_empties_the_caches() {
+    for is_patched in [false, true] {
+        let mut s = Scenario::new(Mode::Paused);
+        for decision in [true, false, true] {
+            read(&mut s, decision, |_| {});
+        }
+        if is_patched {
+            s.poke("__x64_sys_read");
+        }
+        read(&mut s, true, |_| {});
+        let (directory, options) = (s.save(), Options::default());
+        let trace = Trace::open(directory.path(), &Search::default()).unwrap();
+        assert_eq!(trace.decode(&options, &mut Vec::new()).unwrap().totals.complete, 4);
+
+        let decisions = trace.branches_from_difference([1, 2], usize::MAX, &options).map(|both| {
+            both.map(|steps| {
+                steps.blocks().find(|block| block.branch == Branch::Conditional).unwrap().taken
+            })
+        });
+        assert_eq!(decisions, if is_patched { None } else { Some([true, false]) });
+    }
 }

@@ -34,16 +34,17 @@ pub fn write(
     let (detailed, others) = calls.split_at(calls.len().min(PARAGRAPHS));
     let paths_of =
         |name: &str| paths.iter().copied().filter(|path| *path.name == *name).collect::<Vec<_>>();
-    let shown = detailed.iter().map(|call| paths_of(&call.name)).filter(|paths| paths.len() > 1);
-    let examples =
-        shown.flat_map(|paths| shown_paths(&paths).map(|path| path.example).collect::<Vec<_>>());
-    let partings = Partings::between(recording, &examples.collect::<Vec<_>>())?;
+    let paths_of_each: Vec<_> = detailed.iter().map(|call| paths_of(&call.name)).collect();
+    let pairs = paths_of_each
+        .iter()
+        .flat_map(|paths| shown_paths(paths).skip(1).map(|path| [paths[0].example, path.example]));
+    let partings = Partings::between(recording, &pairs.collect::<Vec<_>>())?;
 
     write_head(recording, decoded, out)?;
-    for call in detailed {
+    for (call, paths) in detailed.iter().zip(&paths_of_each) {
         write_call(recording, call, out)?;
         shapes::write_table(decoded, &call.name, out)?;
-        write_paths(&paths_of(&call.name), &partings, out)?;
+        write_paths(paths, &partings, out)?;
     }
     write_other_calls(others, &decoded.summary, &paths, out)?;
     write_functions(recording, decoded, top.unwrap_or(FUNCTIONS), out)?;
@@ -153,14 +154,13 @@ fn write_paths(paths: &[&PathSummary], partings: &Partings, out: &mut dyn Write)
         if index == COMMON_PATHS && left_out > 0 {
             table.add([styled(format!("{} more", grouped(left_out)), DIM)]);
         }
-        let parting = if index > 0 { partings.place(path.example, usual.example) } else { None };
         table.add([
             format!("{:16}", wording::short_path(path.id)).into(),
             grouped(path.count).into(),
             grouped(path.own).into(),
             format!("-w {}", path.example).into(),
             styled(path.errno.map(wording::errno).unwrap_or_default(), BAD),
-            parting.unwrap_or_default().into(),
+            partings.place([usual.example, path.example]).unwrap_or_default().into(),
         ]);
     }
     table.write(out, 2)

@@ -4,7 +4,7 @@ mod decoded;
 
 pub use decoded::Decoded;
 
-use ptslice_decoder::{Branches, Cause, Class, Window};
+use ptslice_decoder::{Branches, Cause, Class, Problem, Window};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -98,6 +98,7 @@ pub struct PathSummary {
 }
 
 /// The windows that have one kind of problem.
+#[derive(Default)]
 pub struct ProblemSummary {
     pub count: u64,
     /// The first window with it.
@@ -117,11 +118,11 @@ impl PathSummary {
 }
 
 impl ProblemSummary {
-    fn absorb(&mut self, other: Self) {
-        self.count += other.count;
-        if other.example < self.example {
-            (self.example, self.message) = (other.example, other.message);
+    fn add(&mut self, count: u64, example: u64, message: &str) {
+        if self.count == 0 || example < self.example {
+            (self.example, self.message) = (example, message.into());
         }
+        self.count += count;
     }
 }
 
@@ -168,12 +169,8 @@ impl Summary {
     fn add(&mut self, window: &Window) -> &mut CallSummary {
         self.selected += 1;
         self.complete += u64::from(window.is_complete());
-        for problem in &window.problems {
-            let message = problem.message.clone();
-            self.add_problem(
-                problem.cause,
-                ProblemSummary { count: 1, example: window.id, message },
-            );
+        for Problem { cause, message, .. } in &window.problems {
+            self.problems.entry(*cause).or_default().add(1, window.id, message);
         }
         let empty = || CallSummary { name: window.name.clone(), ..CallSummary::default() };
         let call = self.calls.entry(window.name.clone()).or_insert_with(empty);
@@ -186,23 +183,17 @@ impl Summary {
             self.shapes.entry(id).or_insert_with(|| ShapeSummary::empty(id, window)).add(window);
         }
         if let Some((id, own)) = window.path.zip(window.instructions.of(Class::Own)) {
-            let (example, errno) = (window.id, window.errno());
-            let first =
-                || PathSummary { id, name: window.name.clone(), count: 0, own, example, errno };
-            let path = self.paths.entry(id).or_insert_with(first);
-            path.count += 1;
-            if example < path.example {
-                *path = PathSummary { count: path.count, ..first() };
+            match self.paths.get_mut(&id) {
+                // Nearly always, and then there is no name to copy.
+                Some(path) if path.example < window.id => path.count += 1,
+                _ => {
+                    let (name, example, errno) = (window.name.clone(), window.id, window.errno());
+                    let one = PathSummary { id, name, count: 1, own, example, errno };
+                    absorb_one(&mut self.paths, id, one, PathSummary::absorb);
+                }
             }
         }
         call
-    }
-
-    fn add_problem(&mut self, cause: Cause, mut problem: ProblemSummary) {
-        if let Some(known) = self.problems.remove(&cause) {
-            problem.absorb(known);
-        }
-        self.problems.insert(cause, problem);
     }
 
     /// The summary of the windows of both, whichever came first.
@@ -212,7 +203,9 @@ impl Summary {
         absorb_all(&mut self.calls, other.calls, CallSummary::absorb);
         absorb_all(&mut self.shapes, other.shapes, ShapeSummary::absorb);
         absorb_all(&mut self.paths, other.paths, PathSummary::absorb);
-        other.problems.into_iter().for_each(|(cause, problem)| self.add_problem(cause, problem));
+        for (cause, ProblemSummary { count, example, message }) in other.problems {
+            self.problems.entry(cause).or_default().add(count, example, &message);
+        }
         self
     }
 
@@ -250,11 +243,19 @@ fn absorb_all<Key: Eq + Hash, Sum>(
     others: FxHashMap<Key, Sum>,
     absorb: fn(&mut Sum, Sum),
 ) {
-    for (key, other) in others {
-        match sums.entry(key) {
-            Entry::Occupied(sum) => absorb(sum.into_mut(), other),
-            Entry::Vacant(place) => _ = place.insert(other),
-        }
+    others.into_iter().for_each(|(key, other)| absorb_one(sums, key, other, absorb));
+}
+
+#[inline]
+fn absorb_one<Key: Eq + Hash, Sum>(
+    sums: &mut FxHashMap<Key, Sum>,
+    key: Key,
+    other: Sum,
+    absorb: fn(&mut Sum, Sum),
+) {
+    match sums.entry(key) {
+        Entry::Occupied(sum) => absorb(sum.into_mut(), other),
+        Entry::Vacant(place) => _ = place.insert(other),
     }
 }
 

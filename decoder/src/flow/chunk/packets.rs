@@ -173,11 +173,17 @@ impl ChunkDecoder<'_, '_> {
         }
     }
 
-    fn is_at_vm_entry(&self) -> bool {
-        let (view, mut code) = (self.walker.paths.blocks.view(), [0; READ_SIZE]);
-        self.input.code.read(view, self.walker.address, &mut code);
+    fn is_at_vm_entry(&mut self) -> bool {
+        let (view, address) = (self.walker.paths.blocks.view(), self.walker.address);
+        if self.last_plain_stop == Some((view, address)) {
+            return false;
+        }
+        let mut code = [0; READ_SIZE];
+        self.input.code.read(view, address, &mut code);
         // VMLAUNCH or VMRESUME.
-        matches!(code, [0x0f, 0x01, 0xc2 | 0xc3, ..])
+        let is_vm_entry = matches!(code, [0x0f, 0x01, 0xc2 | 0xc3, ..]);
+        self.last_plain_stop = Some((view, address)).filter(|_| !is_vm_entry);
+        is_vm_entry
     }
 
     /// The first FUP after an overflow says where tracing goes on. Any later one is an interrupt.

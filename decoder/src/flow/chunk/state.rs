@@ -68,6 +68,8 @@ pub struct ChunkDecoder<'a, 'c> {
     pub(super) view_expires: u64,
     /// The index of this PSB period's gap that may have hidden calls.
     pub(super) gap_that_hid_calls: Option<usize>,
+    /// Where tracing last went off, if that was no VM entry. The driver always stops it at one place.
+    pub(super) last_plain_stop: Option<(View, u64)>,
 }
 
 impl<'a, 'c> ChunkDecoder<'a, 'c> {
@@ -95,6 +97,7 @@ impl<'a, 'c> ChunkDecoder<'a, 'c> {
             held_time: None,
             view_expires: 0,
             gap_that_hid_calls: None,
+            last_plain_stop: None,
         }
     }
 

@@ -68,6 +68,11 @@ impl From<Doubt> for Problem {
 }
 
 impl Call {
+    /// Its window's.
+    pub fn id(&self) -> u64 {
+        self.index + 1
+    }
+
     pub fn name(&self) -> &str {
         &self.kind.name
     }
@@ -93,7 +98,8 @@ impl Call {
     #[inline(always)]
     pub fn window(&self) -> Window {
         let stamp = self.entry.stamp;
-        let mut window = Window {
+        Window {
+            problems: self.doubt.map_or_else(Vec::new, |doubt| vec![doubt.into()]),
             pid: Some(stamp.pid),
             tid: Some(stamp.tid),
             cpu: stamp.cpu,
@@ -101,9 +107,7 @@ impl Call {
             start_ns: Some(stamp.time),
             end_ns: self.exit.map(|_| self.deadline),
             entry: Some(self.entry.offset),
-            ..Window::blank(self.index + 1, self.kind.name.clone())
-        };
-        window.problems.extend(self.doubt.map(Problem::from));
-        window
+            ..Window::blank(self.id(), self.kind.name.clone())
+        }
     }
 }

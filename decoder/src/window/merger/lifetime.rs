@@ -11,6 +11,7 @@ use crate::window::cursor::StreamCursor;
 use crate::window::detail::StepRecorder;
 use crate::window::machine::{Effect, EffectPoint, StackMachine};
 use crate::window::open::{Body, OpenWindow, Reach};
+use crate::window::sieve::Sifted;
 use crate::window::stack::BodyStart;
 use ptslice_kernel::roles::{Role, without_suffixes};
 use ptslice_perf::pairing::ThreadKey;
@@ -152,15 +153,15 @@ impl Merger<'_, '_> {
         reach: Reach,
     ) {
         self.opened += 1;
-        let window = call
-            .as_ref()
-            .map_or_else(|| self.window_without_samples(cursor, name), |call| call.window());
+        let id = call.as_ref().map_or(self.opened, |call| call.id());
         let is_filtered = self.input.config.filter.is_some();
         let body_start = if is_filtered && call.is_some() { BodyStart::None } else { body_start };
-        let steps =
-            self.visitor.wants_steps(window.id).then(|| StepRecorder::new(self.only_own_branches));
+        let steps = self.visitor.wants_steps(id).then(|| StepRecorder::new(self.only_own_branches));
         let mut open =
-            Box::new(OpenWindow::new(&mut self.transitions, window, body_start, reach, steps));
+            OpenWindow::new(&mut self.transitions, body_start, reach, steps, || match &call {
+                Some(call) => call.window(),
+                None => cursor.blank_window(id, name, self.input.config.has_time()),
+            });
         if is_filtered {
             open.add_problem(Cause::Filtered.into());
         }
@@ -178,16 +179,6 @@ impl Merger<'_, '_> {
         }
         (open.call, open.timeslice) = (call, cursor.timeslice);
         self.current = Some(open);
-    }
-
-    fn window_without_samples(&self, cursor: &StreamCursor<'_, '_>, name: &str) -> Window {
-        Window {
-            pid: cursor.thread.map(|thread| thread.pid),
-            tid: cursor.thread.map(|thread| thread.tid),
-            cpu: cursor.stream.cpu,
-            start_ns: self.input.config.has_time().then_some(cursor.time),
-            ..Window::blank(self.opened, name.into())
-        }
     }
 
     pub(super) fn park(&mut self, cursor: &StreamCursor<'_, '_>) {
@@ -265,7 +256,11 @@ impl Merger<'_, '_> {
             open.add_problem(Cause::Lost.into());
         }
         open.finish(&mut self.transitions, exit_timeslice, self.input.config);
-        open.window.shape = self.shapes.id_of(&open.window, &open.counters, &self.transitions);
+        open.window.shape = self.shapes.of_known_path(&open.window).or_else(|| {
+            let shape = self.shapes.learn_path(&open.window, &open.counters, &self.transitions)?;
+            self.transitions.keep_opening(open.window.id, &open.counters);
+            Some(shape)
+        });
         open.window.has_reached = self.sought.is_some_and(|name| self.has_run(&open, name));
         match &open.call {
             Some(call) => call.stage.set(CallStage::Closed),
@@ -337,8 +332,12 @@ impl Merger<'_, '_> {
             return Verdict::Skip;
         }
         self.report.add_window(&window);
+        let sifted = self.sieve.as_mut().map(|sieve| sieve.sift(&window));
+        if let Some(sifted) = sifted.filter(|sifted| !sifted.is_kept) {
+            return sifted.verdict();
+        }
         let verdict = self.visitor.folded_window(window, steps);
         self.is_stopped = verdict == Verdict::Stop;
-        verdict
+        sifted.filter(|_| !self.is_stopped).map_or(verdict, Sifted::verdict)
     }
 }

@@ -8,6 +8,7 @@ use crate::window::counters::Counters;
 use crate::window::folding::Folding;
 use crate::window::open::OpenWindow;
 use crate::window::shapes::Shapes;
+use crate::window::sieve::{Recipients, Sieve};
 use crate::window::transitions::TransitionCache;
 use ptslice_kernel::roles::without_suffixes;
 use ptslice_perf::pairing::ThreadKey;
@@ -17,6 +18,7 @@ pub(crate) struct Merger<'a, 'b> {
     pub(super) input: &'a Input<'a>,
     pub(super) triggers: &'a Triggers<'a>,
     pub(super) cut: &'b Cut,
+    pub(super) sieve: Option<&'b mut dyn Sieve>,
     pub(super) visitor: &'b mut dyn Visitor,
     pub(super) transitions: TransitionCache,
     pub(super) shapes: Shapes,
@@ -50,14 +52,14 @@ pub(super) struct TimedGap {
 }
 
 impl<'a, 'b> Merger<'a, 'b> {
-    pub fn new(
+    pub fn new<'r: 'b>(
         input: &'a Input<'a>,
         triggers: &'a Triggers<'a>,
         pending: PendingCalls<'a, 'b>,
         Folding { mut transitions, shapes }: Folding,
         cut: &'b Cut,
         options: &'b Options,
-        visitor: &'b mut dyn Visitor,
+        Recipients { sieve, visitor }: Recipients<'r>,
     ) -> Self {
         let mut outside = Counters::default();
         outside.state = transitions.outside();
@@ -67,6 +69,7 @@ impl<'a, 'b> Merger<'a, 'b> {
             input,
             triggers,
             cut,
+            sieve: sieve.map(|sieve| sieve as _),
             visitor,
             transitions,
             shapes,

@@ -84,6 +84,14 @@ impl Scenario {
         self.records.0.truncate(kept);
     }
 
+    /// The kernel says that it has patched a function that starts with `work`, though its first byte stays.
+    pub fn poke(&mut self, function: &str) {
+        let (address, stamp) = (self.text.function(function), self.stamp());
+        let (lengths, old_new_and_padding) = ([1u16, 1], [0x48, 0x48, 0, 0]);
+        let body = [bytes_of(&address), bytes_of(&lengths), &old_new_and_padding].concat();
+        self.records.side_band(record::TEXT_POKE, 0, stamp, &body);
+    }
+
     /// perf reads after the run that one record was lost, and writes that down without a time.
     pub fn count_lost_samples(&mut self) {
         self.records.side_band(

@@ -134,9 +134,11 @@ pub fn paths(subject: &Subject<'_>) -> Result<Vec<PathRow>> {
         usual.entry(&path.name).or_insert(path.example);
     }
     let unusual = paths.iter().filter(|path| usual[&path.name] != path.example);
-    let wanted = unusual.flat_map(|path| [usual[&path.name], path.example]);
+    let mut pairs: Vec<_> = unusual.map(|path| [usual[&path.name], path.example]).collect();
+    let wanted = pairs.as_flattened().iter().copied();
     let compared = interest::fitting(&subject.selection, &subject.decoded, wanted, COMPARED);
-    let partings = Partings::between(subject.recording, &compared)?;
+    pairs.retain(|pair| pair.iter().all(|id| compared.binary_search(id).is_ok()));
+    let partings = Partings::between(subject.recording, &pairs)?;
     let row = |path: &&PathSummary| PathRow {
         id: path_id(path.id),
         name: text(&path.name),
@@ -146,7 +148,7 @@ pub fn paths(subject: &Subject<'_>) -> Result<Vec<PathRow>> {
         errno: path.errno.map(wording::errno),
         parting: match usual[&path.name] {
             usual if usual == path.example => Some(String::new()),
-            usual => partings.place(usual, path.example).as_deref().map(text),
+            usual => partings.place([usual, path.example]).map(text),
         },
     };
     Ok(paths.iter().map(row).collect())

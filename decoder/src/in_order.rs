@@ -7,7 +7,7 @@ use std::sync::{Mutex, mpsc};
 const AHEAD: usize = 2;
 
 /// Each thread works with a state of its own, and those are returned. `take` runs on this thread.
-pub(super) fn map<Item, State: Send, Output: Send>(
+pub fn map<Item, State: Send, Output: Send>(
     items: impl Iterator<Item = Item> + Send,
     threads: usize,
     new_state: impl Fn() -> State + Sync,

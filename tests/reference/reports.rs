@@ -1,0 +1,71 @@
+//! The shortcuts that make `decode`'s outputs quick, against the long way to the same answer.
+
+use crate::support;
+use ptslice_analysis::Recording;
+use ptslice_analysis::parting::Partings;
+use ptslice_analysis::select::Selection;
+use ptslice_analysis::summary::Decoded;
+use ptslice_decoder::{Block, Branch, Class};
+use std::collections::BTreeMap;
+
+/// An own branch, as `function+0x12`, and whether it was taken.
+type Decision = (String, bool);
+
+fn decision(block: &Block) -> Option<Decision> {
+    let is_own_branch =
+        block.class == Class::Own && !block.is_thunk && block.branch != Branch::None;
+    is_own_branch.then(|| {
+        (format!("{}+{:#x}", block.symbol.name, block.last - block.symbol_start), block.taken)
+    })
+}
+
+fn parting<'a>(one: &'a [Decision], other: &[Decision]) -> &'a str {
+    let alike = one.iter().zip(other).take_while(|(ours, theirs)| ours == theirs).count();
+    match one.get(alike).zip(other.get(alike)) {
+        Some((ours, theirs)) if ours.0 == theirs.0 => &ours.0,
+        _ => &one[alike - 1].0,
+    }
+}
+
+/// Some paths of each call, each with the call's most common one.
+fn some_pairs(decoded: &Decoded) -> Vec<[u64; 2]> {
+    let mut examples = BTreeMap::<_, Vec<_>>::new();
+    for path in decoded.summary.paths().into_iter().filter(|path| path.own < 100_000) {
+        examples.entry(&path.name).or_default().push(path.example);
+    }
+    let mut pairs = Vec::new();
+    for all in examples.values() {
+        pairs.extend(all[1..].iter().step_by(all.len() / 10 + 1).map(|&other| [all[0], other]));
+    }
+    pairs
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn paths_part_where_their_whole_steps_do() {
+    for name in ["bench-varied", "failing", "cyc"] {
+        let mut recording = Recording::open(&support::capture(name).join("perf.data")).unwrap();
+        let selection = Selection::new(&recording, Default::default()).unwrap();
+        let pairs = some_pairs(&Decoded::of(&selection).unwrap());
+        let (trace, options) = (&recording.trace, &recording.options);
+        let is_at_hand = |&pair| trace.branches_from_difference(pair, 1, options).is_some();
+        assert!(pairs.len() > 3 && pairs.iter().all(is_at_hand), "{name}");
+        let right_after = Partings::between(&recording, &pairs).unwrap();
+
+        let mut decisions = BTreeMap::<_, Vec<_>>::new();
+        let replayed = recording.replay(pairs.as_flattened(), |window, steps| {
+            decisions.insert(window.id, steps.blocks().filter_map(decision).collect());
+            Ok(())
+        });
+        replayed.unwrap();
+        // A decoding without caches leaves none.
+        recording.options.caches = false;
+        recording.call(pairs[0][0]).unwrap();
+        let decoded_again = Partings::between(&recording, &pairs).unwrap();
+        for pair @ [one, other] in pairs {
+            let expected = Some(parting(&decisions[&one], &decisions[&other]));
+            let found = [right_after.place(pair), decoded_again.place(pair)];
+            assert_eq!(found, [expected; 2], "{name}: {pair:?}");
+        }
+    }
+}

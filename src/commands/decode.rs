@@ -59,7 +59,12 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let recording = args.input.open(args.trace.as_deref())?;
-    let stdout = anstream::AutoStream::auto(std::io::stdout().lock());
+    // JSON has no colours, and searching it for some would take a third as long as decoding.
+    let stdout: Box<dyn Write> = if args.json || args.jsonl {
+        Box::new(std::io::stdout().lock())
+    } else {
+        Box::new(anstream::AutoStream::auto(std::io::stdout().lock()))
+    };
     write(&args, &recording, &mut BufWriter::with_capacity(64 << 10, stdout))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -101,10 +106,7 @@ fn write(args: &Args, recording: &Recording, out: &mut dyn Write) -> Result<()> 
 fn write_windows(args: &Args, selection: &Selection<'_>, out: &mut dyn Write) -> Result<Decoded> {
     let recording = selection.recording;
     if args.jsonl {
-        let mut lines = json::Lines::new(recording, out);
-        let decoded = Decoded::streaming(selection, |window| lines.window(&window))?;
-        lines.finish(&decoded)?;
-        return Ok(decoded);
+        return json::write_lines(selection, out);
     } else if !args.json && !args.windows && args.sort.is_none() {
         let decoded = Decoded::of(selection)?;
         report::write(selection, &decoded, args.top, out)?;
@@ -142,10 +144,7 @@ fn write_priced_windows(
     if args.json {
         json::write_priced_object(recording, decoded, Some(costs), out)?;
     } else if args.jsonl {
-        let mut lines = json::Lines::new(recording, out);
-        lines.costs = Some(costs);
-        decoded.windows.iter().try_for_each(|window| lines.window(window))?;
-        lines.finish(decoded)?;
+        json::write_priced_lines(recording, decoded, costs, out)?;
     }
     Ok(statement.decoded)
 }

@@ -10,9 +10,14 @@ pub const SCHEMA: u32 = 1;
 /// One value on one line.
 pub fn write_line(value: &impl Serialize, out: &mut dyn Write) -> Result<()> {
     let mut line = Vec::with_capacity(1024);
-    serialize(value, Safe::default(), &mut line)?;
-    line.push(b'\n');
+    append_line(value, &mut line)?;
     Ok(out.write_all(&line)?)
+}
+
+pub fn append_line(value: &impl Serialize, text: &mut Vec<u8>) -> Result<()> {
+    serialize(value, Safe::default(), &mut *text)?;
+    text.push(b'\n');
+    Ok(())
 }
 
 /// One object, with each object in its lists on a line of its own. So is each key after the first few.

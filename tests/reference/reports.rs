@@ -1,12 +1,14 @@
 //! The shortcuts that make `decode`'s outputs quick, against the long way to the same answer.
 
-use crate::support;
+use crate::support::{self, ptslice, stdout_of};
 use ptslice_analysis::Recording;
 use ptslice_analysis::parting::Partings;
 use ptslice_analysis::select::Selection;
 use ptslice_analysis::summary::Decoded;
 use ptslice_decoder::{Block, Branch, Class};
 use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 
 /// An own branch, as `function+0x12`, and whether it was taken.
 type Decision = (String, bool);
@@ -68,4 +70,26 @@ fn paths_part_where_their_whole_steps_do() {
             assert_eq!(found, [expected; 2], "{name}: {pair:?}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn many_lines_are_the_same_on_any_threads_and_end_with_their_reader() {
+    let lines = |threads| {
+        let mut command = ptslice();
+        command
+            .args(["decode", "--jsonl", threads])
+            .arg(support::capture("bench-windows").join("perf.data"));
+        command
+    };
+    let on_one = stdout_of(&mut lines("-j1"));
+    let windows = on_one.lines().filter(|line| line.starts_with(r#"{"type":"window""#)).count();
+    let totals: serde_json::Value = serde_json::from_str(on_one.lines().last().unwrap()).unwrap();
+    assert!(windows > 30_000 && totals["windows"] == windows, "{totals}");
+    assert!(on_one == stdout_of(&mut lines("-j5")));
+
+    let mut child = lines("-j5").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(1000).count(), 1000);
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }

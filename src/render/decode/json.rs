@@ -6,6 +6,7 @@ use crate::render::objects::{self, Header, WindowRow};
 use anyhow::Result;
 use ptslice_analysis::Recording;
 use ptslice_analysis::cost::{Costs, Totals};
+use ptslice_analysis::select::Selection;
 use ptslice_analysis::summary::Decoded;
 use ptslice_decoder::Window;
 use serde::Serialize;
@@ -84,27 +85,55 @@ pub fn write_priced_object(
     json::write_rows(&object, Header::KEYS, out)
 }
 
+#[derive(Serialize)]
+struct Line<'a, T> {
+    r#type: &'a str,
+    #[serde(flatten)]
+    object: T,
+}
+
+/// Each window is written as it ends.
+pub fn write_lines(selection: &Selection<'_>, out: &mut dyn Write) -> Result<Decoded> {
+    let recording = selection.recording;
+    let mut lines = Lines::new(recording, out);
+    let render = |window: &Window, text: &mut Vec<u8>| {
+        json::append_line(&Line { r#type: "window", object: row(recording, window, None) }, text)
+    };
+    let decoded =
+        Decoded::streaming(selection, render, |text| Ok(lines.out()?.write_all(text)?))?;
+    lines.finish(&decoded)?;
+    Ok(decoded)
+}
+
+/// Each window has the key `cost`.
+pub fn write_priced_lines(
+    recording: &Recording,
+    decoded: &Decoded,
+    costs: &Costs,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let mut lines = Lines::new(recording, out);
+    for window in &decoded.windows {
+        lines.write("window", row(recording, window, Some(costs)))?;
+    }
+    lines.finish(decoded)
+}
+
 /// Writes one object a line, each with its `type`.
-pub struct Lines<'a> {
+struct Lines<'a> {
     recording: &'a Recording,
     out: &'a mut dyn Write,
     /// It waits for the first window, so that a trace which can't be decoded prints nothing.
     header: Option<Header>,
-    /// With them, each window has the key `cost`.
-    pub costs: Option<&'a Costs>,
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(recording: &'a Recording, out: &'a mut dyn Write) -> Self {
-        Self { recording, out, header: Some(objects::header(recording)), costs: None }
-    }
-
-    pub fn window(&mut self, window: &Window) -> Result<()> {
-        self.write("window", row(self.recording, window, self.costs))
+    fn new(recording: &'a Recording, out: &'a mut dyn Write) -> Self {
+        Self { recording, out, header: Some(objects::header(recording)) }
     }
 
     /// Everything but the windows.
-    pub fn finish(mut self, decoded: &Decoded) -> Result<()> {
+    fn finish(mut self, decoded: &Decoded) -> Result<()> {
         let Lists { shapes, paths, functions, gaps, marks } = Lists::of(self.recording, decoded);
         for (kind, list) in [
             ("shape", shapes),
@@ -122,15 +151,14 @@ impl<'a> Lines<'a> {
     }
 
     fn write(&mut self, kind: &str, object: impl Serialize) -> Result<()> {
-        #[derive(Serialize)]
-        struct Line<'a, T> {
-            r#type: &'a str,
-            #[serde(flatten)]
-            object: T,
-        }
+        json::write_line(&Line { r#type: kind, object }, self.out()?)
+    }
+
+    /// The output, after the header.
+    fn out(&mut self) -> Result<&mut dyn Write> {
         if let Some(header) = self.header.take() {
             json::write_line(&Line { r#type: "header", object: header }, self.out)?;
         }
-        json::write_line(&Line { r#type: kind, object }, self.out)
+        Ok(self.out)
     }
 }

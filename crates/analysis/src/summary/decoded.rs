@@ -30,9 +30,8 @@ impl Decoded {
         Ok(Self { windows, ..decoded })
     }
 
-    /// Gives each selected window to `each` as it ends. It keeps none, nor the lists behind each
-    /// [`Spread`], so that memory doesn't grow with the windows.
-    pub fn streaming(
+    /// Gives each selected window to `each` as it ends, and keeps nothing that grows with them.
+    pub(super) fn without_spreads(
         selection: &Selection<'_>,
         each: impl FnMut(Window) -> Result<()>,
     ) -> Result<Self> {

@@ -1,6 +1,7 @@
 //! The selected windows, summed by name, by shape and by path.
 
 mod decoded;
+mod streaming;
 
 pub use decoded::Decoded;
 

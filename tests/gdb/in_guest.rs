@@ -4,6 +4,7 @@ use crate::session::{converse, started};
 use crate::support::module;
 use crate::support::{ptslice, stdout_of, workload};
 use std::fs::File;
+use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -27,6 +28,11 @@ fn a_module_is_debugged_by_its_source() {
     for dialogue in [STEPPING, WATCHING, INTERRUPTED, SLEEPING] {
         converse(session(directory), &with_line_numbers(dialogue));
     }
+
+    let mut kallsyms = File::options().append(true).open(directory.join("o/kcore_dir/kallsyms"));
+    let mangled = b"fffffffffe000000 t _ZN4demo4leafEv\t[demo]\n";
+    kallsyms.as_mut().unwrap().write_all(mangled).unwrap();
+    converse(session(directory), "info symbol 0xfffffffffe000004 => demo::leaf() + 4");
 
     let log = File::options().write(true).open(directory.join("o/values")).unwrap();
     log.set_len(log.metadata().unwrap().len() / 2).unwrap();

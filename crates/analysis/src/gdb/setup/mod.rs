@@ -53,10 +53,14 @@ impl Debuggee<'_> {
         sources: &mut Sources<'_>,
     ) -> Result<Setup> {
         let (trace, ran) = (&self.recording.trace, self.symbols_that_ran());
-        let symbols = symbols::all(trace, &ran);
+        let kernel = sources.kernel_files()?.zip(self.read_only.as_ref());
+        let (symbols, types) = std::thread::scope(|scope| {
+            let symbols = scope.spawn(|| symbols::all(trace, &ran));
+            let types = kernel.is_none().then(|| Types::of(trace, None));
+            (symbols.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), types)
+        });
         let mut loader = Loader { symbols, commands: String::new(), loaded: FxHashSet::default() };
         let mut notes = Vec::new();
-        let kernel = sources.kernel_files()?.zip(self.read_only.as_ref());
         if let Some((files, read_only)) = &kernel {
             loader.load_kernel(files, read_only.slide)?;
             notes.push(format!(
@@ -78,11 +82,10 @@ impl Debuggee<'_> {
 
         notes.extend(sources.warnings().filter(|it| !self.warnings.contains(it)).cloned());
 
-        let Loader { mut symbols, commands, loaded } = loader;
+        let Loader { mut symbols, mut commands, loaded } = loader;
         symbols.retain(|symbol| !loaded.contains(&symbol.module));
         let mut debug = vec![dwarf::end_of_stack()];
-        if kernel.is_none() {
-            let types = Types::of(trace, None)?;
+        if let Some(types) = types.transpose()? {
             notes.extend_from_slice(types.warnings());
             debug.extend(typed::describe(&types, &symbols, trace, &ran));
         }
@@ -93,12 +96,19 @@ impl Debuggee<'_> {
                 .with_context(|| format!("can't write {}", path.display()))?;
             anyhow::Ok(path)
         };
+        // gdb reads names in half the time if it needn't try to demangle them.
+        let mangled: Vec<_> = symbols.extract_if(.., |symbol| symbol.is_mangled()).collect();
         let own = quoted(&write("symbols.elf", &elf::write(&symbols, &debug)?)?)?;
+        if !mangled.is_empty() {
+            let file = write("mangled.elf", &elf::write(&mangled, &[])?)?;
+            commands += &format!("add-symbol-file {}\n", quoted(&file)?);
+        }
         let python = write("ptslice.py", include_bytes!("ptslice.py"))?;
         // gdb would move a main symbol file as if it were the vmlinux, so all are added ones. Python
         // comes last, because a gdb without it stops there.
         let script = format!(
-            "{SETTINGS}exec-file {own}\n{commands}add-symbol-file {own}\ntarget remote | {}\n\
+            "{SETTINGS}exec-file {own}\n{commands}\
+             with demangle-style none -- add-symbol-file {own}\ntarget remote | {}\n\
              monitor where\nsource {}\n",
             one_line(server)?,
             python.display()

@@ -7,6 +7,9 @@ use std::collections::BTreeMap;
 /// Nothing tells where the last symbol before a hole ends.
 const MAX_SIZE: u64 = 1 << 16;
 
+/// The kernel has these for each export. They are a fifth of its symbols, and no variables.
+const EXPORT_RECORDS: [&str; 4] = ["__ksymtab_", "__kstrtab", "__flags_", "__crc_"];
+
 pub struct Symbol<'a> {
     pub name: &'a str,
     pub module: Option<&'a str>,
@@ -14,6 +17,17 @@ pub struct Symbol<'a> {
     /// 0 for an alias, so that gdb calls a function what the other views call it.
     pub size: u64,
     pub is_code: bool,
+}
+
+impl Symbol<'_> {
+    /// As Rust and C++ do it.
+    pub fn is_mangled(&self) -> bool {
+        self.name.starts_with("_R") || self.name.starts_with("_Z")
+    }
+
+    fn is_export_record(&self) -> bool {
+        !self.is_code && EXPORT_RECORDS.iter().any(|prefix| self.name.starts_with(prefix))
+    }
 }
 
 /// In order of address. kallsyms lacks what is gone by the end, such as a module's init code.
@@ -45,5 +59,6 @@ pub fn all<'a>(trace: &'a Trace, ran: &'a BTreeMap<u64, Block>) -> Vec<Symbol<'a
         symbols.push(symbol(first, MAX_SIZE.min(end - first.address)));
         symbols.extend(aliases.iter().filter(|it| it.name != first.name).map(|it| symbol(it, 0)));
     }
+    symbols.retain(|symbol| !symbol.is_export_record());
     symbols
 }

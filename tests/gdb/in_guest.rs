@@ -16,7 +16,14 @@ fn a_module_is_debugged_by_its_source() {
     let directory = tempfile::tempdir().unwrap();
     let directory = directory.path();
     let built = module::build_from(&module::workloads().join("teller.c"), directory, &[]);
-    std::fs::rename(built, directory.join("teller.ko")).unwrap();
+    // Newer linkers leave such an address, and gdb then takes the module for one that is laid out.
+    let mut copy = Command::new("objcopy");
+    stdout_of(
+        copy.arg("--change-section-address=.comment=12")
+            .arg(&built)
+            .arg(directory.join("teller.ko")),
+    );
+    std::fs::remove_file(built).unwrap();
     let script = format!("/sbin/insmod teller.ko; {}", workload("teller_load").display());
     let mut record = ptslice();
     record.args("record --vm --values --steady --no-report --hang-timeout 900 -o o".split(' '));

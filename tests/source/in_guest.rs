@@ -21,8 +21,8 @@ fn record_from(tree: &Tree) -> PathBuf {
         std::os::unix::fs::symlink(stock.with_file_name(name), tree.0.join(link)).unwrap();
     }
     let mut record = ptslice();
-    record.args(["record", "--vm", "--fresh-boot", "--kernel", ".", "-s", "mkdir,mkdirat"]);
-    stdout_of(record.args(["--", "mkdir", "/made"]).current_dir(&tree.0));
+    record.args(["record", "--vm", "--values", "--fresh-boot", "--kernel", "."]);
+    stdout_of(record.args(["-s", "mkdir,mkdirat", "--", "mkdir", "/made"]).current_dir(&tree.0));
     fs::remove_file(tree.0.join("modules.order")).unwrap();
     tree.write("modules.order", format!("{MODULE}.o\n"));
     tree.0.join("ptslice.data")
@@ -39,7 +39,7 @@ fn first_function(trace: &Trace, path: &Path, module: Option<&str>) -> Traced {
 }
 
 #[test]
-#[ignore = "needs gpg and apt"]
+#[ignore = "needs gpg, apt and gdb"]
 fn a_modules_lines_come_from_the_tree_that_was_booted_or_from_the_cache() {
     let directory = tempfile::tempdir().unwrap();
     let path = record_from(&Tree(directory.path().into()));
@@ -77,4 +77,10 @@ fn a_modules_lines_come_from_the_tree_that_was_booted_or_from_the_cache() {
     let mut search = SourceSearch::default();
     search.fetched = Some(mirror.path("cache/source"));
     check(&search, &mirror.tree);
+
+    // The cache has the module compressed, which gdb can't read.
+    let mut gdb = mirror.ptslice("gdb");
+    let question = format!("info line *{:#x}", module.start);
+    let answer = stdout_of(gdb.arg(&path).args(["--", "-nx", "-batch", "-ex", &question]));
+    assert!(answer.contains("Line ") && answer.contains(&format!("<{}>", module.name)), "{answer}");
 }

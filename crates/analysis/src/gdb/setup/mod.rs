@@ -2,6 +2,7 @@
 
 mod dwarf;
 mod elf;
+mod module;
 mod symbols;
 mod typed;
 
@@ -38,6 +39,7 @@ pub struct Setup {
 
 /// Puts together the commands that load symbols.
 struct Loader<'a> {
+    directory: &'a Path,
     symbols: Vec<Symbol<'a>>,
     commands: String,
     /// The modules and programs whose own files are loaded. The core kernel is `None`.
@@ -59,7 +61,9 @@ impl Debuggee<'_> {
             let types = kernel.is_none().then(|| Types::of(trace, None));
             (symbols.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), types)
         });
-        let mut loader = Loader { symbols, commands: String::new(), loaded: FxHashSet::default() };
+        let directory = &*std::path::absolute(directory)?;
+        let (commands, loaded) = Default::default();
+        let mut loader = Loader { directory, symbols, commands, loaded };
         let mut notes = Vec::new();
         if let Some((files, read_only)) = &kernel {
             loader.load_kernel(files, read_only.slide)?;
@@ -82,20 +86,14 @@ impl Debuggee<'_> {
 
         notes.extend(sources.warnings().filter(|it| !self.warnings.contains(it)).cloned());
 
-        let Loader { mut symbols, mut commands, loaded } = loader;
+        let Loader { mut symbols, mut commands, loaded, .. } = loader;
         symbols.retain(|symbol| !loaded.contains(&symbol.module));
         let mut debug = vec![dwarf::end_of_stack()];
         if let Some(types) = types.transpose()? {
             notes.extend_from_slice(types.warnings());
             debug.extend(typed::describe(&types, &symbols, trace, &ran));
         }
-        let directory = std::path::absolute(directory)?;
-        let write = |name: &str, bytes: &[u8]| {
-            let path = directory.join(name);
-            std::fs::write(&path, bytes)
-                .with_context(|| format!("can't write {}", path.display()))?;
-            anyhow::Ok(path)
-        };
+        let write = |name, bytes: &[u8]| write_in(directory, name, bytes);
         // gdb reads names in half the time if it needn't try to demangle them.
         let mangled: Vec<_> = symbols.extract_if(.., |symbol| symbol.is_mangled()).collect();
         let own = quoted(&write("symbols.elf", &elf::write(&symbols, &debug)?)?)?;
@@ -154,9 +152,14 @@ impl<'a> Loader<'a> {
         let Some(location) = trace.locate(block.view, block.address) else { return Ok(()) };
         let Some(path) = sources.debug_path(&location)? else { return Ok(()) };
         let Ok(file) = map_elf(&path) else { return Ok(()) };
-        let place = match location.object {
-            Object::Module { .. } => self.sections_of(module, &file)?,
-            _ => format!(" -o {:#x}", block.address.wrapping_sub(location.address)),
+        let (path, place) = match location.object {
+            Object::Module { .. } => {
+                let copy = module::without_addresses(&file)
+                    .with_context(|| format!("{} is refused", path.display()))?;
+                let name = format!("module{}.ko", self.loaded.len());
+                (write_in(self.directory, &name, &copy)?, self.sections_of(module, &file)?)
+            }
+            _ => (path, format!(" -o {:#x}", block.address.wrapping_sub(location.address))),
         };
         self.commands += &format!("add-symbol-file {}{place}\n", quoted(&path)?);
         let frames = sources.frames(block.view, block.address)?;
@@ -182,6 +185,12 @@ impl<'a> Loader<'a> {
         let starts: BTreeMap<_, _> = file.symbols().filter_map(start_of_section).collect();
         starts.iter().map(|(name, start)| Ok(format!(" -s {} {start:#x}", quote(name)?))).collect()
     }
+}
+
+fn write_in(directory: &Path, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+    let path = directory.join(name);
+    std::fs::write(&path, bytes).with_context(|| format!("can't write {}", path.display()))?;
+    Ok(path)
 }
 
 /// A recording can name files, and a line's end in a name would start a command.

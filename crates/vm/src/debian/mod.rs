@@ -155,7 +155,7 @@ fn explain(cache: &Cache, missing: &[Part], failures: &[String]) -> String {
             "Or install QEMU 10.2 to 11.1 with plugins, on the PATH or in PTSLICE_QEMU.".into()
         }
         Part::Kernel(_) => "Or give a kernel of your own to --kernel (`ptslice vm config`).".into(),
-        Part::Perf => "Or install perf 6.13 or later.".into(),
+        Part::Perf => "Or install perf 6.13 or later, and leave out --perf.".into(),
     };
     let lines: Vec<_> = failures.iter().cloned().chain(missing.iter().map(cure)).collect();
     format!("can't set up the guest: {}", lines.join("\n"))

@@ -5,6 +5,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 const SEPARATOR: &str = "\n-- next --\n";
+const END_OF_HISTORY: &str = "No more reverse-execution history";
+/// What later versions of gdb say instead.
+const NEWER_END_OF_HISTORY: &str = "Reached end of recorded history";
 
 /// `ptslice gdb` on a trace.
 pub fn ptslice_gdb(trace: &Path, flags: &[&str]) -> Command {
@@ -37,7 +40,7 @@ pub fn converse(gdb: Command, dialogue: &str) {
     for ((command, pieces), answer) in commands.iter().zip(expected).zip(answers(gdb, &commands)) {
         transcript += &format!("(gdb) {command}\n{answer}");
         // With this a `$` at the end of a piece stands for the end of a line.
-        let answer = answer.replace('\n', "$\n");
+        let answer = answer.replace('\n', "$\n").replace(NEWER_END_OF_HISTORY, END_OF_HISTORY);
         let mut rest = &*answer;
         for piece in pieces.split("..").map(str::trim) {
             rest = rest.split_once(piece).unwrap_or_else(|| panic!("{transcript}\nno {piece:?}")).1;

@@ -1,7 +1,8 @@
 //! Every way to open and close a window, against the execution log.
 
 use crate::recording::{Recording, argument, assert_says, check_all};
-use crate::support::{Guest, GuestRun, workload_with};
+use crate::support::{Guest, GuestRun, workload, workload_with};
+use object::{Object, ObjectSymbol};
 use serde_json::json;
 
 #[test]
@@ -159,7 +160,11 @@ fn uprobe(run: &GuestRun) {
     assert!(recording.ran("fibonacci") && recording.ran("strto"));
     // The filter leaves only one small function, of the several that the window runs.
     let traced = Recording::of(run, "userfilter").exact().log().addresses();
-    assert!(traced.iter().all(|address| address.abs_diff(traced[0]) < 64));
+    let program = std::fs::read(workload("scenarios")).unwrap();
+    let program = object::File::parse(&*program).unwrap();
+    let function = program.symbol_by_name("fibonacci").unwrap();
+    let extent = function.address()..function.address() + function.size();
+    assert!(!traced.is_empty() && traced.iter().all(|address| extent.contains(address)));
 }
 
 fn breakpoints(run: &GuestRun) {

@@ -9,7 +9,7 @@ static RUN: LazyLock<GuestRun> = LazyLock::new(|| {
     Guest::new().with_perf().with_log().workloads(&["counted_loop"]).run(
         r#"
         # perf looks at every module and reads every symbol, which is slow under emulation.
-        rm "/lib/modules/$(uname -r)"
+        mount -t tmpfs none /lib/modules
         grep -F -e ' _text' -e ' _stext' -e ' _etext' -e ' _edata' -e '[' /proc/kallsyms > /dev/shm/symbols
         mount --bind /dev/shm/symbols /proc/kallsyms
         record="perf record -B -N --no-bpf-event"

@@ -90,7 +90,7 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    /// The records of each stream, for those who need any time at any moment.
+    /// The records of each stream that tell of its thread, for those who need any time at any moment.
     pub fn whole(capture: &'a Capture) -> Vec<Vec<ThreadRecord>> {
         let (mut schedule, mut epoch) = (Self::new(capture), Epoch::default());
         let mut by_stream = vec![Vec::new(); capture.streams.len()];
@@ -98,7 +98,7 @@ impl<'a> Schedule<'a> {
             capture.epochs.read(&capture.data, number, &mut epoch);
             schedule.pass(&epoch, |scheduled| {
                 if let Some(stream) = scheduled.stream {
-                    by_stream[stream].push(scheduled.record);
+                    keep_if_news(&mut by_stream[stream], scheduled.record);
                 }
             });
         }
@@ -185,6 +185,17 @@ impl<'a> Schedule<'a> {
     }
 }
 
+/// Most records are samples of the thread that is known to run, and keeping those would take memory for each call.
+fn keep_if_news(records: &mut Vec<ThreadRecord>, record: ThreadRecord) {
+    let is_known = |last: &ThreadRecord| {
+        matches!(last.kind, RecordKind::SwitchIn | RecordKind::Sample)
+            && last.thread == record.thread
+    };
+    if record.kind != RecordKind::Sample || !records.last().is_some_and(is_known) {
+        records.push(record);
+    }
+}
+
 /// The record that names the running thread, of the last one and the next. PT starts before the
 /// record of a switch in, so the time after a switch out belongs to the next thread.
 #[inline]
@@ -233,5 +244,23 @@ mod tests {
         ];
         assert_eq!(running_at(&records, 15).0.unwrap().thread.tid, 2);
         assert_eq!(running_at(&records, 25).0.unwrap().timeslice, 5);
+    }
+
+    #[test]
+    fn the_records_that_are_kept_name_the_same_threads_as_all() {
+        use RecordKind::*;
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut all, mut kept) = (Vec::new(), Vec::new());
+        for time in 0..2000 {
+            let kind = random.choice([Sample, Sample, Sample, SwitchIn, SwitchOut, ItraceStart]);
+            let tid = random.choice([1, 1, 1, 2]).unwrap();
+            let thread = Thread { pid: 1, tid, identity: tid };
+            all.push(ThreadRecord { time, thread, kind: kind.unwrap(), timeslice: 0 });
+            keep_if_news(&mut kept, all[time as usize]);
+        }
+        let threads = |records: &[ThreadRecord]| {
+            (0..2000).map(|time| running_at(records, time).0.unwrap().thread).collect::<Vec<_>>()
+        };
+        assert!(threads(&kept) == threads(&all) && kept.len() < 1800);
     }
 }

@@ -170,6 +170,9 @@ impl Bench {
         row("bench-windows once, against ten times over", small, large);
         let [two, one] = best_of(3, [tenfold(&["decode", "-j2"]), tenfold(&["decode", "-j1"])]);
         row("ten times over, two threads, against our one", two, one);
+        let lines = |threads| tenfold(&["decode", "--jsonl", threads]);
+        let [two, one] = best_of(3, [lines("-j2"), lines("-j1")]);
+        row("the same with `--jsonl`", two, one);
         let heaps = |words: &[&str]| [peak_heap(once(words)), peak_heap(tenfold(words))];
         let (lines, report) = (heaps(&["decode", "-j1", "--jsonl"]), heaps(&["decode", "-j1"]));
         format!(
@@ -192,7 +195,11 @@ impl Bench {
             row(&format!("`{view}` on one window of 1 GB, against `decode`"), time, decode);
         }
         let share = serial_share(on_all(&["decode", "-j2"]));
-        format!("the serial share of decoding 1 GB: {share:.1}%")
+        let with_lines = serial_share(on_all(&["decode", "--jsonl", "-j2"]));
+        let heap = peak_heap(on_all(&["decode", "--jsonl", "-j1"]));
+        format!(
+            "the serial share of decoding 1 GB: {share:.1}%; with --jsonl the writer's is {with_lines:.1}%, and the heap {heap} MB"
+        )
     }
 
     /// A backtrace in gdb, on a recording with values that is repeated up to a gigabyte.
@@ -206,7 +213,13 @@ impl Bench {
         let mut gdb = ptslice(&["gdb", "-w", "1000"], &recording);
         gdb.args(["--", "-batch", "-ex", "stepi", "-ex", "bt"]);
         assert!(stdout_of(&mut gdb).contains("__x64_sys_"));
-        let [decode, gdb] = best_of(3, [ptslice(&["decode"], &recording), gdb]);
+        let server = ptslice(&["gdb", "--stdio", "-w", "1000"], &recording);
+        let [decode, server, gdb] = best_of(3, [ptslice(&["decode"], &recording), server, gdb]);
+        row(
+            "`gdb --stdio`, until it can serve one window of 1 GB, against `decode`",
+            server,
+            decode,
+        );
         row("`gdb` to a backtrace in one window of 1 GB, against `decode`", gdb, decode);
     }
 }

@@ -104,8 +104,10 @@ pub(crate) struct BlockCache<Extra = ()> {
     /// The lengths of all instructions, and by id where those of a block start.
     lengths: Vec<u8>,
     first_lengths: Vec<u32>,
-    /// The lines of kernel text that `known` was decoded from. Only kept if there are text pokes.
+    /// The lines of text in which code was missing, and those that the first `blocks_in_lines` were
+    /// decoded from. The others are added when the code changes, which it mostly never does.
     lines: FxHashSet<u64>,
+    blocks_in_lines: usize,
 }
 
 impl BlockCache {
@@ -133,6 +135,7 @@ impl<Extra> BlockCache<Extra> {
             lengths: Vec::new(),
             first_lengths: Vec::new(),
             lines: FxHashSet::default(),
+            blocks_in_lines: 0,
         }
     }
 
@@ -151,6 +154,11 @@ impl<Extra> BlockCache<Extra> {
         let (old, new) = (self.view.version as usize, view.version as usize);
         (self.view, self.last_edge) = (view, Edge::to(0));
         let changes = &self.code.kernel.history.changes[old.min(new)..old.max(new)];
+        if changes.is_empty() {
+            return false;
+        }
+        let listed = std::mem::replace(&mut self.blocks_in_lines, self.known.len());
+        self.lines.extend(self.known[listed..].iter().flat_map(|known| known.block.lines()));
         let stale: FxHashSet<_> =
             changes.iter().flat_map(|change| change.touched(&self.lines)).collect();
         if stale.is_empty() {
@@ -185,6 +193,7 @@ impl<Extra> BlockCache<Extra> {
         self.first_lengths.clear();
         self.lengths.clear();
         self.lines.clear();
+        self.blocks_in_lines = 0;
     }
 
     pub fn len(&self) -> usize {
@@ -326,7 +335,7 @@ impl<Extra> BlockCache<Extra> {
                 break;
             }
         }
-        if !self.code.kernel.history.changes.is_empty() {
+        if block.instructions == 0 && !self.code.kernel.history.changes.is_empty() {
             self.lines.extend(block.lines());
         }
         (block.instructions > 0).then_some(block)

@@ -6,11 +6,11 @@
 
 use super::context_tree::NodeId;
 use super::counters::{TransitionCounts, extended};
-use super::machine::{ExecutedBlock, Observer, StackMachine};
-use super::stack::{Frame, NO_FRAME, PendingBranch, StackState};
-use super::symbolizer::{Owner, Symbolizer};
+use super::machine::{ExecutedBlock, Observer, StackMachine, is_ordinary_call};
+use super::stack::{Frame, FrameId, NO_FRAME, PendingBranch, StackState};
+use super::symbolizer::{FunctionId, Symbolizer};
 use super::transitions::Cost;
-use crate::flow::block::{BlockId, Edge, KnownBlock};
+use crate::flow::block::{BlockId, CodeBlock, Edge, KnownBlock};
 use crate::flow::run::{Replay, Run};
 use crate::memo::make_room;
 use crate::model::{Branch, Caching, Class, Classes};
@@ -57,53 +57,54 @@ impl<'a> TransitionBuilder<'a> {
         Some(&mut self.counts)
     }
 
-    /// Passes the blocks from `id` on that only jump within the running function, or through a
-    /// thunk. Returns the next block, if that is known to run wholly and in the same frame too.
     #[inline(always)]
-    fn pass_jumps<'s>(
-        &mut self,
-        symbolizer: &'s Symbolizer,
-        top: &Frame,
-        mut id: BlockId,
-        replay: &mut Replay,
-    ) -> Option<&'s KnownBlock<Owner>> {
-        let (mut left, mut decisions) = (replay.left, replay.decisions);
-        let mut term = self.counts.path_term;
-        let (mut conditional, mut taken, mut last) = (0, 0, None);
-        let next = loop {
-            let Some(known @ KnownBlock { block, extra }) = symbolizer.blocks.get(id) else {
-                break None;
-            };
-            if !extra.runs_in(top.function) || u16::from(block.instructions) > left {
-                break None;
-            }
-            let is_taken = match block.branch {
-                Branch::Conditional => {
-                    let bit = decisions >> (Run::MAX_DECISIONS - 1);
-                    (decisions, conditional, taken) =
-                        (decisions << 1, conditional + 1, taken + bit);
-                    term = extended(term, extra.end_hash ^ u64::from(bit));
-                    bit != 0
-                }
-                Branch::Jump => true,
-                _ => break Some(known),
-            };
-            left -= u16::from(block.instructions);
-            (id, last) = (symbolizer.blocks.next(id, is_taken), Some((block, is_taken)));
-        };
-        if let Some((block, is_taken)) = last {
-            if let Some(counts) = self.add(top, replay.left - left) {
-                counts.traced.conditional += conditional;
-                counts.traced.taken += taken;
-            }
-            if top.class == Class::Own {
-                self.counts.decisions += conditional;
-                self.counts.path_term = term;
-            }
-            (replay.left, replay.decisions, replay.edge) =
-                (left, decisions, Edge::from(block, is_taken));
+    fn add_jumps(&mut self, frame: &Frame, jumps: &Jumps) {
+        if let Some(counts) = self.add(frame, jumps.instructions) {
+            counts.traced.conditional += jumps.conditional;
+            counts.traced.taken += jumps.taken;
         }
-        next
+        if frame.class == Class::Own {
+            self.counts.decisions += jumps.conditional;
+            self.counts.path_term = jumps.path_term;
+        }
+    }
+
+    /// Passes a call and its return, if the callee calls nothing. Most calling contexts are of such
+    /// leaves, and they then need no frames.
+    #[inline(always)]
+    fn pass_leaf(
+        &mut self,
+        machine: &mut StackMachine,
+        top: FrameId,
+        call: &CodeBlock,
+        replay: &mut Replay,
+    ) -> Option<()> {
+        let first = machine.symbolizer.find(Edge::from(call, true))?;
+        let (_, symbol) = machine.symbolizer.get(first)?;
+        let (function, top) = (symbol.function, machine.frames[top]);
+        if !is_ordinary_call(&top, symbol, call.target) {
+            return None;
+        }
+        let left = replay.left - u16::from(call.instructions);
+        let start = Jumps::none(replay, self.counts.path_term);
+        let (mut jumps, last) = start.go_on(&machine.symbolizer, function, first, left);
+        let last = last.filter(|last| last.branch == Branch::Return)?;
+        jumps.instructions += u16::from(last.instructions);
+        // After the run's last return, the next run tells where it led.
+        if jumps.instructions == left {
+            return None;
+        }
+        if let Some(counts) = self.add(&top, call.instructions.into()) {
+            counts.calls += 1;
+            counts.traced.returns += 1;
+        }
+        let leaf = Frame { node: machine.node_of(&top, function), ..top };
+        self.called(&leaf);
+        self.add_jumps(&leaf, &jumps);
+        // The return has used a bit.
+        (replay.left, replay.decisions) = (left - jumps.instructions, jumps.decisions << 1);
+        replay.edge = Edge::from(call, false);
+        Some(())
     }
 
     fn take_shortcuts_in_window(
@@ -121,11 +122,15 @@ impl<'a> TransitionBuilder<'a> {
             if state.pending != PendingBranch::Direct || !top.is_function() {
                 return None;
             }
-            let (id, left) = (machine.symbolizer.find(replay.edge)?, replay.left);
-            let Some(known) = self.pass_jumps(&machine.symbolizer, top, id, replay) else {
-                if replay.left < left { continue } else { return None }
+            let id = machine.symbolizer.find(replay.edge)?;
+            let start = Jumps::none(replay, self.counts.path_term);
+            let (jumps, next) = start.go_on(&machine.symbolizer, top.function, id, replay.left);
+            self.add_jumps(top, &jumps);
+            replay.left -= jumps.instructions;
+            (replay.decisions, replay.edge) = (jumps.decisions, jumps.edge);
+            let Some(&block) = next else {
+                if jumps.instructions > 0 { continue } else { return None }
             };
-            let block = known.block;
             let instructions = u16::from(block.instructions);
             match block.branch {
                 Branch::Return => {
@@ -135,6 +140,9 @@ impl<'a> TransitionBuilder<'a> {
                     state.pending = PendingBranch::Return;
                 }
                 Branch::Call if block.pushes() && instructions < replay.left => {
+                    if self.pass_leaf(machine, state.frame, &block, replay).is_some() {
+                        continue;
+                    }
                     let callee = machine.plain_callee(state.frame, &block)?;
                     if let Some(counts) = self.add(&machine.frames[state.frame], instructions) {
                         counts.calls += 1;
@@ -147,6 +155,62 @@ impl<'a> TransitionBuilder<'a> {
             replay.pass(&block);
         }
         None
+    }
+}
+
+/// What some blocks add that only jump within one function, or through a thunk.
+struct Jumps {
+    instructions: u16,
+    conditional: u32,
+    taken: u32,
+    /// The transition's, if they are own work.
+    path_term: u64,
+    /// Those that the run has left.
+    decisions: u32,
+    /// To the block after them.
+    edge: Edge,
+}
+
+impl Jumps {
+    #[inline(always)]
+    fn none(&Replay { decisions, edge, .. }: &Replay, path_term: u64) -> Self {
+        Self { instructions: 0, conditional: 0, taken: 0, path_term, decisions, edge }
+    }
+
+    /// Passes such blocks from `id` on, within `room` instructions. Returns the next block too, if that
+    /// is known to run wholly and in the same function.
+    #[inline(always)]
+    fn go_on(
+        mut self,
+        symbolizer: &Symbolizer,
+        function: FunctionId,
+        mut id: BlockId,
+        room: u16,
+    ) -> (Self, Option<&CodeBlock>) {
+        let (mut left, mut last) = (room, None);
+        let next = loop {
+            let Some(KnownBlock { block, extra }) = symbolizer.blocks.get(id) else { break None };
+            if !extra.runs_in(function) || u16::from(block.instructions) > left {
+                break None;
+            }
+            let is_taken = match block.branch {
+                Branch::Conditional => {
+                    let bit = self.decisions >> (Run::MAX_DECISIONS - 1);
+                    self.decisions <<= 1;
+                    self.conditional += 1;
+                    self.taken += bit;
+                    self.path_term = extended(self.path_term, extra.end_hash ^ u64::from(bit));
+                    bit != 0
+                }
+                Branch::Jump => true,
+                _ => break Some(block),
+            };
+            left -= u16::from(block.instructions);
+            (id, last) = (symbolizer.blocks.next(id, is_taken), Some((block, is_taken)));
+        };
+        self.instructions = room - left;
+        self.edge = last.map_or(self.edge, |(block, is_taken)| Edge::from(block, is_taken));
+        (self, next)
     }
 }
 

@@ -1,15 +1,15 @@
 //! What each block does to a thread's stack, and so which class it has.
 
-use super::context_tree::ContextTree;
+use super::context_tree::{ContextTree, NodeId};
 use super::stack::{
     BodyStart, Frame, FrameId, FrameKind, Frames, NO_FRAME, PendingBranch, StackState,
 };
-use super::symbolizer::{SymbolInfo, Symbolizer};
+use super::symbolizer::{FunctionId, SymbolInfo, Symbolizer};
 use crate::flow::block::{BlockId, CodeBlock, Edge};
 use crate::flow::run::{Replay, Run};
 use crate::memo::Memo;
 use crate::model::{Branch, Class, Classes, Entry};
-use ptslice_kernel::roles::Role;
+use ptslice_kernel::roles::{Role, Roles};
 
 /// How far down a return looks for its call, as after a `longjmp`.
 const MAX_UNWIND: usize = 1024;
@@ -406,10 +406,18 @@ impl StackMachine {
         {
             frame.class = Class::Entry;
         }
-        if self.included.contains(frame.class) {
-            frame.node = self.tree.child(frame.node, symbol.function, frame.class);
-        }
+        frame.node = self.node_of(&frame, symbol.function);
         frame
+    }
+
+    /// The calling context of a function that runs on a frame, in that frame's class.
+    #[inline]
+    pub fn node_of(&mut self, frame: &Frame, function: FunctionId) -> NodeId {
+        if self.included.contains(frame.class) {
+            self.tree.child(frame.node, function, frame.class)
+        } else {
+            frame.node
+        }
     }
 
     /// The frame of `__schedule`, if the thread is under it.
@@ -417,6 +425,16 @@ impl StackMachine {
         let under = self.frames.down_from(top).take_while(|(_, frame)| frame.in_schedule);
         under.take(MAX_UNWIND).last().map(|(id, _)| id)
     }
+}
+
+/// Whether a direct call has no effect, and its callee's frame differs from `top` only in its function
+/// and context.
+#[inline]
+pub(super) fn is_ordinary_call(top: &Frame, callee: &SymbolInfo, target: u64) -> bool {
+    callee.roles == Roles::default()
+        && target == callee.start
+        && !top.in_entry
+        && top.depth < MAX_DEPTH
 }
 
 /// How the function at `address` came to run on top of `below`.

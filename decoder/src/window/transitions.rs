@@ -67,7 +67,8 @@ const _: () = assert!(CacheLine::holds_entry::<Key, Transition>());
 
 /// What is seldom read of a transition, kept apart so that more transitions fit into the CPU's cache.
 struct Details {
-    stop: Option<EffectPoint>,
+    /// An index into the stops, if it has one.
+    stop: u32,
     costs: Range<u32>,
 }
 
@@ -100,6 +101,7 @@ pub(crate) struct TransitionCache {
     /// a stack and a run is walked once and then only counted.
     known: Memo<Key, Transition, CacheLine>,
     details: Vec<Details>,
+    stops: Vec<EffectPoint>,
     /// By transition: how often the counted windows applied it.
     hits: Vec<u64>,
     costs: Vec<Cost>,
@@ -120,6 +122,7 @@ impl TransitionCache {
             states: States::default(),
             known: Memo::default(),
             details: Vec::new(),
+            stops: Vec::new(),
             hits: Vec::new(),
             costs: Vec::new(),
             openings: Openings::default(),
@@ -163,7 +166,7 @@ impl TransitionCache {
 
     /// The effect that the last transition stopped at.
     pub fn last_stop(&self) -> Option<EffectPoint> {
-        self.details.get(self.known.trail.last as usize)?.stop
+        self.stops.get(self.details.get(self.known.trail.last as usize)?.stop as usize).copied()
     }
 
     #[inline(always)]
@@ -227,7 +230,9 @@ impl TransitionCache {
         let found =
             Transition::new(&counts, self.states.id(state), !costs.is_empty(), stop.is_some());
         make_room(&mut self.details);
-        self.details.push(Details { stop, costs });
+        self.details
+            .push(Details { stop: stop.map_or(u32::MAX, |_| self.stops.len() as u32), costs });
+        self.stops.extend(stop);
         make_room(&mut self.hits);
         self.hits.push(0);
         self.is_full = self.hits.len() > MAX_TRANSITIONS
@@ -338,6 +343,7 @@ impl TransitionCache {
         self.known.clear();
         self.costs.clear();
         self.details.clear();
+        self.stops.clear();
         self.hits.clear();
         self.openings = Openings::default();
         (self.counts_when_emptied, self.is_full) = (self.counts, false);

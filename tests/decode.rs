@@ -152,6 +152,21 @@ fn the_lines_hold_what_the_object_does() {
 }
 
 #[test]
+fn the_lines_before_an_error_are_written() {
+    for threads in ["-j1", "-j2"] {
+        let mut command = ptslice();
+        command.args(["decode", "--jsonl", "-w", "1", "-w", "99", threads]).arg(fixture("openat"));
+        let output = command.output().unwrap();
+        let line = |line| serde_json::from_str::<Value>(line).unwrap()["type"].clone();
+        let types: Vec<_> = str::from_utf8(&output.stdout).unwrap().lines().map(line).collect();
+        assert_eq!(
+            (output.status.code(), types),
+            (Some(2), vec!["header".into(), "window".into()])
+        );
+    }
+}
+
+#[test]
 fn a_closed_pipe_ends_it_quietly() {
     for words in
         [&["dump", "--ips"][..], &["dump", "--packets"], &["decode", "--jsonl"], &["decode"]]

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use ptslice_decoder::{Window, in_order};
 use std::ops::ControlFlow;
 use std::sync::mpsc;
+use std::thread::Builder;
 
 /// So many windows go to a thread at once.
 const BUNCH: usize = 256;
@@ -25,16 +26,15 @@ impl Decoded {
             anyhow::Ok(text)
         };
         let threads = selection.recording.options.threads;
-        if threads <= 1 {
-            return Self::in_bunches(selection, |windows| write(&render_all(windows)?));
-        }
         std::thread::scope(|scope| {
             let (sender, bunches) = mpsc::sync_channel(threads);
             // Sending fails only when writing has, and then that error is the one to tell.
             let send = move |windows| sender.send(windows).ok().context("the output has ended");
-            let decoding = std::thread::Builder::new()
-                .spawn_scoped(scope, || Self::in_bunches(selection, send))
-                .context("can't start a thread; try -j1")?;
+            let decode = || Self::in_bunches(selection, send);
+            let started = (threads > 1).then(|| Builder::new().spawn_scoped(scope, decode));
+            let Some(Ok(decoding)) = started else {
+                return Self::in_bunches(selection, |windows| write(&render_all(windows)?));
+            };
             let mut written = Ok(());
             let take = |text: Result<Vec<u8>>| {
                 written = text.and_then(|text| write(&text));
@@ -57,8 +57,11 @@ impl Decoded {
                 return Ok(());
             }
             each(std::mem::replace(&mut bunch, Vec::with_capacity(BUNCH)))
-        })?;
-        each(bunch)?;
-        Ok(decoded)
+        });
+        // What was decoded before an error is written too.
+        if !bunch.is_empty() {
+            each(bunch)?;
+        }
+        decoded
     }
 }

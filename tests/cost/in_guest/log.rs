@@ -33,9 +33,7 @@ fn disassemble(run: &GuestRun, addresses: &BTreeSet<u64>) -> FxHashMap<u64, Inst
         let (bytes, text) = rest.split_once('\t')?;
         let is_first = usize::from_str_radix(offset.trim(), 16).ok()? % SLOT == 0;
         let length = bytes.split_whitespace().count() as u64;
-        // On one CPU, some kernels turn their LOCK prefixes into DS.
-        let text = text.strip_prefix("ds ").map_or(text.into(), |rest| format!("lock {rest}"));
-        is_first.then_some(Instruction { text, length })
+        is_first.then(|| Instruction { text: text.into(), length })
     });
     let instructions: FxHashMap<_, _> = addresses.iter().copied().zip(firsts).collect();
     assert_eq!(instructions.len(), addresses.len());

@@ -184,14 +184,13 @@ impl Summary {
             self.shapes.entry(id).or_insert_with(|| ShapeSummary::empty(id, window)).add(window);
         }
         if let Some((id, own)) = window.path.zip(window.instructions.of(Class::Own)) {
-            match self.paths.get_mut(&id) {
-                // Nearly always, and then there is no name to copy.
-                Some(path) if path.example < window.id => path.count += 1,
-                _ => {
-                    let (name, example, errno) = (window.name.clone(), window.id, window.errno());
-                    let one = PathSummary { id, name, count: 1, own, example, errno };
-                    absorb_one(&mut self.paths, id, one, PathSummary::absorb);
-                }
+            let (example, errno) = (window.id, window.errno());
+            let first =
+                || PathSummary { id, name: window.name.clone(), count: 0, own, example, errno };
+            let path = self.paths.entry(id).or_insert_with(first);
+            path.count += 1;
+            if example < path.example {
+                *path = PathSummary { count: path.count, ..first() };
             }
         }
         call
@@ -244,19 +243,11 @@ fn absorb_all<Key: Eq + Hash, Sum>(
     others: FxHashMap<Key, Sum>,
     absorb: fn(&mut Sum, Sum),
 ) {
-    others.into_iter().for_each(|(key, other)| absorb_one(sums, key, other, absorb));
-}
-
-#[inline]
-fn absorb_one<Key: Eq + Hash, Sum>(
-    sums: &mut FxHashMap<Key, Sum>,
-    key: Key,
-    other: Sum,
-    absorb: fn(&mut Sum, Sum),
-) {
-    match sums.entry(key) {
-        Entry::Occupied(sum) => absorb(sum.into_mut(), other),
-        Entry::Vacant(place) => _ = place.insert(other),
+    for (key, other) in others {
+        match sums.entry(key) {
+            Entry::Occupied(sum) => absorb(sum.into_mut(), other),
+            Entry::Vacant(place) => _ = place.insert(other),
+        }
     }
 }
 

@@ -147,13 +147,15 @@ fn plain_loads_through_rdi(path: &Path) -> Vec<u64> {
 #[test]
 fn two_steady_recordings_give_the_same_own_counts() {
     let program = workload("steady_load");
-    let script = format!("exec {} 60", program.display());
+    let script = format!("date -u +%FT%T >&2; exec {} 60", program.display());
     let flags = "--steady -s openat,write,read,mmap,munmap,newfstatat,close,unlink";
     let directory = tempfile::tempdir().unwrap();
     let own_counts = |name: &str, last_read: SystemTime| {
         let path = directory.path().join(name);
         File::open(&program).unwrap().set_times(FileTimes::new().set_accessed(last_read)).unwrap();
-        record_to(&path, flags, &script);
+        // TCP's sequence numbers follow the date, and the kernel branches on their sign.
+        let said = record_to(&path, flags, &script);
+        assert!(said.contains("2037-01-01T00:00:00"), "{said}");
         let mut counts = Vec::new();
         for_each_window(&path, |window, mut replay| {
             // The values are joined to the trace by a clock that only this guest has.

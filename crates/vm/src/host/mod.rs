@@ -31,6 +31,10 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+/// 2037-01-01 in UTC. The kernel mixes the date into its random numbers and TCP's sequence numbers, so it
+/// must be the same in each run. A later one than the host's keeps `make` working.
+const STEADY_DATE: Duration = Duration::from_secs(2_114_380_800);
+
 /// What a guest is to do.
 pub struct Task<'a> {
     pub work: Work,
@@ -147,7 +151,7 @@ fn describe_job(settings: &Settings, kernel: &Kernel, task: &Task) -> Result<Job
         environment,
         umask: umask.and_then(|octal| u32::from_str_radix(&octal, 8).ok()).unwrap_or(0o22),
         hostname: nix::unistd::gethostname()?,
-        now: if settings.is_steady { next_whole_second() } else { SystemTime::now() },
+        now: if settings.is_steady { UNIX_EPOCH + STEADY_DATE } else { SystemTime::now() },
         is_steady: settings.is_steady,
         outputs: task.outputs.iter().map(|path| directory.join(path).into()).collect(),
         directory: directory.into(),
@@ -155,9 +159,4 @@ fn describe_job(settings: &Settings, kernel: &Kernel, task: &Task) -> Result<Job
         shows_console: settings.shows_console,
         streams: relay::describe_streams(),
     })
-}
-
-/// The guest's seconds then begin at the same instructions in each run.
-fn next_whole_second() -> SystemTime {
-    UNIX_EPOCH + Duration::from_secs(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() + 1)
 }

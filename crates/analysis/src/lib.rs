@@ -24,6 +24,7 @@ mod code;
 mod place;
 mod recording;
 mod source;
+mod threads;
 pub mod why;
 
 // For the ptslice command alone, and so without a promise to stay as they are.

@@ -26,7 +26,19 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     pub fn parse(line: &'a [u8]) -> Option<Self> {
-        let mut words = str::from_utf8(line).ok()?.split_ascii_whitespace();
+        Self::of_line(str::from_utf8(line).ok()?)
+    }
+
+    /// All but the symbols of the padding before each function, which are a third of the list.
+    pub fn without_padding(text: &'a str) -> impl Iterator<Item = Self> {
+        const NAME_AT: usize = "ffffffff81000000 T ".len();
+        let is_padding =
+            |line: &&str| line.get(NAME_AT..).is_some_and(|it| it.starts_with("__pfx_"));
+        text.lines().filter(move |line| !is_padding(line)).filter_map(Self::of_line)
+    }
+
+    fn of_line(line: &'a str) -> Option<Self> {
+        let mut words = line.split_ascii_whitespace();
         Some(Self {
             address: u64::from_str_radix(words.next()?, 16).ok()?,
             kind: words.next()?.parse().ok()?,

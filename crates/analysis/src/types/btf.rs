@@ -6,10 +6,12 @@ use super::table::{
     Declarations, Enum, Kind, Member, Name, Prototype, Struct, Table, Type, TypeId,
 };
 use anyhow::{Context, Result, bail, ensure};
+use arcstr::ArcStr;
 
 const MAGIC_AND_VERSION: [u8; 3] = [0x9f, 0xeb, 1];
 /// The kernel's own limit on a symbol's length.
 const MAX_NAME: usize = 512;
+const NO_STRING: &str = "one of its names is no string";
 
 mod kind {
     pub const INT: u32 = 1;
@@ -34,31 +36,25 @@ mod kind {
 }
 
 /// What split BTF builds on.
-#[derive(Clone, Copy)]
-pub(super) struct Base<'a> {
-    strings: &'a [u8],
+pub(super) struct Base {
+    strings: ArcStr,
     /// The first id that is not the core kernel's.
     end: TypeId,
 }
 
 /// Fills an empty table with the core kernel's types. After an error it is still empty.
-pub(super) fn read_kernel<'a>(table: &mut Table, bytes: &'a [u8]) -> Result<Base<'a>> {
-    let strings = read(table, None, bytes, Base { strings: &[], end: table.next_id() })?;
+pub(super) fn read_kernel(table: &mut Table, bytes: &[u8]) -> Result<Base> {
+    let strings = read(table, None, bytes, &Base { strings: ArcStr::new(), end: table.next_id() })?;
     Ok(Base { strings, end: table.next_id() })
 }
 
 /// After an error the table is as it was.
-pub(super) fn read_module(table: &mut Table, name: &str, bytes: &[u8], base: Base) -> Result<()> {
+pub(super) fn read_module(table: &mut Table, name: &str, bytes: &[u8], base: &Base) -> Result<()> {
     read(table, Some(name), bytes, base).map(drop)
 }
 
 /// Returns the strings.
-fn read<'a>(
-    table: &mut Table,
-    module: Option<&str>,
-    bytes: &'a [u8],
-    base: Base<'_>,
-) -> Result<&'a [u8]> {
+fn read(table: &mut Table, module: Option<&str>, bytes: &[u8], base: &Base) -> Result<ArcStr> {
     ensure!(bytes.starts_with(&MAGIC_AND_VERSION), "it does not start like BTF of version 1");
     let mut header = Words(bytes);
     let [_, header_size] = header.take()?;
@@ -68,9 +64,10 @@ fn read<'a>(
         found.context("it is cut short")
     };
     let (types, strings) = (section()?, section()?);
+    let strings = ArcStr::from(str::from_utf8(strings).ok().context(NO_STRING)?);
     let mut reader = Reader {
         words: Words(types),
-        strings,
+        strings: &strings,
         base,
         first: table.next_id(),
         greatest: TypeId::VOID,
@@ -102,8 +99,8 @@ impl Words<'_> {
 
 struct Reader<'a> {
     words: Words<'a>,
-    strings: &'a [u8],
-    base: Base<'a>,
+    strings: &'a ArcStr,
+    base: &'a Base,
     /// The id in the table of this file's first type.
     first: TypeId,
     /// Of the ids that were referred to.
@@ -214,12 +211,12 @@ impl Reader<'_> {
 
     fn name(&self, offset: u32) -> Result<Name> {
         let offset = offset as usize;
-        let rest = match offset.checked_sub(self.base.strings.len()) {
-            Some(own) => self.strings.get(own..).unwrap_or_default(),
-            None => &self.base.strings[offset..],
+        let (strings, start) = match offset.checked_sub(self.base.strings.len()) {
+            Some(own) => (self.strings, own),
+            None => (&self.base.strings, offset),
         };
-        let end = memchr::memchr(0, &rest[..rest.len().min(MAX_NAME)]);
-        let name = end.and_then(|end| str::from_utf8(&rest[..end]).ok());
-        Ok(name.context("one of its names is no string")?.into())
+        let rest = strings.get(start..).unwrap_or_default().as_bytes();
+        let length = memchr::memchr(0, &rest[..rest.len().min(MAX_NAME)]).context(NO_STRING)?;
+        Ok(strings.substr(start..start + length))
     }
 }

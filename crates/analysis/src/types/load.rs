@@ -6,6 +6,7 @@ use super::kernel::Types;
 use super::symbols::Symbols;
 use super::table::Table;
 use crate::Sources;
+use crate::threads::side_by_side;
 use anyhow::Result;
 use ptslice_decoder::values::{self, CORE_BTF};
 use ptslice_decoder::{Location, Trace, View};
@@ -19,8 +20,10 @@ impl Types {
     /// missing is left out, with a warning. It fails only if the vmlinux that the user named is unfit.
     pub fn of(trace: &Trace, sources: Option<&mut Sources<'_>>) -> Result<Self> {
         let (mut table, mut warnings) = (Table::default(), Vec::new());
-        let symbols = Symbols::parse(values::kallsyms(trace));
-        read_btf(trace, &mut table, &mut warnings);
+        let ((), symbols) = side_by_side(
+            || read_btf(trace, &mut table, &mut warnings),
+            || Symbols::parse(values::kallsyms(trace)),
+        );
         if table.is_empty()
             && let Some(sources) = sources
         {
@@ -50,7 +53,7 @@ fn read_btf(trace: &Trace, table: &mut Table, warnings: &mut Vec<String>) {
         Err(error) => return refuse(None, error),
     };
     for (name, bytes) in values::btf(trace).filter(|&(name, _)| name != CORE_BTF) {
-        if let Err(error) = btf::read_module(table, name, bytes, base) {
+        if let Err(error) = btf::read_module(table, name, bytes, &base) {
             refuse(Some(name), error);
         }
     }

@@ -1,8 +1,8 @@
 //! The kernel's symbols, of data as well as of code.
 
-use super::table::Name;
+use super::table::{ByName, Name};
+use arcstr::ArcStr;
 use ptslice_kernel::kallsyms::Entry;
-use rustc_hash::FxHashMap;
 use std::fmt;
 use std::ops::Range;
 
@@ -36,25 +36,27 @@ pub(super) struct Symbols {
     /// In order of address.
     all: Vec<Symbol>,
     /// `None` for a name that several symbols have.
-    addresses: FxHashMap<Name, Option<u64>>,
+    addresses: ByName<Option<u64>>,
 }
 
 impl Symbols {
     pub fn parse(kallsyms: &[u8]) -> Self {
-        let mut symbols = Self::default();
-        for entry in kallsyms.split(|&byte| byte == b'\n').filter_map(Entry::parse) {
-            // Each function has one of these for the padding before it.
-            if !entry.name.starts_with("__pfx_") {
-                let (address, name) = (entry.address, Name::from(entry.name));
-                let known = symbols.addresses.entry(name.clone()).or_insert(Some(address));
-                if *known != Some(address) {
-                    *known = None;
-                }
-                symbols.all.push(Symbol { address, name, module: entry.module.map(Into::into) });
+        let text = ArcStr::from(String::from_utf8_lossy(kallsyms));
+        let symbol = |Entry { address, name, module, .. }| Symbol {
+            address,
+            name: text.substr_from(name),
+            module: module.map(|module| text.substr_from(module)),
+        };
+        let mut all: Vec<_> = Entry::without_padding(&text).map(symbol).collect();
+        all.sort_by_key(|symbol| symbol.address);
+        let mut addresses = ByName::with_capacity_and_hasher(all.len(), Default::default());
+        for Symbol { address, name, .. } in &all {
+            let known = addresses.entry(name.clone()).or_insert(Some(*address));
+            if *known != Some(*address) {
+                *known = None;
             }
         }
-        symbols.all.sort_by_key(|symbol| symbol.address);
-        symbols
+        Self { all, addresses }
     }
 
     pub fn len(&self) -> usize {

@@ -1,13 +1,17 @@
 //! C types as plain data, whether they were read from BTF or from DWARF.
 
-use rustc_hash::FxHashMap;
-use std::collections::hash_map::Entry;
-use std::rc::Rc;
+use indexmap::IndexMap;
+use indexmap::map::Entry;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 /// No real type nests deeper. Damaged ones may refer to themselves.
 pub(crate) const MAX_DEPTH: usize = 40;
 
-pub(crate) type Name = Rc<str>;
+/// A kernel has over half a million, so they share the text that they were read from.
+pub(crate) type Name = arcstr::Substr;
+
+/// It keeps each hash, so it grows without reading the names again.
+pub(crate) type ByName<Value> = IndexMap<Name, Value, FxBuildHasher>;
 
 /// One of the kernel's types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -93,7 +97,7 @@ pub(crate) struct Prototype {
 
 /// Types by name. A name that has two meanings has none.
 #[derive(Default)]
-pub(crate) struct Index(FxHashMap<Name, Option<TypeId>>);
+pub(crate) struct Index(ByName<Option<TypeId>>);
 
 impl Index {
     pub fn get(&self, name: &str) -> Option<TypeId> {

@@ -1,4 +1,4 @@
-//! Writing DWARF 4: one unit of entries, and a rule for unwinding.
+//! Writing DWARF 4: units of entries, and a rule for unwinding.
 
 use super::elf::DebugSection;
 use crate::types::TypeId;
@@ -12,7 +12,8 @@ const VERSION: u16 = 4;
 const ADDRESS_SIZE: u8 = 8;
 
 pub enum Value<'a> {
-    /// An empty one is left out.
+    /// The attribute is left out, as it is for an empty text.
+    Absent,
     Text(&'a str),
     Unsigned(u64),
     Signed(i64),
@@ -25,38 +26,45 @@ pub enum Value<'a> {
     InRegister(u8, Range<u64>),
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Abbreviation {
-    tag: DwTag,
-    children: DwChildren,
-    attributes: Vec<(DwAt, DwForm)>,
-}
-
-pub struct Unit {
+#[derive(Default)]
+pub struct Writer {
     info: Vec<u8>,
     abbreviations: Vec<u8>,
     locations: Vec<u8>,
-    codes: FxHashMap<Abbreviation, u64>,
-    /// Where each type's entry is, and where each reference to a type.
-    offsets: FxHashMap<TypeId, u32>,
+    /// By the bytes of an abbreviation, of which `abbreviation` has the last entry's.
+    codes: FxHashMap<Vec<u8>, u64>,
+    abbreviation: Vec<u8>,
+    /// In the open unit: where each type's entry is, and where each reference to a type.
+    offsets: FxHashMap<TypeId, usize>,
     references: Vec<(usize, TypeId)>,
 }
 
-impl Unit {
-    pub fn new(name: &str) -> Self {
-        let header = [&[0; 4][..], &VERSION.to_le_bytes(), &[0; 4], &[ADDRESS_SIZE]];
-        let (abbreviations, locations, codes, offsets, references) = Default::default();
-        let mut unit =
-            Self { info: header.concat(), abbreviations, locations, codes, offsets, references };
+impl Writer {
+    /// A reference to a type that `fill` doesn't define goes to void, which it must.
+    pub fn unit(&mut self, name: &str, fill: impl FnOnce(&mut Self)) {
+        let start = self.info.len();
+        self.info.extend([&[0; 4][..], &VERSION.to_le_bytes(), &[0; 4], &[ADDRESS_SIZE]].concat());
         let language = (DW_AT_language, Value::Unsigned(DW_LANG_C11.0.into()));
         let base = (DW_AT_low_pc, Value::Address(0));
-        unit.open(DW_TAG_compile_unit, &[(DW_AT_name, Value::Text(name)), language, base]);
-        unit
+        self.open(DW_TAG_compile_unit, &[(DW_AT_name, Value::Text(name)), language, base]);
+        fill(self);
+        self.close();
+
+        let length = self.info.len() - start - 4;
+        let mut set = |at: usize, number: usize| {
+            self.info[at..at + 4].copy_from_slice(&(number as u32).to_le_bytes());
+        };
+        set(start, length);
+        let void = self.offsets[&TypeId::VOID];
+        for (at, id) in self.references.drain(..) {
+            set(at, self.offsets.get(&id).unwrap_or(&void) - start);
+        }
+        self.offsets.clear();
     }
 
     /// The next entry is this type's.
     pub fn define(&mut self, id: TypeId) {
-        self.offsets.insert(id, self.info.len() as u32);
+        self.offsets.insert(id, self.info.len());
     }
 
     pub fn leaf(&mut self, tag: DwTag, attributes: &[(DwAt, Value<'_>)]) {
@@ -72,16 +80,8 @@ impl Unit {
         self.info.push(0);
     }
 
-    /// A reference to a type that was never defined goes to void, which must have been.
     pub fn finish(mut self) -> Vec<DebugSection> {
-        self.close();
         self.abbreviations.push(0);
-        let length = self.info.len() as u32 - 4;
-        self.info[..4].copy_from_slice(&length.to_le_bytes());
-        for (at, id) in self.references {
-            let offset = self.offsets.get(&id).unwrap_or(&self.offsets[&TypeId::VOID]);
-            self.info[at..at + 4].copy_from_slice(&offset.to_le_bytes());
-        }
         vec![
             DebugSection { name: ".debug_info", bytes: self.info },
             DebugSection { name: ".debug_abbrev", bytes: self.abbreviations },
@@ -90,34 +90,41 @@ impl Unit {
     }
 
     fn entry(&mut self, tag: DwTag, children: DwChildren, attributes: &[(DwAt, Value<'_>)]) {
-        let given = attributes.iter().filter(|(_, value)| !matches!(value, Value::Text("")));
-        let attributes = given.clone().map(|(name, value)| (*name, value.form())).collect();
-        let code = self.code_of(Abbreviation { tag, children, attributes });
+        let given = attributes
+            .iter()
+            .filter(|(_, value)| !matches!(value, Value::Absent | Value::Text("")));
+        self.abbreviation.clear();
+        leb128(&mut self.abbreviation, tag.0.into());
+        self.abbreviation.push(children.0);
+        for (name, value) in given.clone() {
+            leb128(&mut self.abbreviation, name.0.into());
+            leb128(&mut self.abbreviation, value.form().0.into());
+        }
+        let known = self.codes.get(&self.abbreviation).copied();
+        let code = known.unwrap_or_else(|| self.add_abbreviation());
         leb128(&mut self.info, code);
         given.for_each(|(_, value)| self.write(value));
     }
 
-    fn code_of(&mut self, abbreviation: Abbreviation) -> u64 {
-        let next = self.codes.len() as u64 + 1;
-        *self.codes.entry(abbreviation).or_insert_with_key(|new| {
-            let start = [next, new.tag.0.into(), new.children.0.into()];
-            let pairs =
-                new.attributes.iter().flat_map(|(name, form)| [name.0.into(), form.0.into()]);
-            for number in start.into_iter().chain(pairs).chain([0, 0]) {
-                leb128(&mut self.abbreviations, number);
-            }
-            next
-        })
+    fn add_abbreviation(&mut self) -> u64 {
+        let code = self.codes.len() as u64 + 1;
+        self.codes.insert(self.abbreviation.clone(), code);
+        leb128(&mut self.abbreviations, code);
+        self.abbreviations.extend(self.abbreviation.iter().chain(&[0, 0]));
+        code
     }
 
     fn write(&mut self, value: &Value<'_>) {
         let Self { info, locations, .. } = self;
         match *value {
-            Value::Text(text) => info.extend(printable(text).bytes().chain([0])),
+            Value::Text(text) => {
+                info.extend_from_slice(printable(text).as_bytes());
+                info.push(0);
+            }
             Value::Unsigned(number) => leb128(info, number),
             Value::Signed(number) => info.extend(number.to_le_bytes()),
             Value::Address(address) => info.extend(address.to_le_bytes()),
-            Value::Flag => {}
+            Value::Absent | Value::Flag => {}
             Value::Type(id) => {
                 self.references.push((info.len(), id));
                 info.extend([0; 4]);
@@ -141,6 +148,7 @@ impl Unit {
 impl Value<'_> {
     fn form(&self) -> DwForm {
         match self {
+            Self::Absent => DW_FORM_null,
             Self::Text(_) => DW_FORM_string,
             Self::Unsigned(_) => DW_FORM_udata,
             Self::Signed(_) => DW_FORM_data8,

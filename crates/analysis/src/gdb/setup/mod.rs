@@ -10,10 +10,11 @@ use super::debuggee::Debuggee;
 use crate::Sources;
 use crate::source::KernelFiles;
 use crate::source::elf::map_elf;
+use crate::threads::side_by_side;
 use crate::types::Types;
 use anyhow::{Context, Result, ensure};
 use object::{Object as _, ObjectSection, ObjectSymbol};
-use ptslice_decoder::{Block, Object, Step, Trace};
+use ptslice_decoder::{Block, Object, Step, Trace, values};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -56,11 +57,11 @@ impl Debuggee<'_> {
     ) -> Result<Setup> {
         let (trace, ran) = (&self.recording.trace, self.symbols_that_ran());
         let kernel = sources.kernel_files()?.zip(self.read_only.as_ref());
-        let (symbols, types) = std::thread::scope(|scope| {
-            let symbols = scope.spawn(|| symbols::all(trace, &ran));
-            let types = kernel.is_none().then(|| Types::of(trace, None));
-            (symbols.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), types)
-        });
+        let kallsyms = String::from_utf8_lossy(values::kallsyms(trace));
+        let (types, symbols) = side_by_side(
+            || kernel.is_none().then(|| Types::of(trace, None)),
+            || symbols::all(&kallsyms, trace, &ran),
+        );
         let directory = &*std::path::absolute(directory)?;
         let (commands, loaded) = Default::default();
         let mut loader = Loader { directory, symbols, commands, loaded };

@@ -1,6 +1,6 @@
 //! The names of the traced kernel and of what else ran, by address.
 
-use ptslice_decoder::{Block, Trace, values};
+use ptslice_decoder::{Block, Trace};
 use ptslice_kernel::kallsyms::Entry;
 use std::collections::BTreeMap;
 
@@ -31,7 +31,7 @@ impl Symbol<'_> {
 }
 
 /// In order of address. kallsyms lacks what is gone by the end, such as a module's init code.
-pub fn all<'a>(trace: &'a Trace, ran: &'a BTreeMap<u64, Block>) -> Vec<Symbol<'a>> {
+pub fn all<'a>(kallsyms: &'a str, trace: &Trace, ran: &'a BTreeMap<u64, Block>) -> Vec<Symbol<'a>> {
     let named = ran.values().filter(|block| trace.symbol(block.view, block.address).is_some());
     let executed = named.map(|block| Entry {
         address: block.symbol_start,
@@ -39,10 +39,7 @@ pub fn all<'a>(trace: &'a Trace, ran: &'a BTreeMap<u64, Block>) -> Vec<Symbol<'a
         name: &block.symbol.name,
         module: block.symbol.module.as_deref(),
     });
-    let listed = values::kallsyms(trace).split(|&byte| byte == b'\n').filter_map(Entry::parse);
-    // Each function has one of these for the padding before it.
-    let mut entries: Vec<_> =
-        executed.chain(listed.filter(|entry| !entry.name.starts_with("__pfx_"))).collect();
+    let mut entries: Vec<_> = executed.chain(Entry::without_padding(kallsyms)).collect();
     entries.sort_by_key(|entry| entry.address);
 
     let mut symbols = Vec::with_capacity(entries.len());

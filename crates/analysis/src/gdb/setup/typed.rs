@@ -1,8 +1,8 @@
 //! The recording's BTF as DWARF, since gdb reads no BTF: the types, the per-CPU variables, and the
 //! signatures of the functions that ran.
 
-use super::dwarf::Value::{Address, At, Flag, InRegister, Signed, Text, Unsigned};
-use super::dwarf::{Unit, Value};
+use super::dwarf::Value::{Absent, Address, At, Flag, InRegister, Signed, Text, Unsigned};
+use super::dwarf::{Value, Writer};
 use super::elf::DebugSection;
 use super::symbols::Symbol;
 use crate::code::instructions_in;
@@ -17,35 +17,68 @@ use std::collections::BTreeMap;
 /// More than a prologue takes before it touches an argument.
 const PROLOGUE_SIZE: usize = 32;
 
+/// gdb reads a unit as a whole, when it first needs any of it. So the functions get one of their own,
+/// with only the types that they lead to.
 pub fn describe(
     types: &Types,
     symbols: &[Symbol<'_>],
     trace: &Trace,
     ran: &BTreeMap<u64, Block>,
 ) -> Vec<DebugSection> {
-    let (mut unit, table) = (Unit::new("BTF"), &types.table);
-    for id in (0..table.next_id().0).map(TypeId) {
-        add_type(&mut unit, table, id);
-    }
-    for symbol in symbols {
-        if !symbol.is_code {
-            add_variable(&mut unit, types, symbol);
-        } else if symbol.size > 0
-            && let Some(block) = ran.get(&symbol.address)
-            && let Some(signature) = types.signature(symbol.address)
-        {
-            let code = instructions_in(trace, block.view, symbol.address, PROLOGUE_SIZE);
-            add_function(&mut unit, symbol, signature, &code);
+    let (mut writer, table) = (Writer::default(), &types.table);
+    writer.unit("BTF", |unit| {
+        let mut used = Vec::new();
+        for symbol in symbols.iter().filter(|symbol| symbol.is_code && symbol.size > 0) {
+            if let Some(block) = ran.get(&symbol.address)
+                && let Some(signature) = types.signature(symbol.address)
+            {
+                let code = instructions_in(trace, block.view, symbol.address, PROLOGUE_SIZE);
+                add_function(unit, symbol, signature, &code);
+                let parameters = signature.parameters.iter().map(|parameter| &parameter.meaning);
+                used.extend(parameters.chain(&signature.result).filter_map(|it| it.type_id));
+            }
+        }
+        add_with_parts(unit, table, used);
+    });
+    writer.unit("all BTF", |unit| {
+        // Most prototypes belong only to a function.
+        let is_wanted = |&id: &TypeId| !matches!(table.get(id), Type::Prototype(_));
+        add_with_parts(unit, table, (0..table.next_id().0).map(TypeId).filter(is_wanted).collect());
+        symbols.iter().filter(|it| !it.is_code).for_each(|it| add_variable(unit, types, it));
+    });
+    writer.finish()
+}
+
+/// Adds these types and all that they refer to, in the order of the table.
+fn add_with_parts(unit: &mut Writer, table: &Table, mut pending: Vec<TypeId>) {
+    let mut is_reached = vec![false; table.next_id().0 as usize];
+    pending.push(TypeId::VOID);
+    while let Some(id) = pending.pop() {
+        if std::mem::replace(&mut is_reached[id.0 as usize], true) {
+            continue;
+        }
+        match table.get(id) {
+            Type::Pointer(of)
+            | Type::Const(of)
+            | Type::Qualified(of)
+            | Type::Typedef { of, .. }
+            | Type::Array { element: of, .. } => pending.push(*of),
+            Type::Struct(found) => pending.extend(found.members.iter().map(|it| it.type_id)),
+            Type::Prototype(found) => {
+                pending.extend(found.parameters.iter().map(|it| it.1).chain([found.result]));
+            }
+            Type::Void | Type::Scalar { .. } | Type::Forward(_) | Type::Enum(_) | Type::Other => {}
         }
     }
-    unit.finish()
+    let reached = (0..).zip(is_reached).filter(|&(_, is_reached)| is_reached);
+    reached.for_each(|(id, _)| add_type(unit, table, TypeId(id)));
 }
 
 fn of_type(id: TypeId) -> (DwAt, Value<'static>) {
     (DW_AT_type, Value::Type(id))
 }
 
-fn add_type(unit: &mut Unit, table: &Table, id: TypeId) {
+fn add_type(unit: &mut Writer, table: &Table, id: TypeId) {
     let found = match table.get(id) {
         Type::Other => return,
         found => found,
@@ -100,20 +133,22 @@ fn add_type(unit: &mut Unit, table: &Table, id: TypeId) {
     }
 }
 
-fn add_struct(unit: &mut Unit, Struct { name, size, is_union, members }: &Struct) {
+fn add_struct(unit: &mut Writer, Struct { name, size, is_union, members }: &Struct) {
     let tag = if *is_union { DW_TAG_union_type } else { DW_TAG_structure_type };
     unit.open(tag, &[(DW_AT_name, Text(name)), (DW_AT_byte_size, Unsigned(*size))]);
     for member in members {
-        let offset = (DW_AT_data_bit_offset, Unsigned(member.bit_offset));
-        let mut attributes =
-            vec![(DW_AT_name, Text(&member.name)), of_type(member.type_id), offset];
-        attributes.extend(member.bits.map(|bits| (DW_AT_bit_size, Unsigned(bits))));
+        let attributes = [
+            (DW_AT_name, Text(&member.name)),
+            of_type(member.type_id),
+            (DW_AT_data_bit_offset, Unsigned(member.bit_offset)),
+            (DW_AT_bit_size, member.bits.map_or(Absent, Unsigned)),
+        ];
         unit.leaf(DW_TAG_member, &attributes);
     }
     unit.close();
 }
 
-fn add_enum(unit: &mut Unit, Enum { name, size, enumerators }: &Enum) {
+fn add_enum(unit: &mut Writer, Enum { name, size, enumerators }: &Enum) {
     unit.open(
         DW_TAG_enumeration_type,
         &[(DW_AT_name, Text(name)), (DW_AT_byte_size, Unsigned(*size))],
@@ -128,7 +163,7 @@ fn add_enum(unit: &mut Unit, Enum { name, size, enumerators }: &Enum) {
 }
 
 fn add_variable(
-    unit: &mut Unit,
+    unit: &mut Writer,
     types: &Types,
     &Symbol { name, module, address, .. }: &Symbol<'_>,
 ) {
@@ -144,7 +179,12 @@ fn add_variable(
 }
 
 /// Without the compiler's word, an argument is only known while the prologue leaves it in its register.
-fn add_function(unit: &mut Unit, symbol: &Symbol<'_>, signature: &Signature, code: &[Instruction]) {
+fn add_function(
+    unit: &mut Writer,
+    symbol: &Symbol<'_>,
+    signature: &Signature,
+    code: &[Instruction],
+) {
     let result = signature.result.as_ref().and_then(|result| result.type_id);
     unit.open(
         DW_TAG_subprogram,

@@ -133,7 +133,7 @@ fn each_modules_ids_and_strings_go_on_from_the_kernels() {
     // Type 2 is a struct whose member, named by the kernel's string, is type 3: a pointer to it.
     for name in ["one", "two"] {
         let module = written(&[5, one_member, 8, 1, 3, 0, 0, pointer, 2], &format!("{name}\0"));
-        btf::read_module(&mut table, name, &module, base).unwrap();
+        btf::read_module(&mut table, name, &module, &base).unwrap();
     }
     let types = with_symbols(table);
     let spelled = |name| types.spell(types.member(name, "int").unwrap().type_id);

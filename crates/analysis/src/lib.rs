@@ -24,6 +24,7 @@ mod code;
 mod place;
 mod recording;
 mod source;
+mod step_cache;
 mod threads;
 pub mod why;
 

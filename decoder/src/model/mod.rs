@@ -11,12 +11,12 @@ mod profile;
 mod report;
 mod shape;
 mod step;
+mod step_pool;
 mod view;
 mod window;
 
 pub use branch::Branch;
 pub use crash::Crash;
-pub(crate) use folded::StepFolder;
 pub use folded::{FoldedSteps, Piece};
 pub use gap::{Cause, Gap};
 pub use location::{Location, Object};
@@ -31,4 +31,5 @@ pub use view::View;
 pub use window::{Argument, Branches, Instructions, Problem, Window};
 
 pub(crate) use options::Caching;
+pub(crate) use step_pool::{StepFolder, StepPool};
 pub(crate) use view::{Mode, is_kernel};

@@ -4,42 +4,69 @@ use super::machine::{ExecutedBlock, Observer, StackMachine};
 use super::stack::{Frame, FrameId, FrameKind, NO_FRAME, StateId};
 use super::transitions::TransitionCache;
 use crate::flow::run::Run;
-use crate::model::{Block, Branch, Class, FoldedSteps, Position, Step, StepFolder, View};
+use crate::model::{Block, Branch, Class, FoldedSteps, Position, Step, StepFolder, StepPool, View};
 use ptslice_kernel::roles::Role;
 use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+use std::rc::Rc;
 
-#[derive(Default)]
+/// Later windows then start on a new pool.
+const MAX_POOL_BYTES: usize = 32 << 20;
+
+/// Starts the recorders of one decoding.
+pub(super) struct Recorders {
+    shared: Rc<RefCell<Shared>>,
+    only_own_branches: bool,
+}
+
+struct Shared {
+    pool: StepPool,
+    /// The segment that each transition gave, so that it is walked only once. `None` if it gave no step.
+    segments: FxHashMap<(u32, View), Option<u32>>,
+    /// That of the cache whose transitions those are.
+    generation: u64,
+}
+
+impl Recorders {
+    pub fn new(only_own_branches: bool) -> Self {
+        let shared =
+            Shared { pool: StepPool::new(), segments: FxHashMap::default(), generation: 0 };
+        Self { shared: Rc::new(shared.into()), only_own_branches }
+    }
+
+    pub fn start(&mut self) -> Box<StepRecorder> {
+        let only_own_branches = self.only_own_branches;
+        if self.shared.borrow().bytes() > MAX_POOL_BYTES {
+            *self = Self::new(only_own_branches);
+        }
+        let (folder, shared) = (StepFolder::default(), self.shared.clone());
+        Box::new(StepRecorder { folder, shared, only_own_branches })
+    }
+}
+
+impl Shared {
+    fn bytes(&self) -> usize {
+        self.pool.bytes() + self.segments.len() * size_of::<((u32, View), Option<u32>)>()
+    }
+}
+
 pub(super) struct StepRecorder {
     folder: StepFolder,
-    /// The segment that each run gave, so that it is walked only once. `None` if it gave no step.
-    segments: FxHashMap<RunInState, Option<u32>>,
-    /// That of the cache when the states in those keys got their ids.
-    generation: u64,
+    shared: Rc<RefCell<Shared>>,
     pub only_own_branches: bool,
 }
 
-#[derive(PartialEq, Eq, Hash)]
-struct RunInState {
-    run: Run,
-    skip: u16,
-    state: StateId,
-    view: View,
-}
-
 impl StepRecorder {
-    pub fn new(only_own_branches: bool) -> Box<Self> {
-        Box::new(Self { only_own_branches, ..Self::default() })
-    }
-
     pub fn push(&mut self, step: Step) {
-        self.folder.push(step);
+        self.folder.push(&mut self.shared.borrow_mut().pool, step);
     }
 
     pub fn locate(&mut self, position: impl FnOnce() -> Option<Position>) {
         self.folder.locate(position);
     }
 
-    /// Adds the steps of a run, from `skip` instructions into it to its end or its first effect.
+    /// Adds the steps of the transition that was applied last: those of a run, from `skip` instructions
+    /// into it to its end or its first effect.
     pub fn add_run(
         &mut self,
         transitions: &mut TransitionCache,
@@ -47,26 +74,25 @@ impl StepRecorder {
         run: Run,
         skip: u16,
     ) {
-        if self.generation != transitions.generation() {
-            self.generation = transitions.generation();
-            self.segments.clear();
+        let mut shared = self.shared.borrow_mut();
+        if shared.generation != transitions.generation() {
+            shared.generation = transitions.generation();
+            shared.segments.clear();
         }
-        self.folder.end_segment();
-        let key =
-            RunInState { run, skip, state, view: transitions.machine.symbolizer.blocks.view() };
-        match self.segments.get(&key) {
-            Some(&Some(segment)) => self.folder.repeat_segment(segment),
-            Some(None) => {}
-            None => {
-                let mut state = transitions.state(state);
-                transitions.machine.walk(&mut state, run, skip, self);
-                self.segments.insert(key, self.folder.end_segment());
-            }
+        self.folder.end_segment(&mut shared.pool);
+        let key = (transitions.last(), transitions.machine.symbolizer.blocks.view());
+        if let Some(known) = shared.segments.get(&key) {
+            return known.iter().for_each(|&segment| self.folder.repeat_segment(segment));
         }
+        drop(shared);
+        let mut state = transitions.state(state);
+        transitions.machine.walk(&mut state, run, skip, self);
+        let Shared { pool, segments, .. } = &mut *self.shared.borrow_mut();
+        segments.insert(key, self.folder.end_segment(pool));
     }
 
     pub fn finish(self) -> FoldedSteps {
-        self.folder.finish()
+        self.folder.finish(&mut self.shared.borrow_mut().pool)
     }
 }
 

@@ -4,7 +4,7 @@
 //! their windows again.
 
 use super::counters::Counters;
-use super::detail::StepRecorder;
+use super::detail::Recorders;
 use super::transitions::TransitionCache;
 use crate::model::{Class, FoldedSteps};
 use rustc_hash::FxHashMap;
@@ -62,7 +62,7 @@ impl TransitionCache {
     }
 
     fn own_branches(&mut self, ids: &[u32]) -> Option<FoldedSteps> {
-        let mut steps = StepRecorder::new(true);
+        let mut steps = Recorders::new(true).start();
         ids.iter().try_for_each(|&id| self.walk_again(id, &mut *steps))?;
         Some(steps.finish())
     }

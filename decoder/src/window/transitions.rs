@@ -164,9 +164,14 @@ impl TransitionCache {
         applied.stop.then(|| self.last_stop()).flatten()
     }
 
-    /// The effect that the last transition stopped at.
+    /// The id of the transition that was applied last.
+    pub fn last(&self) -> u32 {
+        self.known.trail.last
+    }
+
+    /// The effect that it stopped at.
     pub fn last_stop(&self) -> Option<EffectPoint> {
-        self.stops.get(self.details.get(self.known.trail.last as usize)?.stop as usize).copied()
+        self.stops.get(self.details.get(self.last() as usize)?.stop as usize).copied()
     }
 
     #[inline(always)]

@@ -3,9 +3,9 @@
 use super::data::{Sharing, Source};
 use super::flow::Walk;
 use super::footprint;
-use super::instructions::EffectCache;
 use super::item::Item;
 use super::ledger::{Amount, Charge, Ledger};
+use super::prepared::Preparer;
 use super::tally::{Tally, step_ids};
 use crate::types::Types;
 use crate::values::{Missing, Values};
@@ -20,7 +20,7 @@ const UNKNOWN_SIZE: &str = "the size of an allocation is not known, so that of i
 /// Prices the included classes of one recording's windows.
 pub struct Accountant<'a> {
     recording: &'a Recording,
-    effects: EffectCache<'a>,
+    preparer: Preparer<'a>,
     /// `None` without values.
     source: Option<Source<'a>>,
     /// Those that hold for every window.
@@ -57,8 +57,8 @@ impl<'a> Accountant<'a> {
     }
 
     fn without_values(recording: &'a Recording) -> Self {
-        let effects = EffectCache::new(&recording.trace);
-        Self { recording, effects, source: None, doubts: BTreeSet::new(), sharing: None }
+        let preparer = Preparer::new(&recording.trace);
+        Self { recording, preparer, source: None, doubts: BTreeSet::new(), sharing: None }
     }
 
     pub(super) fn has_values(&self) -> bool {
@@ -72,12 +72,12 @@ impl<'a> Accountant<'a> {
             Ok(None) => None,
             Err(missing) => Some(missing.to_string()),
         };
-        let mut walk =
-            Walk::new(steps.distinct(), self.recording.options.included, &mut self.effects);
+        let mut walk = Walk::new(steps, self.recording.options.included, &mut self.preparer);
         for id in step_ids(steps) {
             walk.take(id);
         }
-        self.close(steps, walk.finish(), Vec::new(), missing, |item| !item.needs_values())
+        let tally = walk.finish();
+        self.close(steps, tally, Vec::new(), missing, |item| !item.needs_values())
     }
 
     fn ledger_with_values(
@@ -86,8 +86,7 @@ impl<'a> Accountant<'a> {
         steps: &FoldedSteps,
     ) -> Result<Option<Ledger>, Missing> {
         let Some(source) = &self.source else { return Ok(None) };
-        let mut walk =
-            Walk::new(steps.distinct(), self.recording.options.included, &mut self.effects);
+        let mut walk = Walk::new(steps, self.recording.options.included, &mut self.preparer);
         let priced = source.replay(window, steps, &mut walk)?;
         let (entries, knows_sizes) =
             (priced.entries(self.sharing.as_mut()), priced.knows_all_sizes());

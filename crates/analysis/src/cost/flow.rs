@@ -1,26 +1,19 @@
 //! Counts the items that control flow shows, in one pass over a window's steps.
 
-use super::instructions::{BlockEffects, Effect, EffectCache, Notable};
+use super::instructions::{BlockEffects, Effect, Notable};
 use super::interrupts::{InterruptFlag, SavedFlag};
 use super::item::Item;
 use super::ledger::Site;
+use super::prepared::{Prepared, Preparer};
 use super::services::Service;
 use super::tally::{Key, Spot, StepId, Tally};
-use ptslice_decoder::{Block, Branch, Class, Classes, Entry, Step};
-use std::rc::Rc;
+use crate::step_cache::StepFacts;
+use ptslice_decoder::{Block, Branch, Class, Classes, Entry, FoldedSteps, Step};
 
 const UNLOCKED: &str = "the kernel ran on one CPU, and had taken the lock prefixes off its atomics; \
     they are counted all the same";
 const LEFT_OFF: &str = "a window's own work ended with interrupts off; if it began so too, what is \
     counted as its first section was part of its caller's";
-
-/// A distinct step, with all that can be known of it without its context.
-enum Prepared<'a> {
-    Block(&'a Block, Rc<BlockEffects>),
-    Enter { entry: Entry, class: Class, service: Option<Service> },
-    Leave,
-    Other,
-}
 
 /// A running function.
 struct Frame {
@@ -88,7 +81,8 @@ enum Phase {
 }
 
 pub struct Walk<'a> {
-    steps: Rc<[Prepared<'a>]>,
+    steps: &'a [Step],
+    prepared: StepFacts<'a, Prepared>,
     included: Classes,
     stack: Vec<Frame>,
     /// The instructions of the included classes so far.
@@ -101,17 +95,10 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(steps: &'a [Step], included: Classes, cache: &mut EffectCache<'_>) -> Self {
-        let prepare = |step: &'a Step| match step {
-            Step::Block(block) => Prepared::Block(block, cache.of(block)),
-            Step::Enter { function, entry, class, .. } => {
-                Prepared::Enter { entry: *entry, class: *class, service: Service::of(function) }
-            }
-            Step::Leave => Prepared::Leave,
-            _ => Prepared::Other,
-        };
+    pub fn new(steps: &'a FoldedSteps, included: Classes, preparer: &'a mut Preparer<'_>) -> Self {
         Self {
-            steps: steps.iter().map(prepare).collect(),
+            steps: steps.distinct(),
+            prepared: preparer.prepare(steps),
             included,
             stack: Vec::new(),
             now: 0,
@@ -126,13 +113,13 @@ impl<'a> Walk<'a> {
     /// If the step enters a function that an item counts for, it returns what is charged.
     #[inline]
     pub fn take(&mut self, id: StepId) -> Option<Key> {
-        match self.steps.clone()[id as usize] {
-            Prepared::Block(block, ref effects) => self.run(id, block, effects),
-            Prepared::Enter { entry, class, service } => {
+        match (self.prepared.get(id), &self.steps[id as usize]) {
+            (Prepared::Block(effects), Step::Block(block)) => self.run(id, block, effects),
+            (&Prepared::Enter { entry, class, service }, _) => {
                 return self.enter(id, entry, class, service);
             }
-            Prepared::Leave => self.leave(),
-            Prepared::Other => {}
+            (Prepared::Leave, _) => self.leave(),
+            _ => {}
         }
         None
     }
@@ -165,7 +152,7 @@ impl<'a> Walk<'a> {
         if let Some((free, _)) = self.awaited.free.take_if(proves) {
             self.tally.count(free);
         }
-        effects.notable.iter().for_each(|notable| self.apply(block, notable));
+        effects.notable().iter().for_each(|notable| self.apply(block, notable));
         let Some(frame) = self.stack.last_mut() else { return };
         if !block.is_thunk {
             frame.site = Some(Site { view: block.view, address: block.last });

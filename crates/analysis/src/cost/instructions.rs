@@ -29,9 +29,10 @@ pub struct Notable {
     pub effect: Effect,
 }
 
-#[derive(Default)]
+#[derive(Clone)]
 pub struct BlockEffects {
-    pub notable: Vec<Notable>,
+    /// Most blocks have none.
+    notable: Option<Rc<[Notable]>>,
     /// Whether it stores to anything but the stack.
     pub stores: bool,
 }
@@ -39,7 +40,7 @@ pub struct BlockEffects {
 /// Disassembles each block once.
 pub struct EffectCache<'a> {
     trace: &'a Trace,
-    known: FxHashMap<BlockKey, Rc<BlockEffects>>,
+    known: FxHashMap<BlockKey, BlockEffects>,
     information: InstructionInfoFactory,
 }
 
@@ -55,28 +56,32 @@ impl<'a> EffectCache<'a> {
         Self { trace, known: FxHashMap::default(), information: InstructionInfoFactory::new() }
     }
 
-    pub fn of(&mut self, block: &Block) -> Rc<BlockEffects> {
+    pub fn of(&mut self, block: &Block) -> BlockEffects {
         if self.known.len() == MAX_BLOCKS {
             self.known.clear();
         }
         let &Block { view, address, bytes, .. } = block;
         let disassemble = || {
             let code = self.trace.code(view, address, bytes.into());
-            Rc::new(BlockEffects::of(view, address, &code, &mut self.information))
+            BlockEffects::of(view, address, &code, &mut self.information)
         };
         self.known.entry(BlockKey { view, address, bytes }).or_insert_with(disassemble).clone()
     }
 }
 
 impl BlockEffects {
+    pub fn notable(&self) -> &[Notable] {
+        self.notable.as_deref().unwrap_or_default()
+    }
+
     fn of(view: View, start: u64, code: &[u8], information: &mut InstructionInfoFactory) -> Self {
-        let mut effects = Self::default();
+        let (mut notable, mut stores) = (Vec::new(), false);
         for (instruction, done) in disassembly::instructions(view, start, code).zip(1..=u8::MAX) {
             let address = instruction.ip();
             let bytes = &code[address.wrapping_sub(start) as usize..];
-            let notable = effects_of(&instruction, bytes).into_iter();
-            effects.notable.extend(notable.map(|effect| Notable { address, done, effect }));
-            effects.stores |= information.info(&instruction).used_memory().iter().any(|memory| {
+            let effects = effects_of(&instruction, bytes).into_iter();
+            notable.extend(effects.map(|effect| Notable { address, done, effect }));
+            stores |= information.info(&instruction).used_memory().iter().any(|memory| {
                 let only_reads = matches!(
                     memory.access(),
                     OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
@@ -84,7 +89,7 @@ impl BlockEffects {
                 !only_reads && memory.base() != Register::RSP
             });
         }
-        effects
+        Self { notable: (!notable.is_empty()).then(|| notable.into()), stores }
     }
 }
 
@@ -182,7 +187,7 @@ mod tests {
     fn effects_at(address: u64, code: &[u8]) -> Vec<Effect> {
         let effects =
             BlockEffects::of(View::default(), address, code, &mut InstructionInfoFactory::new());
-        effects.notable.iter().map(|notable| notable.effect).collect()
+        effects.notable().iter().map(|notable| notable.effect).collect()
     }
 
     #[test]

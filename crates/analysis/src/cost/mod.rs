@@ -9,6 +9,7 @@ mod instructions;
 mod interrupts;
 mod item;
 mod ledger;
+mod prepared;
 mod services;
 mod statement;
 mod tally;

@@ -8,7 +8,6 @@ use crate::model::{Cause, Class, Cut, FoldedSteps, Problem, Verdict, Window};
 use crate::window::calls::{Call, CallStage, Doubt};
 use crate::window::context_tree::Node;
 use crate::window::cursor::StreamCursor;
-use crate::window::detail::StepRecorder;
 use crate::window::machine::{Effect, EffectPoint, StackMachine};
 use crate::window::open::{Body, OpenWindow, Reach};
 use crate::window::sieve::Sifted;
@@ -156,7 +155,7 @@ impl Merger<'_, '_> {
         let id = call.as_ref().map_or(self.opened, |call| call.id());
         let is_filtered = self.input.config.filter.is_some();
         let body_start = if is_filtered && call.is_some() { BodyStart::None } else { body_start };
-        let steps = self.visitor.wants_steps(id).then(|| StepRecorder::new(self.only_own_branches));
+        let steps = self.visitor.wants_steps(id).then(|| self.recorders.start());
         let mut open =
             OpenWindow::new(&mut self.transitions, body_start, reach, steps, || match &call {
                 Some(call) => call.window(),

@@ -5,6 +5,7 @@ use crate::model::{Cut, Gap, Options, Problem, Report, Visitor};
 use crate::window::calls::PendingCalls;
 use crate::window::calls::triggers::Triggers;
 use crate::window::counters::Counters;
+use crate::window::detail::Recorders;
 use crate::window::folding::Folding;
 use crate::window::open::OpenWindow;
 use crate::window::shapes::Shapes;
@@ -24,7 +25,7 @@ pub(crate) struct Merger<'a, 'b> {
     pub(super) shapes: Shapes,
     /// The function that each window is searched for.
     pub(super) sought: Option<&'b str>,
-    pub(super) only_own_branches: bool,
+    pub(super) recorders: Recorders,
     pub(super) pending: PendingCalls<'a, 'b>,
     /// The window of the thread that runs on the cursor being read.
     pub(super) current: Option<Box<OpenWindow>>,
@@ -74,7 +75,7 @@ impl<'a, 'b> Merger<'a, 'b> {
             transitions,
             shapes,
             sought: options.reaches.as_deref().map(without_suffixes),
-            only_own_branches: options.only_own_branches,
+            recorders: Recorders::new(options.only_own_branches),
             pending,
             current: None,
             parked: FxHashMap::default(),

@@ -21,6 +21,7 @@
 
 pub mod call;
 mod code;
+mod parts;
 mod place;
 mod recording;
 mod source;

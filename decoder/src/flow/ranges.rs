@@ -23,11 +23,10 @@ pub(super) fn during(
     config: &PtConfig,
     times: &[RangeInclusive<u64>],
 ) -> Vec<Range<u64>> {
-    let mut parts = Vec::<Range<u64>>::new();
+    let (mut parts, mut start) = (Vec::<Range<u64>>::new(), 0);
     for time in times {
-        let from = parts.last().map_or(0, |last| last.start);
         // A PSB without a time makes the part longer, never shorter.
-        let start = last_psb(stream, config, from, |at| at.is_some_and(|at| at <= *time.start()));
+        start = last_psb(stream, config, start, |at| at.is_some_and(|at| at <= *time.start()));
         let end = last_psb(stream, config, start, |at| at.is_none_or(|at| at <= *time.end())) + 1;
         match parts.last_mut() {
             Some(last) if start <= last.end => last.end = last.end.max(end),

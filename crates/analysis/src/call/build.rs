@@ -56,11 +56,15 @@ impl<'a> Builder<'a> {
         let mut segments = Vec::new();
         for piece in steps.pieces() {
             match piece {
+                // Most segments come only once, and for those a list of actions would be wasted.
+                Piece::Segment { id, steps } if id as usize == segments.len() => {
+                    segments.push(None);
+                    steps.iter().for_each(|&step| builder.take_step(step));
+                }
                 Piece::Segment { id, steps } => {
-                    if id as usize == segments.len() {
-                        segments.push(builder.actions_of(steps));
-                    }
-                    segments[id as usize].iter().for_each(|action| builder.take(action));
+                    let actions =
+                        segments[id as usize].get_or_insert_with(|| builder.actions_of(steps));
+                    actions.iter().for_each(|action| builder.take(action));
                 }
                 Piece::Time(time) => builder.store.times.add(builder.store.end, time),
             }
@@ -75,6 +79,7 @@ impl<'a> Builder<'a> {
     }
 
     fn add_blocks(&mut self) {
+        self.store.blocks.reserve(self.steps.len());
         for step in self.steps {
             self.block_ids.push(self.store.blocks.len() as u32);
             if let Step::Block(block) = step {
@@ -107,6 +112,18 @@ impl<'a> Builder<'a> {
             }
         }
         actions
+    }
+
+    fn take_step(&mut self, step: u32) {
+        match &self.steps[step as usize] {
+            Step::Block(block) => {
+                self.store.end += u64::from(block.instructions);
+                self.add(&[Link::to(Target::Block(self.block_ids[step as usize]))]);
+            }
+            Step::Enter { .. } => self.take(&Action::Enter(step)),
+            Step::Leave => self.leave(),
+            _ => self.note(step),
+        }
     }
 
     fn take(&mut self, action: &Action) {

@@ -3,7 +3,7 @@
 use super::item::Item;
 use super::ledger::{Amount, Charge};
 use ptslice_decoder::{Classes, Function, Step};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::sync::Arc;
 
 pub const LINE: u64 = 64;
@@ -11,7 +11,8 @@ pub const PAGE: u64 = 4096;
 
 /// Each counts for the first function that ran in it. `steps` are in the order of their first use.
 pub fn of_code(steps: &[Step], included: Classes) -> Vec<(Charge, Amount)> {
-    let (mut lines, mut pages) = (FxHashSet::default(), FxHashSet::default());
+    let mut lines = FxHashSet::with_capacity_and_hasher(steps.len(), FxBuildHasher);
+    let mut pages = FxHashSet::with_capacity_and_hasher(steps.len() / 8, FxBuildHasher);
     let mut counts = FxHashMap::<(Item, *const Function), (&Arc<Function>, u64)>::default();
     for step in steps {
         let Step::Block(block) = step else { continue };

@@ -4,6 +4,7 @@ use super::accountant::Accountant;
 use super::data::{SharedLines, Sharing};
 use super::item::Totals;
 use super::ledger::Ledger;
+use crate::parts::{self, Part, Wanted};
 use crate::select::Selection;
 use crate::summary::Decoded;
 use crate::{Sources, fetch};
@@ -51,34 +52,68 @@ pub struct CallCost {
 }
 
 impl CallCost {
-    fn add(&mut self, ledger: &Ledger) {
-        self.least = self.least.combine(&ledger.totals, u64::min);
-        self.most = self.most.combine(&ledger.totals, u64::max);
-        self.sum.add(ledger);
+    fn of(window: &Window, ledger: Ledger) -> Self {
+        let (name, totals) = (window.name.clone(), ledger.totals);
+        Self { name, example: window.id, sum: ledger, least: totals, most: totals }
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.example = self.example.min(other.example);
+        self.least = self.least.combine(&other.least, u64::min);
+        self.most = self.most.combine(&other.most, u64::max);
+        self.sum.add(&other.sum);
+    }
+}
+
+/// What some windows cost.
+#[derive(Default)]
+struct Sums {
+    costs: Costs,
+    by_name: BTreeMap<Arc<str>, CallCost>,
+}
+
+impl Sums {
+    fn of(part: &Part<'_>, accountant: &mut Accountant<'_>) -> Result<Self> {
+        let mut sums = Self::default();
+        part.replay(|window, steps| {
+            let ledger = accountant.ledger(&window, &steps);
+            sums.costs.0.insert(window.id, ledger.totals);
+            sums.add_call(CallCost::of(&window, ledger));
+            Ok(())
+        })?;
+        Ok(sums)
+    }
+
+    fn add_call(&mut self, call: CallCost) {
+        match self.by_name.get_mut(&call.name) {
+            Some(sum) => sum.add(&call),
+            None => drop(self.by_name.insert(call.name.clone(), call)),
+        }
+    }
+
+    fn join(mut self, later: Self) -> Self {
+        self.costs.0.extend(later.costs.0);
+        later.by_name.into_values().for_each(|call| self.add_call(call));
+        self
     }
 }
 
 impl Statement {
     /// Prices the windows that the selection counts.
     pub fn of(selection: &Selection<'_>, sources: &mut Sources<'_>) -> Result<Self> {
-        let decoded = Decoded::with_windows(selection)?;
-        let ids: Vec<_> = decoded.counted(selection).map(|window| window.id).collect();
-        let mut accountant = Accountant::with_sources(selection.recording, sources)?;
-        accountant.sharing = accountant.has_values().then(Sharing::default);
-        let (mut costs, mut by_name) = (Costs::default(), BTreeMap::new());
-        selection.recording.replay(&ids, |window, steps| {
-            let ledger = accountant.ledger(&window, &steps);
-            costs.0.insert(window.id, ledger.totals);
-            let first = || CallCost {
-                name: window.name.clone(),
-                example: window.id,
-                sum: Ledger::default(),
-                least: ledger.totals,
-                most: ledger.totals,
-            };
-            by_name.entry(window.name.clone()).or_insert_with(first).add(&ledger);
-            Ok(())
-        })?;
+        let (recording, decoded) = (selection.recording, Decoded::with_windows(selection)?);
+        let wanted =
+            |window: &Window| Wanted { id: window.id, instructions: window.instructions.total };
+        let wanted: Vec<_> = decoded.counted(selection).map(wanted).collect();
+        let mut accountant = Accountant::with_sources(recording, sources)?;
+        let Sums { costs, mut by_name } = if accountant.has_values() {
+            // Which use of a shared line is named depends on the order of all windows.
+            accountant.sharing = Some(Sharing::default());
+            Sums::of(&Part::whole(recording, &wanted), &mut accountant)?
+        } else {
+            let price = |part: &Part<'_>| Sums::of(part, &mut Accountant::new(recording));
+            parts::map(recording, wanted, price)?.into_iter().fold(Sums::default(), Sums::join)
+        };
         let names = decoded.summary.calls().into_iter().map(|call| &call.name);
         let calls: Vec<CallCost> = names.filter_map(|name| by_name.remove(name)).collect();
         let doubts: BTreeSet<_> = calls.iter().flat_map(|call| call.sum.doubts()).collect();

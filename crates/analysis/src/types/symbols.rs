@@ -35,6 +35,8 @@ pub(super) struct Symbol {
 pub(super) struct Symbols {
     /// In order of address.
     all: Vec<Symbol>,
+    /// Their addresses alone, which are searched for each pointer that a replay sees.
+    starts: Vec<u64>,
     /// `None` for a name that several symbols have.
     addresses: ByName<Option<u64>>,
 }
@@ -56,7 +58,7 @@ impl Symbols {
                 *known = None;
             }
         }
-        Self { all, addresses }
+        Self { starts: all.iter().map(|symbol| symbol.address).collect(), all, addresses }
     }
 
     pub fn len(&self) -> usize {
@@ -71,14 +73,19 @@ impl Symbols {
     /// The indices of the symbols that start last at or before an address. There are none if the
     /// address may lie outside their image.
     pub fn find(&self, address: u64) -> Range<usize> {
-        let end = self.all.partition_point(|symbol| symbol.address <= address);
+        // Most are of the heap or a stack, which lie below.
+        if self.starts.first().is_some_and(|&first| address < first) {
+            return 0..0;
+        }
+        let end = self.starts.partition_point(|&start| start <= address);
         let Some(last) = self.all[..end].last() else { return 0..0 };
         let is_followed = self.all.get(end).is_some_and(|next| next.module == last.module);
         let reach = if is_followed { MAX_SIZE } else { 1 };
         if address - last.address >= reach {
             return 0..0;
         }
-        self.all[..end].partition_point(|symbol| symbol.address < last.address)..end
+        let aliases = self.starts[..end].iter().rev().take_while(|&&start| start == last.address);
+        end - aliases.count()..end
     }
 
     pub fn get(&self, indices: Range<usize>) -> &[Symbol] {

@@ -19,12 +19,17 @@ pub(super) type FamilyId = usize;
 /// A function in both builds, with all the parts that the compiler made of it.
 pub(super) struct Family {
     pub name: String,
+    pub traits: Traits,
+    /// The functions that it calls or jumps to directly, without suffix or module.
+    targets: FxHashSet<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Traits {
     pub nature: Nature,
     pub is_edited: bool,
     /// Whether the surveyed calls of each recording ran it.
     pub ran: [bool; 2],
-    /// The functions that it calls or jumps to directly, without suffix or module.
-    targets: FxHashSet<String>,
 }
 
 impl Family {
@@ -119,9 +124,9 @@ impl Code {
                     !ours.iter().any(|a| theirs.iter().any(|b| are_alike(a, b)))
                 };
                 let family = &mut code.families[id];
-                family.ran[side] = true;
+                family.traits.ran[side] = true;
                 family.targets.extend(ours.iter().filter_map(|outline| outline.target.clone()));
-                family.is_edited |= surveys[1 - side].blocks.get(place).is_some_and(differs);
+                family.traits.is_edited |= surveys[1 - side].blocks.get(place).is_some_and(differs);
             }
         }
         code
@@ -129,8 +134,8 @@ impl Code {
 
     /// Whether the function of this name was edited, or ran in only one of the recordings.
     pub fn differs_in(&self, function: &str) -> bool {
-        let family = self.by_name.get(function).map(|&id| &self.families[id]);
-        family.is_some_and(|family| family.is_edited || family.ran[0] != family.ran[1])
+        let traits = self.by_name.get(function).map(|&id| self.families[id].traits);
+        traits.is_some_and(|Traits { is_edited, ran, .. }| is_edited || ran[0] != ran[1])
     }
 
     pub fn id_of(&mut self, function: &Arc<Function>) -> FamilyId {
@@ -138,9 +143,13 @@ impl Code {
             return id;
         }
         let id = *self.by_name.entry(family(function)).or_insert_with_key(|name| {
-            let nature = Nature::of(&function.name);
-            let (name, targets) = (name.clone(), FxHashSet::default());
-            self.families.push(Family { name, nature, is_edited: false, ran: [false; 2], targets });
+            let traits =
+                Traits { nature: Nature::of(&function.name), is_edited: false, ran: [false; 2] };
+            self.families.push(Family {
+                name: name.clone(),
+                traits,
+                targets: FxHashSet::default(),
+            });
             self.families.len() - 1
         });
         self.by_function.insert(function.clone(), id);

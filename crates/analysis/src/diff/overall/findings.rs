@@ -4,7 +4,8 @@ use super::blame::Locator;
 use super::code::FamilyId;
 use super::judge::{Cause, Doubt, Growth, Judge};
 use super::matching::{Matching, Weighing};
-use super::profile::{AccountId, Part, Profile, Profiler, is_footprint};
+use super::profile::{Part, Profile, is_footprint};
+use super::register::{AccountId, Register};
 use super::sample::Observed;
 use crate::Place;
 use crate::cost::{Account, Change, Item, Owner};
@@ -78,7 +79,7 @@ impl Findings {
 }
 
 pub(super) struct Examiner<'a, 's> {
-    pub profiler: &'a Profiler,
+    pub register: &'a Register,
     pub locator: Locator<'a, 's>,
     pub gate: &'a Gate,
 }
@@ -114,14 +115,14 @@ impl Examiner<'_, '_> {
 
     /// The functions that gained most, and before them the edited one that is likeliest the cause.
     fn culprits(&mut self, matching: &Matching<'_>, weighing: Weighing) -> Result<Vec<Culprit>> {
-        let families = &self.profiler.code.families;
+        let families = &self.register.code.families;
         let gain = |&(_, [before, after]): &(FamilyId, [f64; 2])| after - before;
         let mut all = Vec::from_iter(matching.means(weighing, |profile| &profile.functions));
         all.sort_by(|a, b| {
             gain(b).total_cmp(&gain(a)).then(families[a.0].name.cmp(&families[b.0].name))
         });
         let mut grown: Vec<_> = all.iter().copied().take_while(|one| gain(one) >= 0.5).collect();
-        let is_edited = |one: &&(FamilyId, _)| families[one.0].is_edited;
+        let is_edited = |one: &&(FamilyId, _)| families[one.0].traits.is_edited;
         let leads_to_first = |one: &&(FamilyId, _)| {
             grown
                 .first()
@@ -134,7 +135,7 @@ impl Examiner<'_, '_> {
         }
         let mut culprits = Vec::new();
         for (id, instructions) in grown.into_iter().take(CULPRITS) {
-            let (function, is_edited) = (families[id].name.clone(), families[id].is_edited);
+            let (function, is_edited) = (families[id].name.clone(), families[id].traits.is_edited);
             let windows = matching.witnesses(|p| p.functions.get(&id).copied().unwrap_or(0.0));
             let place = self.locator.of_instructions(windows, &function)?;
             culprits.push(Culprit { function, is_edited, instructions, place });
@@ -169,7 +170,7 @@ impl Examiner<'_, '_> {
     /// A rebuild moves every function, and with it the lines and pages that it covers.
     fn may_be_shift(&self, Account { item, owner }: &Account) -> bool {
         let is_in_patch =
-            matches!(owner, Owner::Function(name) if self.profiler.code.differs_in(name));
+            matches!(owner, Owner::Function(name) if self.register.code.differs_in(name));
         matches!(item, Item::CodeLines | Item::CodePages)
             && !is_in_patch
             && !self.gate.items.contains(item)
@@ -184,7 +185,7 @@ impl Examiner<'_, '_> {
     ) -> Vec<(AccountId, Change)> {
         let mut changed = Vec::new();
         for (id, per_call) in matching.means(weighing, |profile| &profile.accounts) {
-            let account = self.profiler.accounts[id].clone();
+            let account = self.register.accounts[id].clone();
             let change = Change { account, per_call, site: None };
             if change.difference().abs() >= LEAST_LISTED
                 && is_known(change.account.item, matching)

@@ -10,6 +10,7 @@ mod findings;
 mod judge;
 mod matching;
 mod profile;
+mod register;
 mod sample;
 mod statistics;
 
@@ -25,10 +26,11 @@ use blame::Locator;
 use code::{Code, Survey};
 use findings::Examiner;
 use matching::{Matching, Side};
-use profile::Profiler;
 use ptslice_decoder::Shape;
+use register::Register;
 use sample::{Likeness, Sample};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, PoisonError};
 
 pub(super) struct Inputs<'a> {
     pub recordings: [&'a Recording; 2],
@@ -58,20 +60,21 @@ pub(super) fn compare(inputs: &Inputs<'_>, sources: &mut Sources<'_>) -> Result<
         let ids: Vec<_> = of_side(side).flat_map(Sample::one_of_each_shape).collect();
         Survey::of(recordings[side], &ids, scope)
     };
-    let mut profiler = Profiler::new(Code::compare(&[survey(0)?, survey(1)?]), scope);
-    let mut profiles_of = |side: usize| {
-        let ids: Vec<_> = of_side(side).flat_map(|sample| sample.examples.clone()).collect();
-        profiler.profiles(recordings[side], &ids)
+    let register = Mutex::new(Register::new(Code::compare(&[survey(0)?, survey(1)?])));
+    let profiles_of = |side: usize| {
+        let wanted = of_side(side).flat_map(Sample::wanted).collect();
+        profile::profiles(recordings[side], wanted, &register, scope)
     };
     let profiles = [profiles_of(0)?, profiles_of(1)?];
+    let register = register.into_inner().unwrap_or_else(PoisonError::into_inner);
 
     let locator = Locator::new(recordings, sources, scope);
-    let mut examiner = Examiner { profiler: &profiler, locator, gate };
+    let mut examiner = Examiner { register: &register, locator, gate };
     let examine = |(samples, &calls): (&[Sample; 2], _)| {
         let side =
             |i: usize| Side { sample: &samples[i], profiles: &profiles[i], shapes: shapes[i] };
         examiner.examine(&Matching::new([side(0), side(1)]), calls)
     };
     let findings = samples.iter().zip(&inputs.calls).map(examine).collect::<Result<_>>()?;
-    Ok(Overall { findings, warnings: profiler.doubts })
+    Ok(Overall { findings, warnings: register.doubts })
 }

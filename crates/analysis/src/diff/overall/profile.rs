@@ -1,16 +1,18 @@
 //! What one call cost, split by how far each part says something about the kernel's code.
 
-use super::code::{Code, Family, FamilyId};
+use super::code::{FamilyId, Traits};
+use super::register::{AccountId, Excerpt, Register};
 use crate::Recording;
 use crate::call::{Call, Invocation, Item as TreeItem};
-use crate::cost::{Account, Accountant, Item, Ledger, Totals};
+use crate::cost::{Accountant, Item, Ledger, Totals};
 use crate::diff::functions::is_placed_by_address;
 use crate::diff::scope::Scope;
+use crate::parts::{self, Wanted};
 use anyhow::Result;
 use ptslice_kernel::nature::Nature;
 use rustc_hash::FxHashMap;
-use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
+use std::sync::Mutex;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Part {
@@ -31,7 +33,7 @@ impl Part {
     pub const COUNTED: &[Self] = &[Self::Patched, Self::Steady];
 
     /// The part of a function of a compared class, when it is called from this part.
-    fn of_callee(self, callee: &Family) -> Self {
+    fn of_callee(self, callee: Traits) -> Self {
         match (self, callee.nature) {
             _ if callee.is_edited => Self::Patched,
             (Self::Patched, Nature::Incidental | Nature::PageTables) => Self::Steady,
@@ -71,8 +73,6 @@ impl IndexMut<Part> for ByPart {
     }
 }
 
-pub(super) type AccountId = usize;
-
 #[derive(Default)]
 pub(super) struct Profile {
     pub instructions: ByPart,
@@ -104,41 +104,39 @@ impl Exchange {
     }
 }
 
-/// Makes the profiles of both recordings, so that their ids agree.
-pub(super) struct Profiler {
-    pub code: Code,
-    pub accounts: Vec<Account>,
-    /// The ledger's.
-    pub doubts: BTreeSet<String>,
-    account_ids: FxHashMap<Account, AccountId>,
+/// By window.
+pub(super) fn profiles(
+    recording: &Recording,
+    wanted: Vec<Wanted>,
+    register: &Mutex<Register>,
     scope: Scope,
-}
-
-impl Profiler {
-    pub fn new(code: Code, scope: Scope) -> Self {
-        let (accounts, doubts, account_ids) = Default::default();
-        Self { code, accounts, doubts, account_ids, scope }
-    }
-
-    /// By window.
-    pub fn profiles(
-        &mut self,
-        recording: &Recording,
-        ids: &[u64],
-    ) -> Result<FxHashMap<u64, Profile>> {
-        let (mut accountant, mut profiles) = (Accountant::new(recording), FxHashMap::default());
-        recording.replay(ids, |window, steps| {
+) -> Result<FxHashMap<u64, Profile>> {
+    let parts = parts::map(recording, wanted, |part| {
+        let (mut accountant, mut profiles) = (Accountant::new(recording), Vec::new());
+        let known = Excerpt::new(register);
+        let both_place_thunks = known.register().code.both_place_thunks;
+        let mut profiler = Profiler { known, both_place_thunks, scope };
+        part.replay(|window, steps| {
             let ledger = accountant.ledger(&window, &steps);
             let call = Call::new(window, &steps, recording.options.included);
             let mut profile = Profile::default();
-            let runs = self.add_instructions(&mut profile, &call);
-            self.add_ledger(&mut profile, &ledger, &runs);
-            profiles.insert(call.window.id, profile);
+            let runs = profiler.add_instructions(&mut profile, &call);
+            profiler.add_ledger(&mut profile, &ledger, &runs);
+            profiles.push((call.window.id, profile));
             Ok(())
         })?;
         Ok(profiles)
-    }
+    })?;
+    Ok(parts.into_iter().flatten().collect())
+}
 
+struct Profiler<'a> {
+    known: Excerpt<'a>,
+    both_place_thunks: bool,
+    scope: Scope,
+}
+
+impl Profiler<'_> {
     /// Returns how often each function that the ledger covers ran in each part.
     fn add_instructions(
         &mut self,
@@ -151,8 +149,8 @@ impl Profiler {
         call.roots().for_each(|root| callers[root.subtree_id()][Part::Outside] += 1.0);
         let mut runs_by_function = FxHashMap::<_, ByPart>::default();
         for subtree in subtrees.into_iter().rev().filter(|subtree| subtree.inclusive > 0) {
-            let id = self.code.id_of(&subtree.function);
-            let runs = self.runs_of(subtree, id, &callers[subtree.subtree_id()]);
+            let (id, traits) = self.known.family_of(&subtree.function);
+            let runs = self.runs_of(subtree, traits, &callers[subtree.subtree_id()]);
             subtree.children().for_each(|child| callers[child.subtree_id()].add(&runs, 1.0));
             if subtree.is_covered() {
                 runs_by_function.entry(id).or_default().add(&runs, 1.0);
@@ -162,7 +160,7 @@ impl Profiler {
                 let not_incidental = runs.sum(Part::COUNTED) + runs[Part::PageTables];
                 profile.instructions.add(&runs, instructions);
                 *profile.functions.entry(id).or_default() += instructions * not_incidental;
-                if self.code.families[id].nature == Nature::Exchange {
+                if traits.nature == Nature::Exchange {
                     profile.exchange = Some(Exchange::of(&call.window.name));
                 }
             }
@@ -170,11 +168,11 @@ impl Profiler {
         runs_by_function
     }
 
-    fn runs_of(&self, subtree: Invocation<'_>, id: FamilyId, callers: &ByPart) -> ByPart {
+    fn runs_of(&self, subtree: Invocation<'_>, traits: Traits, callers: &ByPart) -> ByPart {
         let mut runs = ByPart::default();
         for caller in Part::ALL {
             let part = if self.scope.has(subtree.class) {
-                caller.of_callee(&self.code.families[id])
+                caller.of_callee(traits)
             } else {
                 Part::Outside
             };
@@ -185,11 +183,7 @@ impl Profiler {
 
     fn instructions_of(&self, subtree: Invocation<'_>) -> f64 {
         let of_item = |item| match item {
-            TreeItem::Block(block, _)
-                if self.code.both_place_thunks && is_placed_by_address(block) =>
-            {
-                0
-            }
+            TreeItem::Block(block, _) if self.both_place_thunks && is_placed_by_address(block) => 0,
             TreeItem::Block(block, _) => u64::from(block.instructions),
             TreeItem::Child(_) => 0,
         };
@@ -204,9 +198,9 @@ impl Profiler {
         runs: &FxHashMap<FamilyId, ByPart>,
     ) {
         profile.totals = ledger.totals;
-        self.doubts.extend(ledger.doubts().map(String::from));
+        self.known.register().doubts.extend(ledger.doubts().map(String::from));
         for (charge, amount) in ledger.entries() {
-            let Some(runs) = runs.get(&self.code.id_of(&charge.function)) else { continue };
+            let Some(runs) = runs.get(&self.known.family_of(&charge.function).0) else { continue };
             let mut shares = *runs;
             // One run is enough to touch a line or a page.
             if is_footprint(charge.item) && runs.sum(Part::COUNTED) > 0.0 {
@@ -215,10 +209,7 @@ impl Profiler {
             }
             let each = amount.count as f64 / shares.sum(&Part::ALL);
             profile.items[charge.item as usize].add(&shares, each);
-            let id = *self.account_ids.entry(charge.account()).or_insert_with_key(|account| {
-                self.accounts.push(account.clone());
-                self.accounts.len() - 1
-            });
+            let id = self.known.account_of(charge);
             *profile.accounts.entry(id).or_default() += each * shares.sum(Part::COUNTED);
         }
     }

@@ -1,6 +1,7 @@
 //! The complete calls of one name, and the few windows that stand for them all.
 
 use crate::diff::scope::Scope;
+use crate::parts::Wanted;
 use ptslice_decoder::Window;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -66,6 +67,12 @@ impl Sample {
             Likeness::Never => call.id,
         };
         Self { examples: calls.iter().map(example).collect(), calls }
+    }
+
+    /// The calls that are examples.
+    pub fn wanted(&self) -> impl Iterator<Item = Wanted> {
+        let examples = self.calls.iter().zip(&self.examples).filter(|&(call, &id)| call.id == id);
+        examples.map(|(&Observed { id, instructions, .. }, _)| Wanted { id, instructions })
     }
 
     /// The ids of the first call of each shape.

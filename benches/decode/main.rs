@@ -40,6 +40,7 @@ fn main() {
     let notes =
         ["bench-windows", "bench-varied"].map(|name| bench.against_libipt(name, &capture(name)));
     bench.against_perf();
+    all_calls();
     let worst = bench.worst_case();
     let memory = bench.ten_times();
     let serial = bench.gigabyte();
@@ -55,6 +56,21 @@ fn capture(name: &str) -> PathBuf {
 fn row(measure: &str, ours: Duration, peer: Duration) {
     let ms = |time: Duration| format!("{:.0} ms", time.as_secs_f64() * 1e3);
     println!("| {measure} | {} | {} | {:.2}x |", ms(ours), ms(peer), peer.div_duration_f64(ours));
+}
+
+/// The views that go through the steps of every call.
+fn all_calls() {
+    let trace = capture("bench-varied");
+    let on = |threads| {
+        let mut diff = ptslice(&["diff", threads, "--fail-over", "5%"], &trace);
+        diff.arg(&trace);
+        [ptslice(&["decode", threads], &trace), ptslice(&["cost", threads], &trace), diff]
+    };
+    let [one, two] = ["-j1", "-j2"].map(|threads| best_of(3, on(threads)));
+    for (view, index) in [("`cost`", 1), ("`diff` with itself", 2)] {
+        row(&format!("{view} on bench-varied, one thread, against `decode`"), one[index], one[0]);
+        row(&format!("{view}, two threads, against our one"), two[index], one[index]);
+    }
 }
 
 /// The share of lookups that each cache knew.

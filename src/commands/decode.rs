@@ -11,7 +11,7 @@ use ptslice_analysis::cost::Statement;
 use ptslice_analysis::profile::sampled::SampledProfile;
 use ptslice_analysis::select::Selection;
 use ptslice_analysis::summary::Decoded;
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -60,12 +60,11 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let recording = args.input.open(args.trace.as_deref())?;
     // JSON has no colours, and searching it for some would take a third as long as decoding.
-    let stdout: Box<dyn Write> = if args.json || args.jsonl {
-        Box::new(std::io::stdout().lock())
+    if args.json || args.jsonl {
+        write(&args, &recording, &mut BufWriter::with_capacity(64 << 10, stdout().lock()))?;
     } else {
-        Box::new(anstream::AutoStream::auto(std::io::stdout().lock()))
-    };
-    write(&args, &recording, &mut BufWriter::with_capacity(64 << 10, stdout))?;
+        write(&args, &recording, &mut terminal::in_stdouts_colours(stdout()))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

@@ -11,6 +11,8 @@ const GUTTER: usize = 2;
 
 pub struct Cell {
     text: String,
+    /// In the terminal's columns.
+    width: usize,
     style: Style,
 }
 
@@ -21,7 +23,8 @@ impl<T: AsRef<str>> From<T> for Cell {
 }
 
 pub fn styled(text: impl AsRef<str>, style: Style) -> Cell {
-    Cell { text: printable(text.as_ref()).into_owned(), style }
+    let text = printable(text.as_ref()).into_owned();
+    Cell { width: if text.is_ascii() { text.len() } else { text.width() }, text, style }
 }
 
 /// The headings and widths of a table.
@@ -48,8 +51,8 @@ impl Columns {
     /// Makes room for a row.
     pub fn fit(&mut self, row: &[Cell]) {
         for (column, cell) in self.0.iter_mut().zip(row) {
-            if cell.text.width() > 0 {
-                column.width = column.width.max(cell.text.width()).max(column.heading.width());
+            if cell.width > column.width {
+                column.width = cell.width.max(column.heading.width());
             }
         }
     }
@@ -62,14 +65,14 @@ impl Columns {
     /// No line ends in spaces: they are written only when text follows.
     pub fn write_row(&self, row: &[Cell], out: &mut dyn Write, indent: usize) -> io::Result<()> {
         let mut spaces = indent;
-        for (Cell { text, style }, column) in row.iter().zip(&self.0) {
+        for (Cell { text, width, style }, column) in row.iter().zip(&self.0) {
             if column.width == 0 {
                 continue;
             } else if text.is_empty() {
                 spaces += column.width + GUTTER;
                 continue;
             }
-            let padding = column.width.saturating_sub(text.width());
+            let padding = column.width.saturating_sub(*width);
             let (before, after) = if column.is_right_aligned { (padding, 0) } else { (0, padding) };
             write!(out, "{}{style}{text}{style:#}", " ".repeat(spaces + before))?;
             spaces = after + GUTTER;

@@ -1,9 +1,10 @@
-//! Messages on stderr, and the palette.
+//! Messages on stderr, and colours.
 
+use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
 use ptslice_text::printable;
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 
 pub const HEADING: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -11,6 +12,13 @@ pub const NAME: Style = AnsiColor::Cyan.on_default();
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 pub const CAUTION: Style = AnsiColor::Yellow.on_default();
+
+/// Passes colours on only if stdout should get them. It must be flushed.
+pub fn in_stdouts_colours(sink: impl Write + 'static) -> impl Write {
+    // Buffered below the colour filter, which writes each stretch of text on its own.
+    let buffered: Box<dyn Write> = Box::new(BufWriter::with_capacity(64 << 10, sink));
+    AutoStream::new(buffered, AutoStream::choice(&io::stdout()))
+}
 
 pub fn error(message: impl Display) {
     tell(BAD.bold(), "error", message);

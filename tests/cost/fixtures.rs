@@ -53,6 +53,8 @@ fn a_window_costs_the_same_alone_and_without_caches() {
     let last: &Value = rows(&all, "windows").last().unwrap();
     let alone = json_of(&format!("cost --no-caches -w {}", last["id"]), &fixture("migrate"));
     assert_eq!(rows(&alone, "windows"), std::slice::from_ref(last));
+    // Here no window shares its steps with another.
+    assert!(json_of("cost --no-caches", &fixture("migrate")) == all);
 }
 
 /// The kernel's uname takes uts_sem for reading, and copies one struct out.

@@ -6,6 +6,7 @@ mod patch_in_guest;
 mod priced;
 #[path = "../support/mod.rs"]
 mod support;
+mod threads;
 mod values_in_guest;
 
 use serde_json::Value;

@@ -54,7 +54,7 @@ fn early_parting(Recording { trace, options, .. }: &Recording, pair: [u64; 2]) -
 fn own_branches(recording: &Recording, ids: &[u64]) -> Result<FxHashMap<u64, FoldedSteps>> {
     let (mut found, mut options) = (FxHashMap::default(), recording.options.clone());
     options.only_own_branches = true;
-    recording.replay_showing(recording.show_progress, options, ids, |window, steps| {
+    recording.replay_with(options, ids, |window, steps| {
         found.insert(window.id, steps);
         Ok(())
     })?;

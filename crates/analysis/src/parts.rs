@@ -20,23 +20,14 @@ pub(crate) struct Part<'a> {
     recording: &'a Recording,
     ids: Vec<u64>,
     threads: usize,
-    /// Only the last does, since it ends where the trace does.
-    shows_progress: bool,
 }
 
-impl<'a> Part<'a> {
-    pub fn whole(recording: &'a Recording, wanted: &[Wanted]) -> Self {
-        let ids = wanted.iter().map(|window| window.id).collect();
-        Self { recording, ids, threads: recording.options.threads, shows_progress: true }
-    }
-
+impl Part<'_> {
     /// Gives each window to `each` as it ends.
     pub fn replay(&self, each: impl FnMut(Window, FoldedSteps) -> Result<()>) -> Result<()> {
         let mut options = self.recording.options.clone();
         options.threads = self.threads;
-        let quiet = |_| Box::new(|_| ()) as _;
-        let progress = if self.shows_progress { self.recording.show_progress } else { quiet };
-        self.recording.replay_showing(progress, options, &self.ids, each).map(drop)
+        self.recording.replay_with(options, &self.ids, each).map(drop)
     }
 }
 
@@ -45,16 +36,16 @@ impl<'a> Part<'a> {
 pub(crate) fn map<Output: Send>(
     recording: &Recording,
     mut wanted: Vec<Wanted>,
+    threads: usize,
     work: impl Fn(&Part<'_>) -> Result<Output> + Sync,
 ) -> Result<Vec<Output>> {
     wanted.sort_unstable();
-    wanted.dedup();
-    let lists = split(&wanted, recording.options.threads);
+    let lists = split(&wanted, threads);
     let count = lists.len();
-    let parts = lists.into_iter().enumerate().map(|(index, list)| Part {
-        threads: (recording.options.threads / count).max(1),
-        shows_progress: index + 1 == count,
-        ..Part::whole(recording, list)
+    let parts = lists.into_iter().map(|list| Part {
+        recording,
+        ids: list.iter().map(|window| window.id).collect(),
+        threads: (threads / count).max(1),
     });
     let mut outputs = Vec::new();
     let take = |output| {
@@ -65,7 +56,7 @@ pub(crate) fn map<Output: Send>(
     outputs.into_iter().collect()
 }
 
-/// Into at most so many lists, of about as many instructions each.
+/// Into one list or more, but at most so many, of about as many instructions each.
 fn split(wanted: &[Wanted], most: usize) -> Vec<&[Wanted]> {
     let total: u64 = wanted.iter().map(|window| window.instructions).sum();
     let share = total / (total / MIN_INSTRUCTIONS).clamp(1, most.max(1) as u64) + 1;
@@ -75,7 +66,8 @@ fn split(wanted: &[Wanted], most: usize) -> Vec<&[Wanted]> {
         passed += last.instructions;
         before / share == passed / share
     };
-    wanted.chunk_by(have_one_share).collect()
+    let lists: Vec<_> = wanted.chunk_by(have_one_share).collect();
+    if lists.is_empty() { vec![wanted] } else { lists }
 }
 
 #[cfg(test)]
@@ -92,6 +84,6 @@ mod tests {
         assert_eq!(lengths(&[1; 90], 3), [31, 30, 29]);
         assert_eq!(lengths(&[1; 19], 8), [19]);
         assert_eq!(lengths(&[500, 1, 1], 8), [1, 2]);
-        assert_eq!(lengths(&[], 8), [0; 0]);
+        assert_eq!(lengths(&[], 8), [0]);
     }
 }

@@ -63,8 +63,7 @@ impl Recording {
 
     /// Decodes the whole trace, and gives each window to `each` as it ends.
     pub fn scan(&self, mut each: impl FnMut(Window) -> Verdict) -> Result<Report> {
-        let (none, each) = (&FxHashSet::default(), &mut |window, _| each(window));
-        self.decode(self.show_progress, &self.options, none, each)
+        self.decode(&self.options, &FxHashSet::default(), &mut |window, _| each(window))
     }
 
     /// The same, but faster on a long trace: `each` gets what the threads' sieves keep, and can only
@@ -99,12 +98,11 @@ impl Recording {
         ids: &[u64],
         each: impl FnMut(Window, FoldedSteps) -> Result<()>,
     ) -> Result<Report> {
-        self.replay_showing(self.show_progress, self.options.clone(), ids, each)
+        self.replay_with(self.options.clone(), ids, each)
     }
 
-    pub(crate) fn replay_showing(
+    pub(crate) fn replay_with(
         &self,
-        show_progress: ShowProgress,
         mut options: Options,
         ids: &[u64],
         mut each: impl FnMut(Window, FoldedSteps) -> Result<()>,
@@ -117,7 +115,7 @@ impl Recording {
         sorted.sort_unstable();
         options.only = Some(sorted);
         let (mut left, mut result) = (wanted.len(), Ok(()));
-        let report = self.decode(show_progress, &options, &wanted, &mut |window, steps| {
+        let report = self.decode(&options, &wanted, &mut |window, steps| {
             if wanted.contains(&window.id) && result.is_ok() {
                 result = each(window, steps.unwrap_or_default());
                 left = left.saturating_sub(1);
@@ -168,12 +166,11 @@ impl Recording {
 
     fn decode(
         &self,
-        show_progress: ShowProgress,
         options: &Options,
         with_steps: &FxHashSet<u64>,
         each: &mut EachWindow<'_>,
     ) -> Result<Report> {
-        let progress = show_progress(self.trace.size());
+        let progress = (self.show_progress)(self.trace.size());
         named(self.trace.decode(options, &mut Forwarder { with_steps, each, progress }), &self.path)
     }
 }

@@ -1,5 +1,7 @@
 //! Doing two things at once.
 
+use crate::Recording;
+use anyhow::Result;
 use std::{panic, thread};
 
 /// `there` runs on a thread of its own, or after `here` if none can be started.
@@ -16,4 +18,16 @@ pub(crate) fn side_by_side<Here, There: Send>(
         };
         (first, second)
     })
+}
+
+/// What `work` makes of each of two recordings, which it is told by their index.
+pub(crate) fn of_both<Output: Send>(
+    recordings: [&Recording; 2],
+    work: impl Fn(usize) -> Result<Output> + Sync,
+) -> Result<[Output; 2]> {
+    if recordings[0].options.threads < 2 {
+        return Ok([work(0)?, work(1)?]);
+    }
+    let (first, second) = side_by_side(|| work(0), || work(1));
+    Ok([first?, second?])
 }

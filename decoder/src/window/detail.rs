@@ -4,7 +4,9 @@ use super::machine::{ExecutedBlock, Observer, StackMachine};
 use super::stack::{Frame, FrameId, FrameKind, NO_FRAME, StateId};
 use super::transitions::TransitionCache;
 use crate::flow::run::Run;
-use crate::model::{Block, Branch, Class, FoldedSteps, Position, Step, StepFolder, StepPool, View};
+use crate::model::{
+    Block, Branch, Caching, Class, FoldedSteps, Position, Step, StepFolder, StepPool, View,
+};
 use ptslice_kernel::roles::Role;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
@@ -17,6 +19,7 @@ const MAX_POOL_BYTES: usize = 32 << 20;
 pub(super) struct Recorders {
     shared: Rc<RefCell<Shared>>,
     only_own_branches: bool,
+    caching: Caching,
 }
 
 struct Shared {
@@ -28,16 +31,16 @@ struct Shared {
 }
 
 impl Recorders {
-    pub fn new(only_own_branches: bool) -> Self {
+    pub fn new(only_own_branches: bool, caching: Caching) -> Self {
         let shared =
             Shared { pool: StepPool::new(), segments: FxHashMap::default(), generation: 0 };
-        Self { shared: Rc::new(shared.into()), only_own_branches }
+        Self { shared: Rc::new(shared.into()), only_own_branches, caching }
     }
 
     pub fn start(&mut self) -> Box<StepRecorder> {
         let only_own_branches = self.only_own_branches;
-        if self.shared.borrow().bytes() > MAX_POOL_BYTES {
-            *self = Self::new(only_own_branches);
+        if self.caching == Caching::Off || self.shared.borrow().bytes() > MAX_POOL_BYTES {
+            *self = Self::new(only_own_branches, self.caching);
         }
         let (folder, shared) = (StepFolder::default(), self.shared.clone());
         Box::new(StepRecorder { folder, shared, only_own_branches })

@@ -6,7 +6,7 @@
 use super::counters::Counters;
 use super::detail::Recorders;
 use super::transitions::TransitionCache;
-use crate::model::{Class, FoldedSteps};
+use crate::model::{Caching, Class, FoldedSteps};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -62,7 +62,7 @@ impl TransitionCache {
     }
 
     fn own_branches(&mut self, ids: &[u32]) -> Option<FoldedSteps> {
-        let mut steps = Recorders::new(true).start();
+        let mut steps = Recorders::new(true, Caching::On).start();
         ids.iter().try_for_each(|&id| self.walk_again(id, &mut *steps))?;
         Some(steps.finish())
     }

@@ -1,8 +1,8 @@
 //! Output that goes through a pager on a terminal.
 
-use anstream::AutoStream;
+use crate::render::terminal;
 use anyhow::Result;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -22,9 +22,7 @@ impl PagerArgs {
             Some(pipe) => Box::new(pipe),
             None => Box::new(io::stdout()),
         };
-        // Buffered below the colour filter, which writes each stretch of text on its own.
-        let buffered: Box<dyn Write> = Box::new(BufWriter::with_capacity(64 << 10, sink));
-        let mut out = AutoStream::new(buffered, AutoStream::choice(&io::stdout()));
+        let mut out = terminal::in_stdouts_colours(sink);
         let written = write(&mut out).and_then(|()| Ok(out.flush()?));
         drop(out);
         if let Some(mut pager) = pager {

@@ -48,12 +48,24 @@ impl<'a> Accountant<'a> {
             Ok(Some(values)) => {
                 let types = Types::of(&recording.trace, Some(sources))?;
                 accountant.doubts.extend(types.warnings().iter().cloned());
-                accountant.source = Some(Source { values, types });
+                accountant.source = Some(Source { values, types: types.into() });
             }
             Ok(None) => {}
             Err(missing) => drop(accountant.doubts.insert(missing.to_string())),
         }
         Ok(accountant)
+    }
+
+    /// Makes accountants like this one, for other threads.
+    pub(crate) fn maker(&self) -> impl Fn() -> Self + Sync + use<'a> {
+        let (recording, doubts) = (self.recording, self.doubts.clone());
+        let types = self.source.as_ref().map(|source| source.types.clone());
+        move || {
+            // Each reads another part of the log, and so keeps its own pieces of it.
+            let values = Values::of(&recording.trace).ok().flatten();
+            let source = values.zip(types.clone()).map(|(values, types)| Source { values, types });
+            Self { source, doubts: doubts.clone(), ..Self::without_values(recording) }
+        }
     }
 
     fn without_values(recording: &'a Recording) -> Self {

@@ -70,10 +70,13 @@ impl CallCost {
 struct Sums {
     costs: Costs,
     by_name: BTreeMap<Arc<str>, CallCost>,
+    /// `None` without values.
+    sharing: Option<Sharing>,
 }
 
 impl Sums {
-    fn of(part: &Part<'_>, accountant: &mut Accountant<'_>) -> Result<Self> {
+    fn of(part: &Part<'_>, mut accountant: Accountant<'_>) -> Result<Self> {
+        accountant.sharing = accountant.has_values().then(Sharing::default);
         let mut sums = Self::default();
         part.replay(|window, steps| {
             let ledger = accountant.ledger(&window, &steps);
@@ -81,7 +84,7 @@ impl Sums {
             sums.add_call(CallCost::of(&window, ledger));
             Ok(())
         })?;
-        Ok(sums)
+        Ok(Self { sharing: accountant.sharing, ..sums })
     }
 
     fn add_call(&mut self, call: CallCost) {
@@ -94,7 +97,8 @@ impl Sums {
     fn join(mut self, later: Self) -> Self {
         self.costs.0.extend(later.costs.0);
         later.by_name.into_values().for_each(|call| self.add_call(call));
-        self
+        let sharing = self.sharing.into_iter().chain(later.sharing).reduce(Sharing::join);
+        Self { sharing, ..self }
     }
 }
 
@@ -105,24 +109,20 @@ impl Statement {
         let wanted =
             |window: &Window| Wanted { id: window.id, instructions: window.instructions.total };
         let wanted: Vec<_> = decoded.counted(selection).map(wanted).collect();
-        let mut accountant = Accountant::with_sources(recording, sources)?;
-        let Sums { costs, mut by_name } = if accountant.has_values() {
-            // Which use of a shared line is named depends on the order of all windows.
-            accountant.sharing = Some(Sharing::default());
-            Sums::of(&Part::whole(recording, &wanted), &mut accountant)?
-        } else {
-            let price = |part: &Part<'_>| Sums::of(part, &mut Accountant::new(recording));
-            parts::map(recording, wanted, price)?.into_iter().fold(Sums::default(), Sums::join)
-        };
+        let accountant = Accountant::with_sources(recording, sources)?.maker();
+        let price = |part: &Part<'_>| Sums::of(part, accountant());
+        let parts = parts::map(recording, wanted, recording.options.threads, price)?;
+        let Sums { costs, mut by_name, sharing } =
+            parts.into_iter().fold(Sums::default(), Sums::join);
         let names = decoded.summary.calls().into_iter().map(|call| &call.name);
         let calls: Vec<CallCost> = names.filter_map(|name| by_name.remove(name)).collect();
         let doubts: BTreeSet<_> = calls.iter().flat_map(|call| call.sum.doubts()).collect();
         let mut warnings = Vec::from_iter(incomplete_warning(selection, &decoded.windows));
         warnings.extend(doubts.into_iter().map(String::from));
-        if accountant.sharing.as_ref().is_some_and(|sharing| sharing.is_partial) {
+        if sharing.as_ref().is_some_and(|sharing| sharing.is_partial) {
             warnings.push(TOO_MANY_LINES.into());
         }
-        let shared = accountant.sharing.map(Sharing::finish);
+        let shared = sharing.map(Sharing::finish);
         Ok(Self { decoded, costs, calls, shared, warnings })
     }
 

@@ -6,6 +6,7 @@ use super::scope::Scope;
 use super::usual::{self, Compared, Paths, Usual};
 use crate::call::Call;
 use crate::select::Selection;
+use crate::threads::of_both;
 use crate::{Recording, Sources, fetch};
 use anyhow::{Result, ensure};
 use ptslice_decoder::Shape;
@@ -71,8 +72,7 @@ pub fn compare<'a>(
 ) -> Result<Comparison<'a>> {
     let recordings = selections.map(|selection| selection.recording);
     let scope = Scope::of(&recordings);
-    let (mut before, mut after) =
-        (Side::of(selections[0], scope)?, Side::of(selections[1], scope)?);
+    let [mut before, mut after] = of_both(recordings, |side| Side::of(selections[side], scope))?;
     let common: Vec<_> =
         before.examples.keys().filter(|&name| after.examples.contains_key(name)).cloned().collect();
     ensure!(

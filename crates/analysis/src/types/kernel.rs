@@ -6,7 +6,7 @@ use super::signature::Signature;
 use super::symbols::{Symbol, SymbolAt, Symbols};
 use super::table::{Kind, Table, Type, TypeId};
 use crate::values::Memory;
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 /// The kernel's types and data symbols.
 pub struct Types {
@@ -15,12 +15,12 @@ pub struct Types {
     pub(super) warnings: Vec<String>,
     symbols: Symbols,
     /// By symbol.
-    signatures: Vec<OnceCell<Option<Box<Signature>>>>,
+    signatures: Vec<OnceLock<Option<Box<Signature>>>>,
 }
 
 impl Types {
     pub(super) fn new(table: Table, symbols: Symbols, release: Option<&str>) -> Self {
-        let signatures = (0..symbols.len()).map(|_| OnceCell::new()).collect();
+        let signatures = (0..symbols.len()).map(|_| OnceLock::new()).collect();
         Self {
             flags: Flags::new(&table, release),
             table,

@@ -75,7 +75,7 @@ impl<'a, 'b> Merger<'a, 'b> {
             transitions,
             shapes,
             sought: options.reaches.as_deref().map(without_suffixes),
-            recorders: Recorders::new(options.only_own_branches),
+            recorders: Recorders::new(options.only_own_branches, options.caching()),
             pending,
             current: None,
             parked: FxHashMap::default(),

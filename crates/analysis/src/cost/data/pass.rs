@@ -2,7 +2,7 @@
 
 use super::lines::{DataLines, is_users};
 use super::requests::{Requests, lock_name};
-use super::sharing::{LineId, Sharing, Use};
+use super::sharing::{LineId, Sharing, Turn, Use};
 use crate::cost::flow::Walk;
 use crate::cost::item::Item;
 use crate::cost::ledger::{Amount, Charge, Site};
@@ -11,17 +11,19 @@ use crate::cost::tally::{Key, Spot, function_of, step_ids};
 use crate::types::{Labels, Types};
 use crate::values::{AccessKind, Event, Missing, Replay, Values};
 use ptslice_decoder::{FoldedSteps, Step, Window};
+use std::sync::Arc;
 
 /// A recording's values, and the types that name them.
 pub struct Source<'a> {
     pub values: Values<'a>,
-    pub types: Types,
+    pub types: Arc<Types>,
 }
 
 /// What one window's values show.
 pub struct Priced<'a> {
     steps: &'a [Step],
     process: Option<u32>,
+    turn: Turn,
     labels: Labels<'a>,
     requests: Requests,
     read: DataLines,
@@ -39,6 +41,7 @@ impl Source<'_> {
         let mut priced = Priced {
             steps: steps.distinct(),
             process: window.pid,
+            turn: Turn::of(window),
             labels: Labels::new(&self.types),
             requests: Requests::default(),
             read: DataLines::default(),
@@ -121,7 +124,8 @@ impl Priced<'_> {
             for &(cpu, Spot { function, site }) in &line.first {
                 let function = function_of(self.steps, function).clone();
                 let is_write = item == Item::DataLinesWritten;
-                sharing.add(id, Use { cpu, is_write, function, site, contents: contents.clone() });
+                let contents = contents.clone();
+                sharing.add(id, self.turn, Use { cpu, is_write, function, site, contents });
             }
         }
         entries

@@ -2,8 +2,7 @@
 
 use super::lines::Contents;
 use crate::cost::ledger::Site;
-use ptslice_decoder::Function;
-use rustc_hash::FxHashMap;
+use ptslice_decoder::{Function, Window};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,14 +10,17 @@ use std::sync::Arc;
 /// Each takes about 200 bytes.
 const MAX_LINES: usize = 1 << 19;
 
+/// What it finds doesn't depend on the order in which it is told of the windows.
 #[derive(Default)]
 pub struct Sharing {
-    lines: FxHashMap<LineId, Uses>,
+    lines: BTreeMap<LineId, Uses>,
+    /// How many uses it was told of.
+    count: u64,
     /// Whether some lines weren't followed.
     pub is_partial: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LineId {
     pub number: u64,
     /// For user memory.
@@ -35,10 +37,44 @@ pub struct Use {
     pub contents: Contents,
 }
 
+/// A window's place among the others: by its end, and then by its id.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Turn(u64, u64);
+
+impl Turn {
+    pub fn of(window: &Window) -> Self {
+        Self(window.end_ns.unwrap_or(u64::MAX), window.id)
+    }
+}
+
+#[derive(Clone)]
+struct Ranked {
+    /// The number tells the uses of one window apart.
+    rank: (Turn, u64),
+    used: Use,
+}
+
+/// Each is the first of its kind.
 struct Uses {
-    first: Use,
-    on_other_cpu: Option<Use>,
-    write: Option<Use>,
+    first: Ranked,
+    on_other_cpu: Option<Ranked>,
+    write: Option<Ranked>,
+}
+
+impl Uses {
+    fn add(&mut self, mut new: Ranked) {
+        let comes_before =
+            |new: &Ranked, old: &Option<Ranked>| old.as_ref().is_none_or(|old| new.rank < old.rank);
+        if new.used.is_write && comes_before(&new, &self.write) {
+            self.write = Some(new.clone());
+        }
+        if new.rank < self.first.rank {
+            std::mem::swap(&mut new, &mut self.first);
+        }
+        if new.used.cpu != self.first.used.cpu && comes_before(&new, &self.on_other_cpu) {
+            self.on_other_cpu = Some(new);
+        }
+    }
 }
 
 /// Lines that were shared in the same way. The CPUs are those of one of them.
@@ -49,34 +85,79 @@ pub struct SharedLines {
 }
 
 impl Sharing {
-    pub(super) fn add(&mut self, line: LineId, new: Use) {
-        if self.lines.len() == MAX_LINES && !self.lines.contains_key(&line) {
-            self.is_partial = true;
-            return;
+    pub(super) fn add(&mut self, line: LineId, turn: Turn, used: Use) {
+        self.count += 1;
+        self.add_ranked(line, Ranked { rank: (turn, self.count), used });
+    }
+
+    /// `other` was told of other windows.
+    pub fn join(mut self, other: Self) -> Self {
+        for (line, Uses { first, on_other_cpu, write }) in other.lines {
+            let all = [Some(first), on_other_cpu, write].into_iter().flatten();
+            all.for_each(|one| self.add_ranked(line, one));
         }
+        Self { is_partial: self.is_partial || other.is_partial, ..self }
+    }
+
+    fn add_ranked(&mut self, line: LineId, new: Ranked) {
         let first = || Uses { first: new.clone(), on_other_cpu: None, write: None };
-        let uses = self.lines.entry(line).or_insert_with(first);
-        if new.is_write {
-            uses.write.get_or_insert_with(|| new.clone());
-        }
-        if new.cpu != uses.first.cpu {
-            uses.on_other_cpu.get_or_insert(new);
+        self.lines.entry(line).or_insert_with(first).add(new);
+        if self.lines.len() > MAX_LINES {
+            self.lines.pop_last();
+            self.is_partial = true;
         }
     }
 
     /// Those with names first, and of them the most common.
     pub fn finish(self) -> Vec<SharedLines> {
-        let mut lines: Vec<_> = self.lines.into_iter().collect();
-        lines.sort_unstable_by_key(|&(line, _)| line);
         let mut groups = BTreeMap::new();
-        for (_, Uses { first, on_other_cpu, write }) in lines {
+        for Uses { first, on_other_cpu, write } in self.lines.into_values() {
             let Some((write, on_other_cpu)) = write.zip(on_other_cpu) else { continue };
-            let other = if first.cpu == write.cpu { on_other_cpu } else { first };
+            let other = if first.used.cpu == write.used.cpu { on_other_cpu } else { first };
+            let (write, other) = (write.used, other.used);
             let key = [&write, &other].map(|one| (one.contents.clone(), one.function.name.clone()));
             groups.entry(key).or_insert(SharedLines { count: 0, write, other }).count += 1;
         }
         let mut groups: Vec<_> = groups.into_values().collect();
         groups.sort_by_key(|group| (group.write.contents.fields.is_none(), Reverse(group.count)));
         groups
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Recording;
+
+    /// Each use is told by its site, which is its place in the true order.
+    #[test]
+    fn the_first_uses_are_found_in_any_order_and_across_threads() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/uname.ptpack");
+        let call = Recording::open(path.as_ref()).unwrap().call(1).unwrap();
+        let function = call.roots().next().unwrap().function.clone();
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let random_use = |address| Use {
+                cpu: random.u32(..3),
+                is_write: random.u32(..3) == 0,
+                function: function.clone(),
+                site: Some(Site { view: Default::default(), address }),
+                contents: Contents::default(),
+            };
+            let mut uses: Vec<_> = (0..5).map(random_use).collect();
+            let place = |used: &Use| used.site.unwrap().address;
+            let expected = uses.iter().find(|used| used.is_write).and_then(|write| {
+                Some([write, uses.iter().find(|used| used.cpu != write.cpu)?].map(place))
+            });
+
+            random.shuffle(&mut uses);
+            let mut threads = [(); 3].map(|()| Sharing::default());
+            for used in uses {
+                let line = LineId { number: 1, process: None };
+                threads[random.usize(..3)].add(line, Turn(place(&used), 0), used);
+            }
+            let found = threads.into_iter().reduce(Sharing::join).unwrap().finish().pop();
+            assert_eq!(found.map(|lines| [&lines.write, &lines.other].map(place)), expected);
+        }
     }
 }

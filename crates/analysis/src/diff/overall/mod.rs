@@ -20,6 +20,7 @@ pub(super) use sample::Observed;
 
 use super::gate::Gate;
 use super::scope::Scope;
+use crate::threads::of_both;
 use crate::{Recording, Sources};
 use anyhow::Result;
 use blame::Locator;
@@ -60,12 +61,12 @@ pub(super) fn compare(inputs: &Inputs<'_>, sources: &mut Sources<'_>) -> Result<
         let ids: Vec<_> = of_side(side).flat_map(Sample::one_of_each_shape).collect();
         Survey::of(recordings[side], &ids, scope)
     };
-    let register = Mutex::new(Register::new(Code::compare(&[survey(0)?, survey(1)?])));
+    let register = Mutex::new(Register::new(Code::compare(&of_both(recordings, survey)?)));
     let profiles_of = |side: usize| {
         let wanted = of_side(side).flat_map(Sample::wanted).collect();
         profile::profiles(recordings[side], wanted, &register, scope)
     };
-    let profiles = [profiles_of(0)?, profiles_of(1)?];
+    let profiles = of_both(recordings, profiles_of)?;
     let register = register.into_inner().unwrap_or_else(PoisonError::into_inner);
 
     let locator = Locator::new(recordings, sources, scope);

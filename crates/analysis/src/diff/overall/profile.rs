@@ -111,8 +111,11 @@ pub(super) fn profiles(
     register: &Mutex<Register>,
     scope: Scope,
 ) -> Result<FxHashMap<u64, Profile>> {
-    let parts = parts::map(recording, wanted, |part| {
-        let (mut accountant, mut profiles) = (Accountant::new(recording), Vec::new());
+    let accountant = Accountant::new(recording).maker();
+    // The other recording has the other half.
+    let threads = recording.options.threads.div_ceil(2);
+    let parts = parts::map(recording, wanted, threads, |part| {
+        let (mut accountant, mut profiles) = (accountant(), Vec::new());
         let known = Excerpt::new(register);
         let both_place_thunks = known.register().code.both_place_thunks;
         let mut profiler = Profiler { known, both_place_thunks, scope };

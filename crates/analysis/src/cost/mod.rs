@@ -20,3 +20,5 @@ pub use data::{SharedLines, Use};
 pub use item::{Item, Totals};
 pub use ledger::{Account, Amount, Charge, Ledger, Owner, Site};
 pub use statement::{CallCost, Costs, Statement};
+
+pub(crate) use tally::step_ids;

@@ -1,6 +1,6 @@
 //! Two recordings, compared over all their calls.
 //!
-//! `sample` picks the windows to decode, `code` finds the edited functions, and `profile` splits each
+//! `sample` picks the windows to decode, `code` finds the edited functions, and `profiler` splits each
 //! call's cost into what counts and what is incidental. `matching` puts like calls together, `judge`
 //! asks `statistics` what surely grew, and `blame` finds the line.
 
@@ -10,6 +10,7 @@ mod findings;
 mod judge;
 mod matching;
 mod profile;
+mod profiler;
 mod register;
 mod sample;
 mod statistics;
@@ -64,7 +65,7 @@ pub(super) fn compare(inputs: &Inputs<'_>, sources: &mut Sources<'_>) -> Result<
     let register = Mutex::new(Register::new(Code::compare(&of_both(recordings, survey)?)));
     let profiles_of = |side: usize| {
         let wanted = of_side(side).flat_map(Sample::wanted).collect();
-        profile::profiles(recordings[side], wanted, &register, scope)
+        profiler::profiles(recordings[side], wanted, &register, scope)
     };
     let profiles = of_both(recordings, profiles_of)?;
     let register = register.into_inner().unwrap_or_else(PoisonError::into_inner);

@@ -3,9 +3,9 @@
 //! QEMU runs in that directory and finds the user's files through links, so no path needs quoting and
 //! equal machines have equal command lines.
 
-use super::{initramfs, tsc};
+use super::{boot_modules, initramfs, tsc};
 use crate::cache::{self, Cache, Scratch};
-use crate::kernel::{Kernel, image, modules::Modules};
+use crate::kernel::{Kernel, image};
 use crate::protocol::{Link, boot};
 use crate::qemu::{self, PLUGIN_FILE};
 use crate::settings::Settings;
@@ -43,6 +43,8 @@ pub struct Launch<'a> {
     pub scratch: Scratch,
     tsc_khz: u64,
     links: Vec<Link>,
+    /// A key for those that the boot loads.
+    modules: Option<String>,
 }
 
 impl<'a> Launch<'a> {
@@ -55,10 +57,11 @@ impl<'a> Launch<'a> {
     ) -> Result<Self> {
         let scratch = cache.scratch()?;
         let linked_qemu = qemu::link(&qemu, scratch.path())?;
-        let tsc_khz = if settings.is_steady { STEADY_TSC_KHZ } else { stopwatch.khz() };
+        qemu::write_plugin(cache, &qemu, scratch.path())?;
         let links = initramfs::links(kernel)?;
-        let launch = Self { settings, kernel, qemu, linked_qemu, scratch, tsc_khz, links };
-        qemu::write_plugin(cache, &launch.qemu, launch.scratch.path())?;
+        let modules = kernel.modules.as_ref().map(|it| boot_modules::key(cache, it)).transpose()?;
+        let tsc_khz = if settings.is_steady { STEADY_TSC_KHZ } else { stopwatch.khz() };
+        let launch = Self { settings, kernel, qemu, linked_qemu, scratch, tsc_khz, links, modules };
         fs::create_dir(launch.share())?;
         symlink(&kernel.image, launch.path("kernel"))?;
         if let Some(disk) = &settings.disk {
@@ -95,12 +98,10 @@ impl<'a> Launch<'a> {
     /// The name of the saved boot. It changes with everything that a boot depends on.
     pub fn key(&self) -> String {
         let files = [&self.qemu, &self.kernel.image].map(|path| Stamp::of(path));
-        let modules =
-            self.kernel.modules.as_deref().map(|path| Modules::in_directory(path).stamps());
         // Until the disk is mounted, the kernel remembers only its size.
         let disk =
             File::open(self.path("disk")).and_then(|mut disk| disk.seek(SeekFrom::End(0))).ok();
-        let stamps = (files, modules, disk);
+        let stamps = (files, &self.modules, disk);
         // Of the unit's settings, the kernel's probe sees only this one.
         let timing = self.settings.softpt.iter().rfind(|setting| setting.starts_with("timing"));
         let code = (initramfs::program_stamps(), &self.links);

@@ -1,5 +1,6 @@
 //! The host's side of one run: prepare a session, bring a guest up, relay, and take the outputs.
 
+mod boot_modules;
 mod checksum;
 mod console;
 mod finished;

@@ -36,9 +36,10 @@ impl Modules {
         Self { directory: directory.into(), stems }
     }
 
-    /// Changes whenever a module is built again.
-    pub fn stamps(&self) -> Vec<Option<Stamp>> {
-        self.stems.keys().map(|name| Stamp::of(&self.file_of(name)?)).collect()
+    /// Changes whenever one of these is built again, or a driver for the boot becomes a module.
+    pub fn boot_stamps<'a>(&self, names: impl Iterator<Item = &'a str>) -> Vec<Option<Stamp>> {
+        let drivers = BOOT_DRIVERS.iter().map(|driver| driver.module);
+        drivers.chain(names).map(|name| Stamp::of(&self.file_of(name)?)).collect()
     }
 
     /// What the guest must load to reach the host's files, in order.

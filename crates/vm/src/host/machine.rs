@@ -14,7 +14,7 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 const MESSAGES: &str = "qemu.log";
@@ -78,6 +78,7 @@ impl<'a> Machine<'a> {
         let messages = File::create(launch.path(MESSAGES))?;
         command.args(["-qmp", "chardev:qmp"]).args(arguments);
         command.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
+        avoid_huge_pages(&mut command);
         // In a group of its own, QEMU gets no Ctrl-C from the terminal.
         let inherited = far_ends.iter().map(AsRawFd::as_raw_fd).chain(memory).collect();
         let process = Tethered::spawn(command.process_group(0), inherited);
@@ -198,6 +199,18 @@ impl StoppedGuest for Machine<'_> {
             packets: packets.to_vec(),
         })
     }
+}
+
+/// QEMU asks for them for its translated code. Where the host is a virtual machine, clearing them can take
+/// a tenth of a short run, and they make a long one no faster.
+#[allow(unsafe_code)]
+fn avoid_huge_pages(command: &mut Command) {
+    let avoid = || {
+        let _ = nix::sys::prctl::set_thp_disable(true);
+        Ok(())
+    };
+    // SAFETY: the function makes one system call.
+    unsafe { command.pre_exec(avoid) };
 }
 
 fn messages_of(launch: &Launch) -> Vec<String> {

@@ -1,11 +1,17 @@
 //! Writes JSON that is safe on a terminal.
 
 use anyhow::Result;
+use ptslice_decoder::in_order;
+use serde::ser::{Error, SerializeSeq};
 use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
 use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
 
 pub const SCHEMA: u32 = 1;
+
+/// So many rows go to a thread at once.
+const BUNCH: usize = 256;
 
 /// One value on one line.
 pub fn write_line(value: &impl Serialize, out: &mut dyn Write) -> Result<()> {
@@ -54,12 +60,46 @@ fn write_escaped(json: &str, out: &mut (impl Write + ?Sized)) -> io::Result<()> 
     })
 }
 
-/// A list that is written as its iterator goes, so that it is never held whole.
-pub struct List<I>(pub I);
+/// A long list of objects for [`write_rows`]. It is written on all threads, and never held whole.
+pub struct Rows<'a, Item, ToRow> {
+    pub items: &'a [Item],
+    pub to_row: ToRow,
+    pub threads: usize,
+}
 
-impl<I: Iterator<Item: Serialize> + Clone> Serialize for List<I> {
+impl<'a, Item: Sync, Row: Serialize, ToRow: Fn(&'a Item) -> Row + Sync> Rows<'a, Item, ToRow> {
+    fn render(&self, items: &'a [Item]) -> io::Result<Rendered> {
+        let mut text = Vec::new();
+        for item in items {
+            text.extend_from_slice(if text.is_empty() { b"\n" } else { b",\n" });
+            serialize(&(self.to_row)(item), Safe::default(), &mut text)?;
+        }
+        Ok(Rendered(text))
+    }
+}
+
+impl<'a, Item: Sync, Row: Serialize, ToRow: Fn(&'a Item) -> Row + Sync> Serialize
+    for Rows<'a, Item, ToRow>
+{
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.clone())
+        let (mut list, mut written) = (serializer.serialize_seq(None)?, Ok(()));
+        let write = |rows: io::Result<Rendered>| {
+            written = rows.map_err(S::Error::custom).and_then(|rows| list.serialize_element(&rows));
+            if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        let bunches = self.items.chunks(BUNCH);
+        let threads = self.threads.min(bunches.len());
+        in_order::map(bunches, threads, || (), |(), items| self.render(items), write);
+        written.and_then(|()| list.end())
+    }
+}
+
+/// JSON that is written as it is.
+struct Rendered(Vec<u8>);
+
+impl Serialize for Rendered {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
     }
 }
 
@@ -78,6 +118,11 @@ impl Formatter for Safe {
         text: &str,
     ) -> io::Result<()> {
         write_escaped(text, out)
+    }
+
+    /// Only [`Rendered`] comes as bytes. serde_json's own raw values would be parsed once more.
+    fn write_byte_array<W: Write + ?Sized>(&mut self, out: &mut W, json: &[u8]) -> io::Result<()> {
+        out.write_all(json)
     }
 
     fn begin_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
@@ -136,6 +181,23 @@ mod tests {
             assert_eq!(text.lines().count(), lines, "{text}");
             assert!(!text.replace('\n', "").contains(char::is_control), "{text:?}");
             assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), value);
+        }
+    }
+
+    #[test]
+    fn rows_from_several_threads_are_written_as_a_plain_list_is() {
+        fn object(rows: impl Serialize) -> Vec<u8> {
+            let mut text = Vec::new();
+            write_rows(&std::collections::BTreeMap::from([("rows", rows)]), 0, &mut text).unwrap();
+            text
+        }
+        let to_row = |number: &usize| json!({"number": number, "inner": [{"text": "\u{9b}"}]});
+        for count in [0, 1, BUNCH, 5 * BUNCH + 1] {
+            let items = Vec::from_iter(0..count);
+            let plain = object(Vec::from_iter(items.iter().map(to_row)));
+            for threads in [1, 3] {
+                assert!(object(Rows { items: &items, to_row, threads }) == plain, "{count} rows");
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! `cost --json`.
 
-use crate::render::json::{self, List};
+use crate::render::json::{self, Rows};
 use crate::render::objects::{self, Header};
 use crate::render::place;
 use anyhow::Result;
@@ -76,7 +76,11 @@ pub fn write_json<'a>(
         header: objects::header(recording),
         totals: objects::totals(decoded),
         warnings: recording.warnings(&decoded.report).chain(warnings).collect(),
-        windows: List(decoded.windows.iter().map(window_row)),
+        windows: Rows {
+            items: &decoded.windows,
+            to_row: window_row,
+            threads: recording.options.threads,
+        },
         calls: calls.iter().map(call_row).collect(),
         functions: calls.iter().flat_map(function_rows).collect(),
         places,

@@ -1,7 +1,7 @@
 //! `decode --json` and `--jsonl`.
 
 use super::shapes;
-use crate::render::json::{self, List};
+use crate::render::json::{self, Rows};
 use crate::render::objects::{self, Header, WindowRow};
 use anyhow::Result;
 use ptslice_analysis::Recording;
@@ -79,7 +79,11 @@ pub fn write_priced_object(
         header: objects::header(recording),
         totals: objects::totals(decoded),
         warnings: recording.warnings(&decoded.report).collect(),
-        windows: List(decoded.windows.iter().map(|window| row(recording, window, costs))),
+        windows: Rows {
+            items: &decoded.windows,
+            to_row: |window| row(recording, window, costs),
+            threads: recording.options.threads,
+        },
         lists: Lists::of(recording, decoded),
     };
     json::write_rows(&object, Header::KEYS, out)

@@ -118,7 +118,7 @@ fn entry(call: &CallCost, charge: &Charge, amount: &Amount, place: Option<Value>
     let mut entry = json!({
         "call": *call.name,
         "item": charge.item.key(),
-        "kind": if charge.kind.is_empty() { None } else { Some(charge.kind) },
+        "kind": charge.kind,
         "count": amount.count,
         "function": charge.function.name,
         "module": charge.function.module,

@@ -196,7 +196,8 @@ fn place_row(
         object => object.map(|name| cut(name)).unwrap_or_default(),
     };
     let count = mean(amount.count, sum);
-    Ok([count.into(), styled(name, NAME), charge.kind.into(), detail.into(), styled(line, DIM)])
+    let kind = charge.kind.unwrap_or_default();
+    Ok([count.into(), styled(name, NAME), kind.into(), detail.into(), styled(line, DIM)])
 }
 
 fn write_shared(shared: &[SharedLines], layout: &Layout, out: &mut dyn Write) -> io::Result<()> {

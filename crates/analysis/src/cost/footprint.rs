@@ -38,5 +38,5 @@ pub fn of_code(steps: &[Step], included: Classes) -> Vec<(Charge, Amount)> {
 fn charge(item: Item, function: &Arc<Function>) -> Charge {
     let file = function.module.as_deref().unwrap_or("the kernel");
     let holder = if item == Item::CodePages { Some(file.into()) } else { None };
-    Charge { item, kind: "", object: None, holder, function: function.clone(), site: None }
+    Charge { item, kind: None, object: None, holder, function: function.clone(), site: None }
 }

@@ -24,8 +24,8 @@ pub struct Ledger {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Charge {
     pub item: Item,
-    /// Such as `mutex` or `lock cmpxchg`; empty if the item has no kinds.
-    pub kind: &'static str,
+    /// Such as `mutex` or `lock cmpxchg`, if the item has kinds.
+    pub kind: Option<&'static str>,
     /// The function that was called, the lock, or the fields in a cache line.
     pub object: Option<Arc<str>>,
     /// For a line or a page, what it is part of, such as `struct sock`.
@@ -130,9 +130,7 @@ impl Ledger {
 
     /// How an item's total divides into kinds.
     pub fn by_kind(&self, item: Item) -> BTreeMap<&'static str, u64> {
-        self.sum_by(|charge| {
-            (charge.item == item && !charge.kind.is_empty()).then_some(charge.kind)
-        })
+        self.sum_by(|charge| charge.kind.filter(|_| charge.item == item))
     }
 
     /// How it divides among what the lines or pages are part of.

@@ -44,7 +44,7 @@ impl Key {
     pub fn charge(&self, steps: &[Step]) -> Charge {
         Charge {
             item: self.item,
-            kind: self.kind,
+            kind: Some(self.kind).filter(|kind| !kind.is_empty()),
             object: self.callee.map(|callee| function_of(steps, callee).name.as_str().into()),
             holder: None,
             function: function_of(steps, self.spot.function).clone(),

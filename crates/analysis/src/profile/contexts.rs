@@ -40,7 +40,7 @@ impl<'a> ContextTree<'a> {
     /// The contexts from the outermost functions that `is_top` picks down, with siblings in the
     /// order in which they were first seen.
     pub fn from_tops(profile: &'a Profile, is_top: impl Fn(&Function) -> bool) -> Self {
-        Builder::of_profile(profile, is_top).finish(usize::MAX, |_| "")
+        Builder::of_profile(profile, is_top).finish(usize::MAX, |_| ())
     }
 
     /// The `limit` greatest contexts of one window, with siblings in the order of their first call,
@@ -64,7 +64,7 @@ impl<'a> ContextTree<'a> {
             }
             todo.extend(visits_of(invocation.children(), parent, times));
         }
-        builder.finish(limit, |_| "")
+        builder.finish(limit, |_| ())
     }
 }
 
@@ -134,7 +134,7 @@ impl<'a> Builder<'a> {
         })
     }
 
-    fn finish(self, limit: usize, order: fn(&Node<'a>) -> &'a str) -> ContextTree<'a> {
+    fn finish<Key: Ord>(self, limit: usize, order: fn(&Node<'a>) -> Key) -> ContextTree<'a> {
         let Self { mut nodes, parents, places } = self;
         drop(places);
         for place in (0..nodes.len()).rev() {

@@ -131,8 +131,8 @@ pub(crate) struct Table {
     enums: Index,
     /// The first typedef of each type that has one.
     first_typedefs: FxHashMap<TypeId, TypeId>,
-    /// By module. The core kernel's name is empty.
-    declarations: FxHashMap<String, Declarations>,
+    of_core_kernel: Option<Declarations>,
+    by_module: FxHashMap<String, Declarations>,
 }
 
 impl Default for Table {
@@ -142,7 +142,8 @@ impl Default for Table {
             structs: Index::default(),
             enums: Index::default(),
             first_typedefs: FxHashMap::default(),
-            declarations: FxHashMap::default(),
+            of_core_kernel: None,
+            by_module: FxHashMap::default(),
         }
     }
 }
@@ -190,11 +191,14 @@ impl Table {
     }
 
     pub fn declare(&mut self, module: Option<&str>, declarations: Declarations) {
-        self.declarations.insert(module.unwrap_or_default().into(), declarations);
+        match module {
+            Some(module) => drop(self.by_module.insert(module.into(), declarations)),
+            None => self.of_core_kernel = Some(declarations),
+        }
     }
 
     pub fn declarations(&self, module: Option<&str>) -> Option<&Declarations> {
-        self.declarations.get(module.unwrap_or_default())
+        module.map_or(self.of_core_kernel.as_ref(), |module| self.by_module.get(module))
     }
 
     pub fn get(&self, id: TypeId) -> &Type {

@@ -102,7 +102,7 @@ fn place_row(charge: &Charge, trace: &Trace, sources: &mut Sources<'_>) -> Resul
     Ok(PlaceRow {
         item: charge.item.key(),
         name: printable(&name).into(),
-        kind: charge.kind,
+        kind: charge.kind.unwrap_or_default(),
         object: printable(object).into(),
         line: printable(&line).into(),
     })

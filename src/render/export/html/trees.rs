@@ -67,5 +67,5 @@ fn frame_row(frame: &Frame) -> FrameRow {
 
 fn subtree_row(subtree: &Subtree) -> SubtreeRow {
     let Subtree { frame, calls, self_instructions, inclusive, children } = subtree.clone();
-    SubtreeRow(frame, calls, self_instructions, inclusive, children)
+    SubtreeRow(frame, calls, self_instructions, inclusive, children.into_vec())
 }

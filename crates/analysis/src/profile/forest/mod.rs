@@ -14,6 +14,7 @@ use crate::call::Call;
 use gaps::{Gap, Holder};
 use ptslice_decoder::{Cause, Class, Function, Profile};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 /// What a subtree stands for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,8 +40,11 @@ pub struct Subtree {
     pub self_instructions: u64,
     pub inclusive: u64,
     /// Indexes into [`Forest::subtrees`], each lower than this subtree's own.
-    pub children: Vec<usize>,
+    pub children: Children,
 }
+
+/// Most subtrees have one child or none.
+pub type Children = SmallVec<[usize; 2]>;
 
 pub struct Forest {
     pub frames: Pool<Frame>,
@@ -71,7 +75,7 @@ impl Forest {
         // The subtrees that wait for their parent, each with its depth. The first child is last.
         let mut orphans: Vec<(usize, usize)> = Vec::new();
         for (index, node) in tree.nodes.iter().enumerate().rev() {
-            let mut children = Vec::new();
+            let mut children = Children::new();
             while let Some((_, child)) = orphans.pop_if(|(depth, _)| *depth > node.depth) {
                 children.push(child);
             }
@@ -96,14 +100,14 @@ impl Forest {
         self.frames.add(Frame::Function { name: (self.name_of)(function), class })
     }
 
-    fn add_gaps(&mut self, gaps: &[Gap], holder: Holder) -> Vec<usize> {
+    fn add_gaps(&mut self, gaps: &[Gap], holder: Holder) -> Children {
         let held = gaps.iter().filter(|gap| gap.holder == holder);
         held.map(|gap| self.add_leaf(Frame::Gap(gap.cause), gap.count, 0)).collect()
     }
 
     fn add_leaf(&mut self, frame: Frame, calls: u64, instructions: u64) -> usize {
         let frame = self.frames.add(frame);
-        self.add_subtree(frame, calls, instructions, Vec::new())
+        self.add_subtree(frame, calls, instructions, Children::new())
     }
 
     fn add_subtree(
@@ -111,7 +115,7 @@ impl Forest {
         frame: usize,
         calls: u64,
         self_instructions: u64,
-        children: Vec<usize>,
+        children: Children,
     ) -> usize {
         let below: u64 = children.iter().map(|&child| self.subtrees.all()[child].inclusive).sum();
         let inclusive = self_instructions + below;

@@ -1,6 +1,7 @@
 //! Sessions on the fixture, without debug information. tests/workloads/values_load.c made its calls.
 
 use crate::session::{answers, converse, ptslice_gdb, set_up, started};
+use crate::support::recording::assert_says;
 use crate::support::{PTSLICE, fixture, launcher};
 use ptslice_analysis::Recording;
 use ptslice_decoder::{Class, Entry, Step};
@@ -35,6 +36,26 @@ fn names_types_and_arguments_need_no_debug_package() {
         monitor where           => instruction 1 of
         "#,
     );
+}
+
+/// One that was built without XML, as conda-forge's is, assumes its own layout.
+#[test]
+#[ignore = "needs gdb"]
+fn a_gdb_that_reads_no_target_description_has_the_same_registers() {
+    let general = "info registers rax rbx rcx rdx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15";
+    let commands =
+        ["break vfs_write", "continue", "print $current()->comm", "print $xmm0", general, "bt"];
+    let [described, assumed] = ["on", "off"].map(|setting| {
+        let mut gdb = started(&fixture("values"), &["-w", "4"]);
+        gdb.args(["-iex", &format!("set remote target-features-packet {setting}")]);
+        answers(gdb, &commands)
+    });
+    for answers in [&described, &assumed] {
+        assert_says(&answers[1], &["carried from one CPU to the other", "count=34"]);
+        assert_says(&answers[2], &["values_load"]);
+        assert_says(&answers[3], &["<unavailable>"]);
+    }
+    assert_eq!(described[4..6], assumed[4..6]);
 }
 
 /// Window 8 is `fcntl(3, F_SETFL, O_APPEND)`.

@@ -1,4 +1,6 @@
 //! x86-64 as gdb wants it described. The registers that are not logged are sent as unavailable.
+//!
+//! A gdb that was built without XML ignores the description. So the registers lie as it assumes for Linux.
 
 use crate::values::Registers;
 use gdbstub::arch::Arch;
@@ -16,9 +18,23 @@ struct Group {
     gdb_type: &'static str,
 }
 
+const FEATURES: [(&str, &[Group]); 4] = [
+    ("org.gnu.gdb.i386.core", &CORE),
+    ("org.gnu.gdb.i386.sse", &VECTORS),
+    // Under its usual name, gdb would take the target for a process.
+    ("ptslice.linux", &[Group { names: &["orig_rax"], bits: 64, gdb_type: "int" }]),
+    ("org.gnu.gdb.i386.segments", &SEGMENTS),
+];
+
 /// gdb refuses a description whose core lacks any of these.
-const CORE: [Group; 5] = [
-    Group { names: &GENERAL_NAMES, bits: 64, gdb_type: "int64" },
+const CORE: [Group; 7] = [
+    Group { names: &["rax", "rbx", "rcx", "rdx", "rsi", "rdi"], bits: 64, gdb_type: "int64" },
+    Group { names: &["rbp", "rsp"], bits: 64, gdb_type: "data_ptr" },
+    Group {
+        names: &["r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15"],
+        bits: 64,
+        gdb_type: "int64",
+    },
     Group { names: &["rip"], bits: 64, gdb_type: "code_ptr" },
     Group { names: &["eflags", "cs", "ss", "ds", "es", "fs", "gs"], bits: 32, gdb_type: "int32" },
     Group {
@@ -32,6 +48,17 @@ const CORE: [Group; 5] = [
         gdb_type: "int",
     },
 ];
+const VECTORS: [Group; 2] = [
+    Group {
+        names: &[
+            "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9",
+            "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15",
+        ],
+        bits: 128,
+        gdb_type: "uint128",
+    },
+    Group { names: &["mxcsr"], bits: 32, gdb_type: "int" },
+];
 const SEGMENTS: [Group; 1] = [Group { names: &["fs_base", "gs_base"], bits: 64, gdb_type: "int" }];
 
 pub enum X86_64 {}
@@ -44,7 +71,7 @@ impl Arch for X86_64 {
 
     fn target_description_xml() -> Option<&'static str> {
         static XML: LazyLock<String> = LazyLock::new(|| {
-            let features = [feature("core", &CORE), feature("segments", &SEGMENTS)].concat();
+            let features = FEATURES.map(|(name, groups)| feature(name, groups)).concat();
             format!("<target><architecture>i386:x86-64</architecture>{features}</target>")
         });
         Some(&XML)
@@ -52,10 +79,9 @@ impl Arch for X86_64 {
 }
 
 fn feature(name: &str, groups: &[Group]) -> String {
-    let mut xml = format!(r#"<feature name="org.gnu.gdb.i386.{name}">"#);
+    let mut xml = format!(r#"<feature name="{name}">"#);
     for Group { names, bits, gdb_type } in groups {
-        for &name in *names {
-            let gdb_type = if matches!(name, "rsp" | "rbp") { "data_ptr" } else { gdb_type };
+        for name in *names {
             xml += &format!(r#"<reg name="{name}" bitsize="{bits}" type="{gdb_type}"/>"#);
         }
     }
@@ -87,7 +113,7 @@ impl gdbstub::arch::Registers for Snapshot {
     }
 
     fn gdb_serialize(&self, mut write_byte: impl FnMut(Option<u8>)) {
-        for Group { names, bits, .. } in CORE.iter().chain(&SEGMENTS) {
+        for Group { names, bits, .. } in FEATURES.into_iter().flat_map(|(_, groups)| groups) {
             for name in *names {
                 let bytes = self.get(name).map(u64::to_le_bytes);
                 (0..bits / 8).for_each(|index| write_byte(bytes.map(|bytes| bytes[index])));

@@ -48,6 +48,22 @@ pub fn map<Item, State: Send, Output: Send>(
     vec![state]
 }
 
+/// The same without states, up to the first error of `take`.
+pub fn try_for_each<Item, Output: Send, Error>(
+    items: impl Iterator<Item = Item> + Send,
+    threads: usize,
+    work: impl Fn(Item) -> Output + Sync,
+    mut take: impl FnMut(Output) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut taken = Ok(());
+    let go_on = |output| {
+        taken = take(output);
+        if taken.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    };
+    map(items, threads, || (), |(), item| work(item), go_on);
+    taken
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,7 +6,6 @@ use serde::ser::{Error, SerializeSeq};
 use serde::{Serialize, Serializer};
 use serde_json::ser::Formatter;
 use std::io::{self, BufWriter, Write};
-use std::ops::ControlFlow;
 
 pub const SCHEMA: u32 = 1;
 
@@ -82,15 +81,12 @@ impl<'a, Item: Sync, Row: Serialize, ToRow: Fn(&'a Item) -> Row + Sync> Serializ
     for Rows<'a, Item, ToRow>
 {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (mut list, mut written) = (serializer.serialize_seq(None)?, Ok(()));
-        let write = |rows: io::Result<Rendered>| {
-            written = rows.map_err(S::Error::custom).and_then(|rows| list.serialize_element(&rows));
-            if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        };
+        let mut list = serializer.serialize_seq(None)?;
+        let write = |rows: io::Result<_>| list.serialize_element(&rows.map_err(S::Error::custom)?);
         let bunches = self.items.chunks(BUNCH);
         let threads = self.threads.min(bunches.len());
-        in_order::map(bunches, threads, || (), |(), items| self.render(items), write);
-        written.and_then(|()| list.end())
+        in_order::try_for_each(bunches, threads, |items| self.render(items), write)?;
+        list.end()
     }
 }
 

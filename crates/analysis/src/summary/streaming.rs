@@ -4,7 +4,6 @@ use super::Decoded;
 use crate::select::Selection;
 use anyhow::{Context, Result};
 use ptslice_decoder::{Window, in_order};
-use std::ops::ControlFlow;
 use std::sync::mpsc;
 use std::thread::Builder;
 
@@ -35,12 +34,10 @@ impl Decoded {
             let Some(Ok(decoding)) = started else {
                 return Self::in_bunches(selection, |windows| write(&render_all(windows)?));
             };
-            let mut written = Ok(());
-            let take = |text: Result<Vec<u8>>| {
-                written = text.and_then(|text| write(&text));
-                if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-            };
-            in_order::map(bunches.into_iter(), threads, || (), |(), all| render_all(all), take);
+            let written =
+                in_order::try_for_each(bunches.into_iter(), threads, render_all, |text| {
+                    write(&text?)
+                });
             let decoded = decoding.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             written.and(decoded)
         })

@@ -43,7 +43,7 @@ pub struct Subtree {
     pub children: Children,
 }
 
-/// Most subtrees have one child or none.
+/// With AVX-512, comparing the empty `Vec`s of leaves is slow, since their pointers dangle.
 pub type Children = SmallVec<[usize; 2]>;
 
 pub struct Forest {
